@@ -27,7 +27,8 @@ func TestAKeyEventCountsOnlyIfTheFileAgrees(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, id := range []string{"forged", "deleted", "never-filed"} {
-		b.takeEvent(salt.Event{Tag: "salt/key", Data: texts("act", "delete", "id", id).Pack()})
+		data := salt.Map{{Key: "act", Value: salt.Str("delete")}, {Key: "id", Value: salt.Str(id)}}
+		b.takeEvent(salt.Event{Tag: "salt/key", Data: data.Pack()})
 	}
 	if got := keys.deletions(); len(got) != 1 || got["deleted"].IsZero() {
 		t.Errorf("the CA would be told of %v", got)

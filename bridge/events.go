@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/saltgate/saltgate/bridge/internal/guard"
 	"github.com/saltgate/saltgate/internal/bus"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/retry"
@@ -75,7 +76,7 @@ func (b *bridge) takeEvent(event salt.Event) {
 			job.minions = append(job.minions, item.Text())
 		}
 	}
-	if checkJID(job.jid) != nil {
+	if guard.CheckJID(job.jid) != nil {
 		return
 	}
 	select {

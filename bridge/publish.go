@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/saltgate/saltgate/bridge/internal/guard"
 	"github.com/saltgate/saltgate/internal/bus"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/message"
@@ -16,6 +17,7 @@ import (
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/target"
 	"github.com/saltgate/saltgate/internal/wake"
+	"github.com/saltgate/saltgate/internal/wire"
 )
 
 const (
@@ -115,11 +117,10 @@ func (b *bridge) publish(ctx context.Context, load salt.Map, issued time.Time) e
 		JID: load.Get("jid").Text(), Fleet: m.Fleet, Bridge: b.name.ID, Manifest: keys.manifest.Version,
 		Epoch: m.Epoch, Issued: issued, Expires: issued.Add(m.JobExpiry),
 	}
-	if err := checkJID(head.JID); err != nil {
+	if err := guard.CheckJID(head.JID); err != nil {
 		return err
 	}
-	jobKey, _ := keys.ring.JobKey(m.Epoch)
-	job, err := message.SealJob(&head, load.Pack(), jobKey, keys.self.Key)
+	job, err := keys.sealJob(&head, load)
 	if err != nil {
 		return err
 	}
@@ -153,6 +154,16 @@ func (b *bridge) publish(ctx context.Context, load salt.Map, issued time.Time) e
 	b.meters.jobs.Add(1)
 	b.Log.Info("job queued", "jid", head.JID, "expires", head.Expires)
 	return nil
+}
+
+// sealJob refuses an epoch that has no key, as anybody could open what is sealed
+// under an empty one.
+func (k *fleetKeys) sealJob(head *message.JobHead, load salt.Map) (wire.Job, error) {
+	jobKey, ok := k.ring.JobKey(head.Epoch)
+	if !ok {
+		return wire.Job{}, fault.New("see `saltgate status`, and run the job again", "the fleet has no key for epoch %d", head.Epoch.Fleet)
+	}
+	return message.SealJob(head, load.Pack(), jobKey, k.self.Key)
 }
 
 func (b *bridge) queue(ctx context.Context, subject string, data []byte, expires time.Time) error {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/saltgate/saltgate/bridge/internal/guard"
 	"github.com/saltgate/saltgate/internal/bus"
 	"github.com/saltgate/saltgate/internal/message"
 	"github.com/saltgate/saltgate/internal/pack"
@@ -116,7 +117,7 @@ func (b *bridge) takeReceipts(ctx context.Context, id string, body []byte) error
 		return errors.Join(errors.New("the receipts are unreadable or too many"), err)
 	}
 	for _, r := range receipts {
-		if checkJID(r.JID) != nil || len(r.Verdict) > 16 {
+		if guard.CheckJID(r.JID) != nil || len(r.Verdict) > 16 {
 			return fmt.Errorf("the receipt for %.64q is malformed", r.JID)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/saltgate/saltgate/bridge/internal/guard"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/message"
 	"github.com/saltgate/saltgate/internal/pack"
@@ -139,8 +140,8 @@ func (b *bridge) vet(x *exchange, c class) (salt.Map, *message.Reply) {
 }
 
 func (b *bridge) check(id string, load salt.Map, c class) (salt.Map, *message.Reply) {
-	load, err := guard(id, b.roster.Member(b.minion(id)).Mandate, load, func(why error) { b.note("event dropped", why, "minion", id) })
-	if errors.Is(err, errUnlisted) && c == queries {
+	load, err := guard.Check(id, b.roster.Member(b.minion(id)).Mandate, load, func(why error) { b.note("event dropped", why, "minion", id) })
+	if errors.Is(err, guard.ErrUnlisted) && c == queries {
 		b.note("request refused", err, "minion", id)
 		return nil, &message.Reply{Status: message.OK, Body: salt.Map{}.Pack()} // as a master answers it
 	}

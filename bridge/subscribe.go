@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"context"
+	"crypto/rsa"
 	"errors"
 	"fmt"
 	"time"
@@ -15,7 +16,8 @@ import (
 // subscription is the master's job key, and how far its jobs have been read.
 type subscription struct {
 	key    *salt.Key
-	serial int64 // of the last job under key; -1 if unknown
+	signer *rsa.PublicKey // the master's own key
+	serial int64          // of the last job under key; -1 if unknown
 	clock  stallClock
 }
 
@@ -72,6 +74,12 @@ func (b *bridge) openJob(ctx context.Context, sub *subscription, frame []byte) (
 	if err != nil {
 		return nil, err
 	}
+	// Every minion that connects directly knows the job key, so only the signature shows who made the job.
+	if b.master.conf.Load().Options.Bool("sign_pub_messages", true) {
+		if err := salt.VerifyJob(sub.signer, frame); err != nil {
+			return nil, fault.New("if sign_pub_messages has just changed, restart salt-master", "job %.64q: %w", load.Get("jid").Text(), err)
+		}
+	}
 	serial, numbered := load.Get("serial").Int()
 	switch {
 	case !numbered:
@@ -103,7 +111,7 @@ func (b *bridge) renewJobKey(ctx context.Context, sub *subscription) error {
 			if sub.key != nil && *sub.key != s.JobKey {
 				sub.serial = 0
 			}
-			sub.key = &s.JobKey
+			sub.key, sub.signer = &s.JobKey, s.Master
 			return nil
 		}
 		if errors.Is(err, errNoMinion) && b.health.rosterRead() && len(b.activeMinions()) == 0 || time.Now().After(deadline) || !backoff.Wait(ctx) {

@@ -217,3 +217,22 @@ func TestOpenJobRefuses(t *testing.T) {
 	_, err = OpenJob(p.aes, fields(t, frame).With("enc", Str("clear")).Pack())
 	refused(t, err, "not an encrypted job")
 }
+
+func TestAJobNeedsTheMastersSignature(t *testing.T) {
+	algos := Algos{Sig: "PKCS1v15-SHA224"}
+	p := newPair(t, algos)
+	job, err := p.Job(Map{{"fun", Str("test.ping")}}, 1, algos)
+	check(t, err)
+	check(t, VerifyJob(p.session.Master, job))
+
+	other, err := p.Job(Map{{"fun", Str("cmd.run")}}, 2, algos)
+	check(t, err)
+	for what, frame := range map[string]Map{
+		"no signature":            fields(t, job).Without("sig"),
+		"another job's signature": fields(t, other).With("sig", fields(t, job).Get("sig")),
+	} {
+		if VerifyJob(p.session.Master, frame.Pack()) == nil {
+			t.Errorf("a job with %s passed", what)
+		}
+	}
+}

@@ -207,3 +207,16 @@ func OpenJob(key Key, frame []byte) (Map, error) {
 	}
 	return ParseMap(v)
 }
+
+// VerifyJob checks the signature that a master with sign_pub_messages puts on a job.
+func VerifyJob(master *rsa.PublicKey, frame []byte) error {
+	outer, err := ParseMap(frame)
+	if err != nil {
+		return err
+	}
+	sealed, _ := outer.Get("load").Bytes()
+	if algosOf(outer).verify(master, sealed, outer.Get("sig")) != nil {
+		return errors.New("the master's signature is missing or wrong")
+	}
+	return nil
+}

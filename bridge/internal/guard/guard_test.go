@@ -1,10 +1,11 @@
-package bridge
+package guard
 
 import (
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/saltgate/saltgate/internal/identity"
 	"github.com/saltgate/saltgate/internal/salt"
 )
 
@@ -41,7 +42,7 @@ func fired(load salt.Map) (tags []string) {
 }
 
 func passes(load salt.Map, tag string) bool {
-	guarded, err := guard("me", "", load, func(error) {})
+	guarded, err := Check("me", "", load, func(error) {})
 	return err == nil && slices.Contains(fired(guarded), tag)
 }
 
@@ -51,6 +52,10 @@ func TestReservedTagsAreDroppedInEveryForm(t *testing.T) {
 		"salt/key": false, "salt/auth": false, "salt/presence/change": false, "salt/job/" + someJID + "/ret/me": false,
 		"salt/job/" + someJID + "/new": false, "salt/run/1/ret": false, "salt/minion/other/start": false, "salt/minion/meow/start": false,
 		"salt/beacon/other/x": false, "x/salt/reactors/manage/add": false, "myco/x\n\n\x80": false, "myco/x\n": false, "syndic/a/b": false,
+		"salt/myapp/done": true, "salt/jobqueue/drained": true, "cluster/node/joined": true, "myco/job/done": true,
+		"salt/state_result/" + someJID + "/me//etc/motd": true, "salt/state_result/" + someJID + "/other/me": false,
+		"salt/jobs/publish": false, "salt/job\n/publish": false, "salt/jobs/x/new": false, "salt/jobs/ret/x": false,
+		"salt/batch/1/stop": false, "rotate_cluster_aes_key": false, "resource/refresh/other": false, "x/job/" + someJID + "/ret/db": false,
 	} {
 		head, rest, _ := strings.Cut(tag, "/")
 		forms := map[string]salt.Map{"single": texts("cmd", "_minion_event", "tag", tag), "list": eventList("", "harmless", tag)}
@@ -84,6 +89,48 @@ func TestProgressEventsPassOnlyWithTheMinionsOwnID(t *testing.T) {
 	}
 }
 
+func TestAJobsStartPassesOnlyWithTheMinionsOwnID(t *testing.T) {
+	own, other := "salt/job/"+someJID+"/start/me", "salt/job/"+someJID+"/start/other"
+	if !passes(texts("cmd", "_minion_event", "tag", own), own) {
+		t.Error("the start of a job was dropped")
+	}
+	if passes(texts("cmd", "_minion_event", "tag", other), other) || passes(eventList("", own), own) {
+		t.Error("a start passed that could name another minion")
+	}
+}
+
+func TestAPeersMarkNeverReachesTheTopOfAnEvent(t *testing.T) {
+	marked := texts(peerKey, "x")
+	disguised := slices.Concat(salt.Value{0x81, 0xc7, byte(len(peerKey)), 1}, salt.Value(peerKey), salt.Str("x"))
+	listed := func(pretag string, event salt.Map) salt.Map {
+		return eventList(pretag).With("events", salt.List(event.With("tag", salt.Str("myco/x")).Pack()))
+	}
+	failedState := salt.Map{{Key: "a_|-b_|-c_|-d", Value: marked.Pack()}}.Pack()
+	loads := map[string]salt.Map{
+		"an event's data":     listed("", texts().With("data", marked.Pack())),
+		"an extension":        listed("", texts().With("data", disguised)),
+		"an event, no data":   listed("", marked),
+		"a syndic's event":    listed("syndic/me", texts().With("data", marked.Pack())),
+		"a failed state":      texts("cmd", "_return", "jid", someJID, "fun", "state.apply").With("return", failedState),
+		"a syndic's return":   forwarded(someJID, "publish", marked),
+		"a state of a syndic": forwarded(someJID, "below", texts().With("return", failedState)),
+	}
+	for _, cmd := range commands {
+		loads[cmd] = texts("cmd", cmd, "tag", "myco/x", "jid", someJID, peerKey, "x")
+	}
+	for where, load := range loads {
+		guarded, err := Check("me", identity.Syndic, load, func(error) {})
+		if err == nil && strings.Contains(string(guarded.Pack()), peerKey) {
+			t.Errorf("it passed in %s", where)
+		}
+	}
+
+	deeper := texts("cmd", "_minion_event", "tag", "myco/x").With("data", marked.Pack())
+	if !passes(deeper, "myco/x") {
+		t.Error("an event was dropped for a key that the master does not look at")
+	}
+}
+
 func TestGuardRefuses(t *testing.T) {
 	failed := func(key string) salt.Value { return salt.Map{{Key: key, Value: texts().Pack()}}.Pack() }
 	run := texts("cmd", "_return", "jid", someJID, "fun", "state.highstate")
@@ -103,18 +150,18 @@ func TestGuardRefuses(t *testing.T) {
 		"the same by name":       several.With("return", salt.Map{{Key: "state.sls", Value: forgery}}.Pack()),
 		"events that are a map":  texts("cmd", "_minion_event").With("events", texts().Pack()),
 	} {
-		if _, err := guard("me", "", load, func(error) {}); err == nil {
+		if _, err := Check("me", "", load, func(error) {}); err == nil {
 			t.Errorf("%s passed", what)
 		}
 	}
-	if _, err := guard("me", "", run.With("return", failed("file_|-/etc/salt/key_|-/etc/salt/key_|-managed")), nil); err != nil {
+	if _, err := Check("me", "", run.With("return", failed("file_|-/etc/salt/key_|-/etc/salt/key_|-managed")), nil); err != nil {
 		t.Errorf("an ordinary failed state: %v", err)
 	}
 }
 
 func TestMasterTopsGetsTheMinionsOwnID(t *testing.T) {
 	claimed := texts("id", "other")
-	load, err := guard("me", "", texts("cmd", "_master_tops").With("opts", claimed.With("grains", claimed.Pack()).Pack()), nil)
+	load, err := Check("me", "", texts("cmd", "_master_tops").With("opts", claimed.With("grains", claimed.Pack()).Pack()), nil)
 	if err != nil || strings.Contains(string(load.Pack()), "other") {
 		t.Errorf("got %q, %v", load, err)
 	}
@@ -131,7 +178,7 @@ func FuzzGuard(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		load, err := salt.ParseMap(data)
 		if err == nil {
-			load, err = guard("me", "", load, func(error) {})
+			load, err = Check("me", "", load, func(error) {})
 		}
 		if err != nil {
 			return

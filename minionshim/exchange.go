@@ -13,6 +13,7 @@ import (
 	"github.com/saltgate/saltgate/internal/pack"
 	"github.com/saltgate/saltgate/internal/retry"
 	"github.com/saltgate/saltgate/internal/wire"
+	"github.com/saltgate/saltgate/minionshim/internal/outbox"
 )
 
 const (
@@ -114,7 +115,7 @@ func (x exchange) hopeless() bool {
 	view := x.shim.view
 	now := view.find(x.bridge.ID)
 	_, other := view.pick(readyMaster)
-	return !now.Up && other && !x.request.once && (x.request.outbox == 0 || view.downFor(x.bridge.ID) > bridgeGrace)
+	return !now.Up && other && !x.request.once && (x.request.outbox == 0 || view.downFor(x.bridge.ID) > outbox.BridgeGrace)
 }
 
 func (x exchange) receive(ctx context.Context, first message.Progress) (message.Reply, error) {

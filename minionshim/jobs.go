@@ -14,6 +14,7 @@ import (
 	"github.com/saltgate/saltgate/internal/retry"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/wire"
+	"github.com/saltgate/saltgate/minionshim/internal/journal"
 )
 
 // manifestLag is how far a job may be ahead of the manifest that it names.
@@ -69,12 +70,12 @@ func (s *shim) verify(w *waiting) (head message.JobHead, err error) {
 }
 
 func (s *shim) deliver(w *waiting, head message.JobHead) error {
-	if fresh, err := s.journal.fresh(head); !fresh {
+	if fresh, err := s.journal.Fresh(head); !fresh {
 		return err
 	}
 	ctx, cancel := context.WithDeadlineCause(w.ctx, head.Expires, errExpired)
 	defer cancel()
-	entry := jobEntry{ID: head.ID, JID: head.JID, Bridge: head.Bridge, Issued: head.Issued, Expires: head.Expires, Verdict: message.Unknown}
+	entry := journal.Entry{ID: head.ID, JID: head.JID, Bridge: head.Bridge, Issued: head.Issued, Expires: head.Expires, Verdict: message.Unknown}
 	load, frame, err := s.prepare(ctx, w, head)
 	if err == nil {
 		err = s.reserve(ctx, entry)
@@ -100,14 +101,14 @@ func (s *shim) deliver(w *waiting, head message.JobHead) error {
 			s.pushBridge.Store(&head.Bridge)
 		}
 		if err := s.listeners.publish(frame); err != nil {
-			return errors.Join(err, s.journal.decide(entry))
+			return errors.Join(err, s.journal.Decide(entry))
 		}
 		s.probes.handed = cmp.Or(s.probes.handed, time.Now())
 		s.Log.Info("job delivered", "jid", head.JID, "bridge", head.Bridge)
 		entry.Verdict = message.Delivered
 	}
 	s.verdicts(entry.Verdict)
-	return errors.Join(err, s.journal.decide(entry))
+	return errors.Join(err, s.journal.Decide(entry))
 }
 
 // prepare returns the job as the minion will get it, once that is listening.
@@ -171,12 +172,12 @@ func (s *shim) fetch(ctx context.Context, head message.JobHead) ([]byte, error) 
 
 // reserve puts the job on disk as "unknown", which is the verdict if the shim
 // dies before the next. Without that record it may not be handed over.
-func (s *shim) reserve(ctx context.Context, entry jobEntry) error {
+func (s *shim) reserve(ctx context.Context, entry journal.Entry) error {
 	for {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
-		err := s.journal.reserve(entry)
+		err := s.journal.Reserve(entry)
 		if err == nil {
 			return nil
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/saltgate/saltgate/internal/identity"
 	"github.com/saltgate/saltgate/internal/retry"
 	"github.com/saltgate/saltgate/internal/statedir"
+	"github.com/saltgate/saltgate/minionshim/internal/outbox"
 )
 
 const (
@@ -78,12 +79,15 @@ func Leave(ctx context.Context, config Config, force bool) (left Left, err error
 
 func awaitEmptyOutbox(ctx context.Context, dir string) error {
 	for asked := time.Now(); ; {
-		letters, _ := filepath.Glob(filepath.Join(dir, outboxDir, "*[0-9]"))
-		if len(letters) == 0 {
+		waiting, err := outbox.CountWaiting(filepath.Join(dir, outboxDir))
+		if err != nil {
+			return fault.New("mend that, or pass --force", "cannot tell whether returns wait in the outbox: %w", err)
+		}
+		if waiting == 0 {
 			return nil
 		}
 		if time.Since(asked) > emptyWithin || !retry.Sleep(ctx, 100*time.Millisecond) {
-			return fault.New("let the shim send them, or pass --force", "%d return(s) and event(s) wait in the outbox", len(letters))
+			return fault.New("let the shim send them, or pass --force", "%d return(s) and event(s) wait in the outbox", waiting)
 		}
 	}
 }
@@ -145,9 +149,9 @@ func hasLeft(dir string) bool {
 // forget leaves dir ready for another join. Letters that were never sent are set
 // aside, since the next identity may be another's.
 func forget(dir string, s settings) (err error) {
-	outbox := filepath.Join(dir, outboxDir)
-	if failed := os.Remove(outbox); failed != nil && !errors.Is(failed, fs.ErrNotExist) {
-		err = os.Rename(outbox, outbox+".unsent-"+time.Now().UTC().Format("20060102T150405.000"))
+	unsent := filepath.Join(dir, outboxDir)
+	if failed := os.Remove(unsent); failed != nil && !errors.Is(failed, fs.ErrNotExist) {
+		err = os.Rename(unsent, unsent+".unsent-"+time.Now().UTC().Format("20060102T150405.000"))
 	}
 	for _, name := range []string{
 		identity.CertFile, identity.KeyFile, identity.NextKeyFile, oldMasterFile, oldSyndicFile, manifestFile, journalFile, statusFile,

@@ -22,5 +22,6 @@ func (s *shim) measure() {
 	gauge("minion_connected", "1 if salt-minion listens for jobs.", func(s Status) float64 { return metrics.Bool(s.MinionConnected) })
 	gauge("jobs_waiting", "Jobs that the minion has yet to be given.", func(s Status) float64 { return float64(s.WaitingJobs) })
 	gauge("outbox_messages", "Returns and events that no master has taken yet.", func(s Status) float64 { return float64(s.OutboxMessages) })
-	gauge("outbox_bytes", "Their size.", func(s Status) float64 { return float64(s.OutboxBytes) })
+	gauge("outbox_set_aside", "Returns and events that wait for an operator.", func(s Status) float64 { return float64(s.OutboxSetAside) })
+	gauge("outbox_bytes", "The size of the outbox.", func(s Status) float64 { return float64(s.OutboxBytes) })
 }

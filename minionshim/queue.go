@@ -12,6 +12,7 @@ import (
 	"github.com/saltgate/saltgate/internal/message"
 	"github.com/saltgate/saltgate/internal/wake"
 	"github.com/saltgate/saltgate/internal/wire"
+	"github.com/saltgate/saltgate/minionshim/internal/journal"
 )
 
 // maxQueue leaves room for two links during a move.
@@ -117,11 +118,11 @@ func (q *queue) finish(w *waiting) {
 	}
 }
 
-func (q *queue) cursor(j *journal) []byte {
+func (q *queue) cursor(j *journal.Journal) []byte {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.last == nil && j != nil {
-		return j.lastID()
+		return j.LastID()
 	}
 	return q.last
 }

@@ -27,6 +27,8 @@ import (
 	"github.com/saltgate/saltgate/internal/statedir"
 	"github.com/saltgate/saltgate/internal/tally"
 	"github.com/saltgate/saltgate/internal/tunnel"
+	"github.com/saltgate/saltgate/minionshim/internal/journal"
+	"github.com/saltgate/saltgate/minionshim/internal/outbox"
 )
 
 // DefaultOutboxSize holds a few of the largest messages.
@@ -67,8 +69,8 @@ type shim struct {
 	workers   sync.WaitGroup
 
 	view      *view
-	journal   *journal
-	outbox    *outbox
+	journal   *journal.Journal
+	outbox    *outbox.Outbox
 	facts     *facts
 	queue     queue
 	minion    *minion
@@ -190,17 +192,17 @@ func (s *shim) run(ctx context.Context) (err error) {
 	if s.minion, err = openMinion(s.Dir, s.name.ID, s.settings); err != nil {
 		return err
 	}
-	if s.outbox, err = openOutbox(s.Dir, s.OutboxSize, s.tally); err != nil {
+	if s.outbox, err = s.openOutbox(); err != nil {
 		return err
 	}
 	if s.facts, err = openFacts(s.Dir); err != nil {
 		return err
 	}
 	s.learnVersion(s.facts.grains())
-	if s.journal, err = openJournal(s.Dir, s.Log); err != nil {
+	if s.journal, err = journal.Open(filepath.Join(s.Dir, journalFile), s.Log); err != nil {
 		return err
 	}
-	defer s.journal.close()
+	defer s.journal.Close()
 	s.measure()
 
 	ctx, stop := context.WithCancelCause(ctx)
@@ -216,10 +218,9 @@ func (s *shim) run(ctx context.Context) (err error) {
 		deliver = func(ctx context.Context) { s.tryMinion(ctx, stop) }
 	}
 	for _, work := range []func(context.Context){
-		s.identity.Run, s.stayConnected, deliver, s.prefetchJobKeys, s.sendOutbox, s.sendReceipts, s.sendFacts, s.writeStatus, s.reportMinion,
+		s.identity.Run, s.stayConnected, deliver, s.prefetchJobKeys, s.outbox.Run, s.runJournal, s.sendFacts, s.writeStatus, s.reportMinion,
 		func(ctx context.Context) {
 			retry.Every(ctx, time.Minute, func() {
-				s.note(ctx, "cannot tidy the job journal", s.journal.tidy())
 				debug.FreeOSMemory() // an idle process would keep what its last job needed
 			})
 		},

@@ -37,6 +37,7 @@ type Status struct {
 	Bridges         []string          `json:"bridges"` // that are ready
 	WaitingJobs     int               `json:"waiting_jobs"`
 	OutboxMessages  int               `json:"outbox_messages"`
+	OutboxSetAside  int               `json:"outbox_set_aside"`
 	OutboxBytes     int64             `json:"outbox_bytes"`
 	Counters        map[string]uint64 `json:"counters"`
 }
@@ -104,7 +105,8 @@ func ReadStatus(dir string) (Status, error) {
 
 func (s *shim) status() (Status, error) {
 	status := Status{Running: true, MinionConnected: s.listeners.present(), Bridges: []string{}, WaitingJobs: s.queue.size(), Counters: s.tally.Counts()}
-	status.OutboxMessages, status.OutboxBytes = s.outbox.load()
+	held := s.outbox.Size()
+	status.OutboxMessages, status.OutboxSetAside, status.OutboxBytes = held.Waiting, held.SetAside, held.Bytes
 	var absent error
 	if !status.MinionConnected {
 		if absent = errMinionStopped; !s.settings.Adoption.onTrial() { // a trial changes the files itself

@@ -56,7 +56,7 @@ func (s *shim) enqueueForwarded(load salt.Map) (err error) {
 			if jid = field(field(item, "data"), "jid").Text(); jid == "" {
 				jid = field(item, "tag").Text() // a job's oldest tag is its bare jid
 			}
-			if s.journal.entry(jid).Bridge == "" {
+			if s.journal.Find(jid).Bridge == "" {
 				jid = ""
 			}
 		}

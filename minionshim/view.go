@@ -41,11 +41,10 @@ type view struct {
 	listed    *link // has said which are live
 	lastUp    map[string]time.Time
 	shunned   map[string]time.Time
-	turning   map[string]time.Time // since when it has turned every letter away
 }
 
 func newView(dir string, cred *identity.Credential) *view {
-	return &view{dir: dir, self: cred.Name, trust: cred.Trust, lastUp: map[string]time.Time{}, shunned: map[string]time.Time{}, turning: map[string]time.Time{}}
+	return &view{dir: dir, self: cred.Name, trust: cred.Trust, lastUp: map[string]time.Time{}, shunned: map[string]time.Time{}}
 }
 
 func openView(dir string, cred *identity.Credential) (*view, error) {
@@ -122,7 +121,6 @@ func (v *view) takeBridges(from *link, live []wire.Bridge) {
 		old := func(_ string, t time.Time) bool { return time.Since(t) > time.Hour }
 		maps.DeleteFunc(v.lastUp, old)
 		maps.DeleteFunc(v.shunned, old)
-		maps.DeleteFunc(v.turning, old)
 	})
 }
 
@@ -148,21 +146,6 @@ func (v *view) downFor(id string) time.Duration {
 }
 
 func (v *view) shun(id string) { v.update(func() { v.shunned[id] = time.Now() }) }
-
-// turningAway notes whether a bridge that is up has turned a letter away, and
-// returns for how long it has done so. Its master may hold another key for this id.
-func (v *view) turningAway(id string, did bool) time.Duration {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if !did {
-		delete(v.turning, id)
-		return 0
-	}
-	if v.turning[id].IsZero() {
-		v.turning[id] = time.Now()
-	}
-	return time.Since(v.turning[id])
-}
 
 // need says which bridges can take a request.
 type need int

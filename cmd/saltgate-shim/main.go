@@ -22,7 +22,8 @@ func program() *cobra.Command {
 Every flag can also be set as SALTGATE_FLAG_NAME, or in the YAML file of --config.`,
 		Example: "  saltgate-shim join --token sg1_...\n  saltgate-shim service install",
 	}
-	root.AddCommand(joinCommand(), runCommand(), serviceCommand(), statusCommand(), doctorCommand(), rekeyCommand(), leaveCommand())
+	root.AddCommand(joinCommand(), runCommand(), serviceCommand(), statusCommand(), outboxCommand(),
+		doctorCommand(), rekeyCommand(), leaveCommand())
 	return root
 }
 

@@ -40,6 +40,9 @@ func statusCommand() *cobra.Command {
 				[]string{"waiting jobs", fmt.Sprint(s.WaitingJobs)},
 				[]string{"outbox", fmt.Sprintf("%d message(s), %d KiB", s.OutboxMessages, s.OutboxBytes>>10)})
 		}
+		if s.OutboxSetAside > 0 {
+			rows = append(rows, []string{"set aside", fmt.Sprintf("%d message(s); see `saltgate-shim outbox`", s.OutboxSetAside)})
+		}
 		if s.Problem != "" {
 			rows = append(rows, []string{"problem", s.Problem}, []string{"cause", string(s.Cause)}, []string{"hint", s.Hint})
 		}

@@ -60,7 +60,7 @@ func TestChaosCheckerCatchesAMissingMechanism(t *testing.T) {
 		want                         rule
 	}{
 		{"resume", "gateway/fleet.go", "f.log.after(cursor)", "f.log.first + uint64(len(f.log.entries))", missedJob},
-		{"outbox", "minionshim/outbox.go", "files, err := os.ReadDir(o.dir)", "files, err := []os.DirEntry{}, error(nil)", lostReturn},
+		{"outbox", "minionshim/internal/outbox/outbox.go", "files, err := o.files.list()", "files, err := []file{}, error(nil)", lostReturn},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			l := labtest.NewWithStandIns(t)

@@ -1,4 +1,4 @@
-package minionshim
+package journal
 
 import (
 	"bytes"

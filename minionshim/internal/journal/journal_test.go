@@ -1,4 +1,4 @@
-package minionshim
+package journal
 
 import (
 	"log/slog"
@@ -18,21 +18,21 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func reopen(t testing.TB, dir string) *journal {
+func reopen(t testing.TB, dir string) *Journal {
 	t.Helper()
-	j, err := openJournal(dir, slog.New(slog.DiscardHandler))
+	j, err := Open(filepath.Join(dir, "jobs.log"), slog.New(slog.DiscardHandler))
 	must(t, err)
-	t.Cleanup(j.close)
+	t.Cleanup(j.Close)
 	return j
 }
 
-func someJob(n byte, issued time.Time) (message.JobHead, jobEntry) {
+func someJob(n byte, issued time.Time) (message.JobHead, Entry) {
 	head := message.JobHead{ID: message.JobID{n}, JID: string('a' + rune(n)), Bridge: "b", Issued: issued, Expires: issued.Add(time.Minute)}
-	return head, jobEntry{ID: head.ID, JID: head.JID, Bridge: head.Bridge, Issued: issued, Expires: head.Expires, Verdict: message.Unknown}
+	return head, Entry{ID: head.ID, JID: head.JID, Bridge: head.Bridge, Issued: issued, Expires: head.Expires, Verdict: message.Unknown}
 }
 
-func isFresh(j *journal, head message.JobHead) bool {
-	fresh, _ := j.fresh(head)
+func isFresh(j *Journal, head message.JobHead) bool {
+	fresh, _ := j.Fresh(head)
 	return fresh
 }
 
@@ -40,7 +40,7 @@ func TestACrashAtHandOverIsUnknownAndNeverRepeated(t *testing.T) {
 	dir := t.TempDir()
 	head, entry := someJob(1, time.Now())
 	j := reopen(t, dir)
-	must(t, j.reserve(entry))
+	must(t, j.Reserve(entry))
 	if early := j.unreported(); len(early) > 0 {
 		t.Errorf("reported %v during the hand-over", early)
 	}
@@ -55,11 +55,11 @@ func TestJournalSurvivesAnyCutOrFlippedByte(t *testing.T) {
 	dir := t.TempDir()
 	first, entry := someJob(1, time.Now().Add(-time.Second))
 	j := reopen(t, dir)
-	must(t, j.reserve(entry))
+	must(t, j.Reserve(entry))
 	safe := int(j.file.size)
 	_, entry = someJob(2, time.Now().Add(-time.Second/2))
-	must(t, j.reserve(entry))
-	path := filepath.Join(dir, journalFile)
+	must(t, j.Reserve(entry))
+	path := filepath.Join(dir, "jobs.log")
 	whole, err := os.ReadFile(path)
 	must(t, err)
 	for i := len(logMagic); i < len(whole); i += 5 {
@@ -72,7 +72,7 @@ func TestJournalSurvivesAnyCutOrFlippedByte(t *testing.T) {
 			if isFresh(j, first) || !isFresh(j, later) {
 				t.Fatalf("damage at byte %d lets an old job run, or bars a new one", i)
 			}
-			if must(t, j.reserve(entry)); isFresh(reopen(t, dir), later) {
+			if must(t, j.Reserve(entry)); isFresh(reopen(t, dir), later) {
 				t.Fatalf("a record written after damage at byte %d is lost", i)
 			}
 		}
@@ -86,29 +86,29 @@ func TestTidyingKeepsOldJobsBarredAndLongOnesKnown(t *testing.T) {
 	for n := range byte(200) {
 		head, entry := someJob(n, start.Add(time.Duration(n)*time.Second))
 		heads, entry.Verdict = append(heads, head), message.Delivered
-		if must(t, j.decide(entry)); n > 0 {
-			must(t, j.returned(entry.JID, 1, nil, false))
+		if must(t, j.Decide(entry)); n > 0 {
+			must(t, j.Returned(entry.JID, 1, nil, false))
 		}
 		must(t, j.reported(j.unreported()))
 	}
 	must(t, j.tidy())
 	j = reopen(t, dir)
-	if slices.ContainsFunc(heads, func(h message.JobHead) bool { return isFresh(j, h) }) || j.entry(heads[0].JID).Bridge != "b" || j.file.records > 3 {
+	if slices.ContainsFunc(heads, func(h message.JobHead) bool { return isFresh(j, h) }) || j.Find(heads[0].JID).Bridge != "b" || j.file.records > 3 {
 		t.Errorf("the journal has %d records: %v", j.file.records, j.jobs)
 	}
 }
 
 func FuzzLog(f *testing.F) {
 	_, entry := someJob(1, time.Unix(1e9, 0))
-	f.Add(appendRecord([]byte(logMagic), journalRecord{Job: &entry}))
-	f.Add(appendRecord([]byte(logMagic), journalRecord{Latest: map[string]time.Time{"b": entry.Issued}})[:30])
+	f.Add(appendRecord([]byte(logMagic), record{Job: &entry}))
+	f.Add(appendRecord([]byte(logMagic), record{Latest: map[string]time.Time{"b": entry.Issued}})[:30])
 	f.Fuzz(func(t *testing.T, data []byte) {
 		records, again := 0, 0
-		whole, err := parseLog(data, func(journalRecord) { records++ })
+		whole, err := parseLog(data, func(record) { records++ })
 		if err != nil {
 			return
 		}
-		if _, err := parseLog(appendRecord(slices.Clone(data[:whole]), journalRecord{}), func(journalRecord) { again++ }); err != nil || again != records+1 {
+		if _, err := parseLog(appendRecord(slices.Clone(data[:whole]), record{}), func(record) { again++ }); err != nil || again != records+1 {
 			t.Fatalf("%d records, and %d after one more: %v", records, again, err)
 		}
 	})

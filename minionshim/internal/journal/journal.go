@@ -1,0 +1,242 @@
+// Package journal remembers on disk which jobs the shim has handed to its minion, so that none runs twice, and reports
+// what became of each for `saltgate jobs`.
+//
+// The shim's job loop calls Fresh, Reserve and Decide, and its outbox calls Find and Returned. Run reports and tidies
+// beside them. Every method is safe for concurrent use.
+package journal
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/saltgate/saltgate/internal/fault"
+	"github.com/saltgate/saltgate/internal/message"
+	"github.com/saltgate/saltgate/internal/wake"
+)
+
+const (
+	// Expired jobs are kept, within these bounds, until they have returned and
+	// their verdict is reported: a return must find the job's bridge.
+	keepOpenJobs = 8 * 24 * time.Hour
+	maxOpenJobs  = 2000
+)
+
+// Entry is what became of one job here.
+type Entry struct {
+	ID       message.JobID   `msgpack:"id"`
+	JID      string          `msgpack:"jid"`
+	Bridge   string          `msgpack:"bridge"`
+	Issued   time.Time       `msgpack:"issued"`
+	Expires  time.Time       `msgpack:"expires"`
+	Verdict  message.Verdict `msgpack:"verdict"`
+	Retcode  *int64          `msgpack:"retcode,omitempty"`
+	ReturnID uint64          `msgpack:"letter,omitempty"` // outbox id of the return that a master took
+	Reported bool            `msgpack:"reported,omitempty"`
+}
+
+// record is a job, or the marks that outlast the jobs.
+type record struct {
+	Job    *Entry               `msgpack:"job,omitempty"`
+	Latest map[string]time.Time `msgpack:"latest,omitempty"`
+}
+
+// everyBridge is the key in latest of a mark that holds for all bridges.
+const everyBridge = ""
+
+// Journal is the jobs that one shim has dealt with.
+type Journal struct {
+	changed wake.Signal
+
+	mu      sync.Mutex
+	file    *logFile[record]
+	jobs    map[message.JobID]*Entry
+	byJID   map[string]*Entry
+	latest  map[string]time.Time // the newest job's Issued, by bridge
+	last    *Entry
+	handing message.JobID // reserved, with no verdict yet
+}
+
+// Open reads the journal at path, or creates it.
+func Open(path string, log *slog.Logger) (*Journal, error) {
+	j := &Journal{jobs: map[message.JobID]*Entry{}, byJID: map[string]*Entry{}, latest: map[string]time.Time{}}
+	var err error
+	j.file, err = openLog(path, j.apply)
+	if errors.Is(err, errDamaged) {
+		log.Warn("jobs from before now will not run", fault.Attr(fault.WithHint(err, "check the disk")))
+		j.latest[everyBridge] = time.Now()
+		err = j.rewrite()
+	}
+	return j, err
+}
+
+// Close releases the file.
+func (j *Journal) Close() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.file.close()
+}
+
+func (j *Journal) apply(r record) {
+	maps.Copy(j.latest, r.Latest)
+	e := r.Job
+	if e == nil {
+		return
+	}
+	if old := j.jobs[e.ID]; old != nil {
+		*old = *e
+		return
+	}
+	j.jobs[e.ID], j.byJID[e.JID], j.last = e, e, e
+	if e.Issued.After(j.latest[e.Bridge]) {
+		j.latest[e.Bridge] = e.Issued
+	}
+}
+
+// Fresh reports whether the job may run. A plain repeat is no error.
+func (j *Journal) Fresh(head message.JobHead) (bool, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.jobs[head.ID] != nil {
+		return false, nil
+	}
+	if !head.Issued.After(j.latest[head.Bridge]) || !head.Issued.After(j.latest[everyBridge]) {
+		return false, fault.New("unless its bridge's clock was set back, a gateway is replaying jobs", "a later job of its bridge came before it")
+	}
+	return true, nil
+}
+
+// Reserve returns once e is on disk.
+func (j *Journal) Reserve(e Entry) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	r := record{Job: &e}
+	if err := j.file.append(r, true); err != nil {
+		return err
+	}
+	j.apply(r)
+	j.handing = e.ID
+	return nil
+}
+
+// write takes effect even if the disk fails. Losing it to a crash only leaves
+// an older verdict. The caller holds mu.
+func (j *Journal) write(e Entry) error {
+	r := record{Job: &e}
+	j.apply(r)
+	j.changed.Fire()
+	return j.file.append(r, false)
+}
+
+// Decide records a job's verdict, unless the job has returned already.
+func (j *Journal) Decide(e Entry) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.handing = message.JobID{}
+	if old := j.jobs[e.ID]; old != nil && old.Verdict == message.Returned {
+		j.changed.Fire()
+		return nil
+	}
+	return j.write(e)
+}
+
+// Returned notes that a master has taken the job's return.
+func (j *Journal) Returned(jid string, returnID uint64, retcode *int64, reported bool) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.byJID[jid] == nil {
+		return nil
+	}
+	e := *j.byJID[jid]
+	e.Verdict, e.ReturnID, e.Retcode, e.Reported = message.Returned, returnID, retcode, reported
+	return j.write(e)
+}
+
+// Find returns the latest job with jid, or the zero entry.
+func (j *Journal) Find(jid string) Entry {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if e := j.byJID[jid]; e != nil {
+		return *e
+	}
+	return Entry{}
+}
+
+// LastID returns the id of the last job, or nil.
+func (j *Journal) LastID() []byte {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.last == nil {
+		return nil
+	}
+	return slices.Clone(j.last.ID[:])
+}
+
+func (j *Journal) unreported() (entries []Entry) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, e := range j.jobs {
+		if !e.Reported && e.ID != j.handing && len(entries) < message.MaxReceipts {
+			entries = append(entries, *e)
+		}
+	}
+	return entries
+}
+
+func (j *Journal) reported(entries []Entry) (err error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, e := range entries {
+		if now := j.jobs[e.ID]; now != nil && *now == e {
+			e.Reported = true
+			err = cmp.Or(err, j.write(e))
+		}
+	}
+	return err
+}
+
+func (j *Journal) sorted() []*Entry {
+	return slices.SortedFunc(maps.Values(j.jobs), func(a, b *Entry) int { return a.Issued.Compare(b.Issued) })
+}
+
+// tidy forgets finished jobs, and shrinks the file when they are most of it.
+func (j *Journal) tidy() error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	open := 0
+	for _, e := range slices.Backward(j.sorted()) {
+		if time.Now().Before(e.Expires) {
+			continue
+		}
+		finished := e.Reported && e.Verdict != message.Delivered && e.Verdict != message.Unknown
+		if !finished && open < maxOpenJobs && time.Since(e.Expires) < keepOpenJobs {
+			open++
+			continue
+		}
+		delete(j.jobs, e.ID)
+		if j.byJID[e.JID] == e {
+			delete(j.byJID, e.JID)
+		}
+	}
+	maps.DeleteFunc(j.latest, func(_ string, t time.Time) bool { return time.Since(t) > keepOpenJobs })
+	if j.file.records < 4*len(j.jobs)+256 {
+		return nil
+	}
+	return j.rewrite()
+}
+
+func (j *Journal) rewrite() error {
+	var records []record
+	for _, e := range j.sorted() {
+		records = append(records, record{Job: e})
+	}
+	// The cursor must not go back to a job that an open entry happens to name.
+	if j.last != nil {
+		records = append(slices.DeleteFunc(records, func(r record) bool { return r.Job == j.last }), record{Job: j.last})
+	}
+	return j.file.replace(append(records, record{Latest: j.latest}))
+}

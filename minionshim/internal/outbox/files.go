@@ -1,0 +1,95 @@
+package outbox
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/saltgate/saltgate/internal/fault"
+	"github.com/saltgate/saltgate/internal/pack"
+	"github.com/saltgate/saltgate/internal/statedir"
+)
+
+const entryFormat = 1
+
+var errDamaged = errors.New("is damaged")
+
+// State is where an entry stands. It is the extension of its file, except that a waiting entry has none.
+type State string
+
+// The states.
+const (
+	Waiting   State = "waiting"
+	SetAside  State = "set-aside"
+	Resending State = "resending" // the operator has asked for it, and the shim has yet to notice
+	Damaged   State = "damaged"
+)
+
+// file is one entry on disk. Numbers give the order in which the minion sent them.
+type file struct {
+	number uint64
+	state  State
+}
+
+// directory holds a file for each entry.
+type directory string
+
+func (d directory) path(f file) string {
+	name := fmt.Sprintf("%020d", f.number)
+	if f.state != Waiting {
+		name += "." + string(f.state)
+	}
+	return filepath.Join(string(d), name)
+}
+
+// list returns the files in order.
+func (d directory) list() ([]file, error) {
+	found, err := os.ReadDir(string(d))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var files []file
+	for _, entry := range found {
+		digits, extension, _ := strings.Cut(entry.Name(), ".")
+		number, err := strconv.ParseUint(digits, 10, 64)
+		if err != nil {
+			continue
+		}
+		switch state := State(extension); state {
+		case "":
+			files = append(files, file{number, Waiting})
+		case SetAside, Resending, Damaged:
+			files = append(files, file{number, state})
+		}
+	}
+	return files, err
+}
+
+func (d directory) read(f file) (Entry, error) {
+	data, err := os.ReadFile(d.path(f))
+	if err != nil {
+		return Entry{}, err
+	}
+	e, err := pack.Decode[Entry](data)
+	if err != nil {
+		return e, fault.New("check the disk", "%s %w: %w", d.path(f), errDamaged, err)
+	}
+	if e.Format > entryFormat {
+		return e, fault.New("run the release that wrote it, or a later one", "%s has a later format", d.path(f))
+	}
+	return e, nil
+}
+
+func (d directory) write(f file, e Entry) error {
+	e.Format = entryFormat
+	err := statedir.Write(d.path(f), pack.Encode(e), 0o600)
+	return fault.WithHint(err, "make room on the disk; what is stored is safe")
+}
+
+func (d directory) move(f file, to State) error {
+	return os.Rename(d.path(f), d.path(file{f.number, to}))
+}

@@ -78,7 +78,10 @@ func CreateFile(path string, data []byte, mode fs.FileMode) error {
 
 // MkdirAll makes a directory and any missing parents.
 func MkdirAll(path string, mode fs.FileMode) error {
-	_, err := os.Stat(path)
+	info, err := os.Stat(path)
+	if err == nil && !info.IsDir() {
+		return fmt.Errorf("%s: %w", path, syscall.ENOTDIR)
+	}
 	if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -118,6 +121,36 @@ func SetModTime(path string, modified time.Time) error {
 // it. It is for what an earlier release left as root's.
 func Own(path string) error {
 	return inParent(path, own)
+}
+
+// Sync returns once the names that were made or removed in a directory are on disk.
+func Sync(dir string) error {
+	return inParent(filepath.Join(dir, "any"), func(root *os.Root, _ string) error { return flush(root, ".") })
+}
+
+// ErrLocked says that another holder has a lock.
+var ErrLocked = errors.New("it is locked")
+
+// Lock takes the lock on a file, which it makes if need be, until the result is closed.
+func Lock(path string) (io.Closer, error) {
+	if err := CreateFile(path, nil, 0o600); err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, err
+	}
+	var held io.Closer
+	err := inParent(path, func(dir *os.Root, name string) error {
+		// NFS locks only a file that is open for writing.
+		file, err := dir.OpenFile(name, os.O_RDWR|syscall.O_NONBLOCK, 0)
+		if err != nil {
+			return err
+		}
+		if err := tryLock(file); err != nil {
+			file.Close()
+			return err
+		}
+		held = file
+		return nil
+	})
+	return held, err
 }
 
 // inParent calls do with the directory that holds path, and puts path in any error.

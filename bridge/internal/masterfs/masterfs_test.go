@@ -124,3 +124,27 @@ func TestReadFileDoesNotWaitOnAPipe(t *testing.T) {
 		t.Error("a pipe was read as a file")
 	}
 }
+
+func TestMkdirAllDoesNotTakeAFileForADirectory(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "file")
+	must(t, CreateFile(path, nil, 0o600))
+	if err := MkdirAll(path, 0o700); !errors.Is(err, syscall.ENOTDIR) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestALockHasOneHolder(t *testing.T) {
+	path := filepath.Join(userDir(t), "run.lock")
+	first, err := Lock(path)
+	must(t, err)
+	if _, err := Lock(path); !errors.Is(err, ErrLocked) {
+		t.Errorf("a second holder got %v", err)
+	}
+	must(t, first.Close())
+	second, err := Lock(path)
+	must(t, err)
+	must(t, second.Close())
+	if uid := ownerOf(t, path); uid != masterUser {
+		t.Errorf("the lock belongs to user %d", uid)
+	}
+}

@@ -9,3 +9,5 @@ import "os"
 func openDir(path string) (*os.Root, error) { return os.OpenRoot(path) }
 
 func chownLike(*os.File, *os.Root) error { return nil }
+
+func tryLock(*os.File) error { return nil }

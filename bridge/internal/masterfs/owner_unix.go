@@ -109,3 +109,11 @@ func chownLike(file *os.File, dir *os.Root) error {
 	}
 	return file.Chown(int(want.Uid), int(want.Gid))
 }
+
+func tryLock(file *os.File) error {
+	err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		return ErrLocked
+	}
+	return err
+}

@@ -13,10 +13,25 @@ export CGO_ENABLED := 0
 RACE := $(shell command -v "$$($(GO) env CC)" >/dev/null && echo -race)
 TEST := $(GO) test -vet=off -count=1 -timeout 20m
 
-.PHONY: build dist test race e2e e2e-all parity networks chaos bench demo lint fuzz clean
+# Each pinned Salt gets a virtual environment when it is first needed. The newest comes first.
+# Debian's Python is preferred, as a master that runs as the user salt cannot read one in a home directory.
+PYTHON ?= $(shell /usr/bin/python3 -c 'import ensurepip' 2>/dev/null && echo /usr/bin/python3 || echo python3)
+SALTS  := $(patsubst %,bin/salt/%/bin/salt-master,$(shell cat internal/lab/salts/pinned.txt))
+
+RUFF_VERSION := 0.17.8
+MYPY_VERSION := 2.5.0
+LINTERS      := bin/tools/python-$(RUFF_VERSION)-$(MYPY_VERSION)
+
+.PHONY: salts lint-python build dist test race e2e e2e-all parity networks chaos bench demo lint fuzz clean
 
 build:
 	$(GO) build -ldflags='-s -w' -o bin/ ./cmd/saltgate ./cmd/saltgate-shim
+
+salts: $(SALTS)
+
+bin/salt/%/bin/salt-master:
+	$(PYTHON) -m venv bin/salt/$*
+	bin/salt/$*/bin/pip install --quiet --disable-pip-version-check salt==$*
 
 # DIST passes flags, like -targets linux/amd64 or -version v1.0.0.
 dist:
@@ -56,12 +71,21 @@ bench: build
 demo:
 	$(GO) run ./e2e/demo
 
-lint:
+lint: lint-python
 	$(GOLANGCI_LINT) run ./...
 	$(GO) vet ./...
 	$(GO) vet -C bench/peers .
 	cd packaging && $(GOLANGCI_LINT) run . && $(GO) vet .
 	GOOS=windows $(GOLANGCI_LINT) run ./cmd/saltgate-shim ./internal/service ./internal/statedir ./internal/saltconf
+
+# The Python that ships is all that lies outside the tests.
+lint-python: $(LINTERS)/bin/mypy
+	$(LINTERS)/bin/ruff check
+	$(LINTERS)/bin/mypy $$(find bridge ca cmd gateway internal minionshim -name '*.py' -not -path '*/testdata/*' -not -path 'internal/lab/*')
+
+$(LINTERS)/bin/mypy:
+	$(PYTHON) -m venv $(LINTERS)
+	$(LINTERS)/bin/pip install --quiet --disable-pip-version-check ruff==$(RUFF_VERSION) mypy==$(MYPY_VERSION)
 
 # Go fuzzes one target at a time.
 fuzz:

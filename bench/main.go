@@ -69,14 +69,16 @@ func (r *run) findPrograms(bin string) {
 	bin, err := filepath.Abs(bin)
 	r.check(err)
 	r.peers = filepath.Join(bin, "peers")
-	r.programs = lab.Programs{Saltgate: filepath.Join(bin, "saltgate"), Shim: filepath.Join(bin, "saltgate-shim"), Salts: []lab.Salt{{}}}.WithRealSalt(r.ctx)
+	built := lab.Programs{Saltgate: filepath.Join(bin, "saltgate"), Shim: filepath.Join(bin, "saltgate-shim"), Salts: []lab.Salt{{}}}
+	r.programs, err = built.WithRealSalt()
+	r.check(err)
 	r.programs.Salts = r.programs.Salts[:1]
 }
 
 // needsSalt reports whether there is a real one.
 func (r *run) needsSalt() bool {
 	if !r.programs.Real {
-		fmt.Fprintln(os.Stderr, "SKIPPED, which counts as a miss: no Salt is on PATH")
+		fmt.Fprintln(os.Stderr, "SKIPPED, which counts as a miss: no Salt is installed")
 	}
 	r.results.Salt = r.programs.Salts[0].Version
 	return r.programs.Real

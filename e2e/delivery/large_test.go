@@ -50,7 +50,7 @@ func TestLargeMessages(t *testing.T) {
 	}
 	l := labtest.New(t)
 	line := startEdge(l)
-	master := l.AddMaster()
+	master := l.NewMaster(labtest.Fleet).Configure("max_event_size: 134217728\n").Start()
 	addMinion(l, "m", "max_event_size: 134217728\n")
 	settle(l)
 

@@ -24,7 +24,11 @@ func play(ctx context.Context, s *lab.Stage) {
 	if err != nil {
 		s.Fatalf("%v", err)
 	}
-	if programs = programs.WithRealSalt(ctx); programs.Real {
+	programs, err = programs.WithRealSalt()
+	if err != nil {
+		s.Fatalf("%v", err)
+	}
+	if programs.Real {
 		fmt.Println("Using the real Salt on PATH.")
 	} else {
 		fmt.Println("Salt is not on PATH, so the masters and minions are STAND-INS that speak Salt's wire format.")

@@ -2,13 +2,13 @@ package joining
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"testing"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/lab"
 	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/internal/lab/salts"
 	"github.com/saltgate/saltgate/internal/salt"
 )
 
@@ -89,10 +89,7 @@ func TestOrchestrationForEachOfABurst(t *testing.T) {
 // sends each a job, and then terminates half. Run it with -benchtime=1x.
 func BenchmarkThousandInstances(b *testing.B) {
 	const size, limit = 1000, 60 * time.Second
-	if !labtest.HasSalt() {
-		fmt.Fprintf(os.Stderr, "SKIPPED %s: no Salt is on PATH\n", b.Name())
-		b.SkipNow()
-	}
+	salts.Need(b)
 	if b.N > 1 {
 		b.Fatal("pass -benchtime=1x")
 	}
@@ -100,7 +97,11 @@ func BenchmarkThousandInstances(b *testing.B) {
 	if err != nil {
 		b.Fatal(err)
 	}
-	g := burstSite(lab.New(b, programs.WithRealSalt(b.Context())), `greet:
+	programs, err = programs.WithRealSalt()
+	if err != nil {
+		b.Fatal(err)
+	}
+	g := burstSite(lab.New(b, programs), `greet:
   local.test.echo:
     - tgt: [{{ data['id'] }}]
     - tgt_type: list

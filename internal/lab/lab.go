@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -55,6 +56,7 @@ func New(t T, programs Programs) *Lab {
 	dir, err := os.MkdirTemp("", "sg") // short, for Salt's Unix sockets
 	l := &Lab{T: t, Programs: programs, Dir: dir, CADir: filepath.Join(dir, "centre")}
 	l.Check(err)
+	l.Salts = slices.Clone(l.Salts) // a test may change its own
 	l.URL, l.CAAddr, l.NATSAddr = "https://"+l.Addr(), l.Addr(), l.Addr()
 	t.Cleanup(l.close)
 	return l
@@ -133,11 +135,11 @@ func (l *Lab) Addr() string { return loopback(l.Port()) }
 // Path returns a path in the lab's directory.
 func (l *Lab) Path(parts ...string) string { return filepath.Join(l.Dir, filepath.Join(parts...)) }
 
-// Write creates a file and its directories.
+// Write creates a file and its directories. A master that runs as another user can read them.
 func (l *Lab) Write(path, content string) {
 	l.Helper()
-	l.Check(os.MkdirAll(filepath.Dir(path), 0o700))
-	l.Check(os.WriteFile(path, []byte(content), 0o600))
+	l.Check(os.MkdirAll(filepath.Dir(path), 0o755))     //nolint:gosec // see above
+	l.Check(os.WriteFile(path, []byte(content), 0o644)) //nolint:gosec // see above
 }
 
 // Until waits for check to return nil, and ends the test with its last error.

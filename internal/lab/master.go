@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
+	"os"
 	"os/user"
 	"path/filepath"
 	"slices"
@@ -23,6 +24,7 @@ type Master struct {
 	Port           int    // for requests; jobs use the one below
 	Salt           Salt
 	Daemon, Bridge *Process
+	extraConfigs   int
 	lab            *Lab
 }
 
@@ -36,27 +38,71 @@ func (l *Lab) saltConfig(dir string) string {
 func (l *Lab) Files(fleet string) string { return l.Path("files", fleet) }
 
 // SetPillar gives every minion of the fleet this YAML as its pillar.
-func (l *Lab) SetPillar(fleet, yaml string) {
-	l.Write(l.Path("pillar", fleet, "top.sls"), "base:\n  '*':\n    - all\n")
-	l.Write(l.Path("pillar", fleet, "all.sls"), yaml)
+func (l *Lab) SetPillar(fleet, yaml string) { l.writePillar(l.Path("pillar", fleet), yaml) }
+
+func (l *Lab) writePillar(root, yaml string) {
+	l.Write(filepath.Join(root, "top.sls"), "base:\n  '*':\n    - all\n")
+	l.Write(filepath.Join(root, "all.sls"), yaml)
 }
 
-// NewMaster configures a master, and starts nothing. Its ports are set in
-// master.d, where a bridge must find them.
+// NewMaster configures a master, and starts nothing. Apart from its paths and
+// addresses it has Salt's defaults, with fewer workers so that it starts sooner.
+// Its ports are set in master.d, where a bridge must find them.
 func (l *Lab) NewMaster(fleet string) *Master {
 	l.Helper()
 	n := len(l.Masters)
-	m := &Master{ID: fmt.Sprint("master", n+1), Fleet: fleet, Port: l.Port(), Salt: l.Salts[n%len(l.Salts)], lab: l}
+	m := &Master{ID: fmt.Sprint("master", n+1), Fleet: fleet, Port: l.Port(), lab: l}
 	m.Dir, m.BridgeDir = l.Path(m.ID), l.Path(m.ID+"-bridge")
 	l.Write(filepath.Join(m.Dir, "master"), l.saltConfig(m.Dir)+fmt.Sprintf(
-		"interface: 127.0.0.1\nworker_threads: 3\nmax_event_size: 134217728\nfileserver_list_cache_time: 0\n"+
-			"file_roots: {base: [%s]}\npillar_roots: {base: [%s]}\n", l.Files(fleet), l.Path("pillar", fleet)))
+		"interface: 127.0.0.1\nworker_threads: 3\nfile_roots: {base: [%s, %s]}\npillar_roots: {base: [%s, %s]}\n",
+		m.Files(), l.Files(fleet), m.Pillar(), l.Path("pillar", fleet)))
 	l.Write(filepath.Join(m.Dir, "master.d", "ports.conf"), fmt.Sprintf("ret_port: %d\npublish_port: %d\n", m.Port, m.Port-1))
-	m.Daemon = l.Daemon(m.ID, filepath.Join(m.Salt.Dir, "salt-master"), "-c", m.Dir, "-l", "warning")
+	m.Daemon = l.Daemon(m.ID, "salt-master", "-c", m.Dir, "-l", "warning")
 	m.Bridge = l.Daemon("bridge of "+m.ID, l.Saltgate, "bridge", "--dir", m.BridgeDir, "--master-config", m.Dir)
+	m.Use(l.Salts[n%len(l.Salts)])
+	if l.MasterUser != "" {
+		m.RunAs(l.MasterUser)
+	}
 	l.Masters = append(l.Masters, m)
 	return m
 }
+
+// Use gives the master another Salt, from its next start.
+func (m *Master) Use(s Salt) *Master {
+	m.Salt = s
+	m.Daemon.Args[0] = filepath.Join(s.Dir, "salt-master")
+	return m
+}
+
+// Configure adds settings, from the master's next start. A later call overrides an earlier one.
+func (m *Master) Configure(yaml string) *Master {
+	m.lab.Helper()
+	m.extraConfigs++
+	m.lab.Write(filepath.Join(m.Dir, "master.d", fmt.Sprintf("extra-%02d.conf", m.extraConfigs)), yaml)
+	return m
+}
+
+// RunAs sets the master up as Salt's packages do: root starts it, and it becomes
+// this user, who owns its directories. The bridge stays root's.
+func (m *Master) RunAs(name string) *Master {
+	m.lab.Helper()
+	m.Configure("user: " + name + "\n")
+	m.lab.Check(os.Chmod(m.lab.Dir, 0o755)) //nolint:gosec // Salt wants to read every directory above its own
+	for _, log := range []string{"master", "key"} {
+		m.lab.Write(filepath.Join(m.Dir, "var", "log", "salt", log), "")
+	}
+	m.lab.Run("chown", "-R", name+":", m.Dir)
+	return m
+}
+
+// Files is a directory that only this master serves as salt://. Its files hide the fleet's.
+func (m *Master) Files() string { return m.lab.Path("files-" + m.ID) }
+
+// Pillar is a pillar root that only this master has. Its files hide the fleet's.
+func (m *Master) Pillar() string { return m.lab.Path("pillar-" + m.ID) }
+
+// SetPillar makes this master alone render this YAML as every minion's pillar.
+func (m *Master) SetPillar(yaml string) { m.lab.writePillar(m.Pillar(), yaml) }
 
 // Start runs the master, and a bridge with these flags that joins by token.
 func (m *Master) Start(flags ...string) *Master {

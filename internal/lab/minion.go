@@ -32,6 +32,13 @@ func (l *Lab) NewMinion(fleet, id, config string) *Minion {
 	return m
 }
 
+// Use gives the minion another Salt, from its next start.
+func (m *Minion) Use(s Salt) *Minion {
+	m.Salt = s
+	m.Daemon.Args[0] = filepath.Join(s.Dir, "salt-minion")
+	return m
+}
+
 // TryJoin runs `saltgate-shim join`.
 func (m *Minion) TryJoin(flags ...string) Result {
 	return m.lab.Try(append([]string{m.lab.Shim, "join", "--dir", m.ShimDir, "--minion-config", m.Dir, "--listen", loopback(m.Port)}, flags...)...)

@@ -13,21 +13,21 @@ import (
 	"strings"
 
 	"github.com/gofrs/flock"
+
+	"github.com/saltgate/saltgate/internal/lab/salts"
 )
 
 const module = "github.com/saltgate/saltgate"
 
 // Salt is one installation of Salt, or the stand-ins.
-type Salt struct {
-	Dir     string
-	Version string
-}
+type Salt = salts.Salt
 
 // Programs is what a lab runs. Masters and minions get the Salts in turn.
 type Programs struct {
 	Saltgate, Shim string
 	Salts          []Salt
 	Real           bool
+	MasterUser     string // that every master runs as, if not this process's
 }
 
 // Build compiles Saltgate and the stand-ins into dir, with the race detector
@@ -50,26 +50,17 @@ func Build(ctx context.Context, dir string) (Programs, error) {
 			return Programs{}, err
 		}
 	}
-	return Programs{filepath.Join(dir, "saltgate"), filepath.Join(dir, "saltgate-shim"), []Salt{{dir, "stand-in"}}, false}, nil
+	standIns := Salt{Dir: dir, Version: "stand-in"}
+	return Programs{Saltgate: filepath.Join(dir, "saltgate"), Shim: filepath.Join(dir, "saltgate-shim"), Salts: []Salt{standIns}}, nil
 }
 
-// WithRealSalt returns p with every Salt on PATH, or as it is if there is none.
-func (p Programs) WithRealSalt(ctx context.Context) Programs {
-	var found []Salt
-	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
-		if _, err := os.Stat(filepath.Join(dir, "salt-minion")); err != nil {
-			continue
-		}
-		out, err := exec.CommandContext(ctx, filepath.Join(dir, "salt-master"), "--version").Output() //nolint:gosec // whatever Salt is on PATH
-		version := strings.TrimSpace(strings.TrimPrefix(string(out), "salt-master"))
-		if err == nil && !slices.ContainsFunc(found, func(s Salt) bool { return s.Version == version }) {
-			found = append(found, Salt{dir, version})
-		}
+// WithRealSalt returns p with the chosen Salts, or as it is if there is none.
+func (p Programs) WithRealSalt() (Programs, error) {
+	chosen, err := salts.Chosen()
+	if len(chosen) > 0 {
+		p.Salts, p.Real = slices.Clone(chosen), true
 	}
-	if len(found) > 0 {
-		p.Salts, p.Real = found, true
-	}
-	return p
+	return p, err
 }
 
 // Mutant returns p built again into dir with one piece of source replaced, to

@@ -1,9 +1,12 @@
 // Package labtest gives each end-to-end test a lab.
 //
-// Masters and minions are stand-ins, or with SALTGATE_E2E_REAL=1 every Salt on
-// PATH. SALTGATE_E2E_LONG=1 runs tests at full length and size. With
-// SALTGATE_E2E_KEEP=1 a failed test leaves its directory. Packages that run
-// together share the programs in SALTGATE_E2E_BIN, if that is set.
+// Package salts says which Salt a test gets. These variables change a run:
+//
+//	SALTGATE_E2E_REAL=1     real Salt also for tests that can do with stand-ins
+//	SALTGATE_E2E_LONG=1     the long tests too, and all at full length and size
+//	SALTGATE_E2E_USER=salt  real masters run as that user
+//	SALTGATE_E2E_KEEP=1     a failed test leaves its directory
+//	SALTGATE_E2E_BIN=DIR    packages that run together share the programs there
 package labtest
 
 import (
@@ -14,10 +17,10 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/saltgate/saltgate/internal/lab"
+	"github.com/saltgate/saltgate/internal/lab/salts"
 )
 
 // Fleet is the default one.
@@ -27,9 +30,8 @@ var (
 	// Long is set to run tests at full length and size.
 	Long = os.Getenv("SALTGATE_E2E_LONG") != ""
 
-	standIns lab.Programs
-	realSalt = sync.OnceValue(func() lab.Programs { return standIns.WithRealSalt(context.Background()) })
-	wantReal = os.Getenv("SALTGATE_E2E_REAL") != ""
+	standIns, realSalt lab.Programs
+	wantReal           = os.Getenv("SALTGATE_E2E_REAL") != ""
 )
 
 // Main builds the programs, and runs the tests.
@@ -44,26 +46,30 @@ func Main(m *testing.M) int {
 		defer os.RemoveAll(bin)
 		standIns, err = lab.Build(context.Background(), cmp.Or(os.Getenv("SALTGATE_E2E_BIN"), bin))
 	}
+	if err == nil {
+		realSalt, err = standIns.WithRealSalt()
+		realSalt.MasterUser = os.Getenv("SALTGATE_E2E_USER")
+	}
 	switch {
 	case err != nil:
 		fmt.Println(err)
 		return 1
 	case wantReal && !HasSalt():
-		fmt.Println("error: SALTGATE_E2E_REAL is set, and no Salt is on PATH\nhint: put one there, or run `make test`, which uses stand-ins")
+		fmt.Println("error: SALTGATE_E2E_REAL is set, and no Salt is installed\nhint: run `make salts`")
 		return 1
 	}
 	return m.Run()
 }
 
-// HasSalt reports whether a real Salt is on PATH.
-func HasSalt() bool { return realSalt().Real }
+// HasSalt reports whether a real Salt is installed.
+func HasSalt() bool { return realSalt.Real }
 
 // New returns an empty lab, and runs the test beside others.
 func New(t *testing.T) *lab.Lab {
 	t.Helper()
 	if wantReal {
 		t.Parallel()
-		return lab.New(t, realSalt())
+		return lab.New(t, realSalt)
 	}
 	return NewWithStandIns(t)
 }
@@ -78,10 +84,40 @@ func NewWithStandIns(t *testing.T) *lab.Lab {
 // NewReal is for a test that means nothing with stand-ins. It runs alone.
 func NewReal(t *testing.T) *lab.Lab {
 	t.Helper()
-	if !HasSalt() {
-		Skip(t, "no Salt is on PATH")
+	salts.Need(t)
+	if realSalt.MasterUser != "" {
+		NeedUser(t, realSalt.MasterUser)
 	}
-	return lab.New(t, realSalt())
+	return lab.New(t, realSalt)
+}
+
+// NeedLong leaves a slow test to `make test-all`.
+func NeedLong(t *testing.T) {
+	t.Helper()
+	if !Long {
+		t.Skip("it is long; `make test-all` runs it, as does SALTGATE_E2E_LONG=1")
+	}
+}
+
+// NeedLine returns an installed Salt of a release line, like "3006", whichever the run has chosen.
+func NeedLine(t *testing.T, line string) lab.Salt {
+	t.Helper()
+	s, found := salts.OfLine(line)
+	if !found {
+		salts.Missing(t, "no Salt "+line+" is installed; run `make salts`")
+	}
+	return s
+}
+
+// NeedUser ends a test unless a master can run as this user.
+func NeedUser(t *testing.T, name string) {
+	t.Helper()
+	for _, s := range salts.Need(t) {
+		out, err := exec.Command("runuser", "-u", name, "--", "test", "-x", s.Python()).CombinedOutput() //nolint:gosec,noctx // it ends at once
+		if err != nil {
+			salts.Missing(t, fmt.Sprintf("it needs root, and a user %s who can run %s: %v %s", name, s.Python(), err, out))
+		}
+	}
 }
 
 // Skip skips loudly.
@@ -91,12 +127,12 @@ func Skip(t *testing.T, why string) {
 	t.Skip(why)
 }
 
-// Need skips a test that cannot run without these programs.
+// Need ends a test that cannot run without these programs. In CI it fails.
 func Need(t *testing.T, programs ...string) {
 	t.Helper()
 	for _, name := range programs {
 		if _, err := exec.LookPath(name); err != nil {
-			Skip(t, "no "+name+" is on PATH")
+			salts.Missing(t, "no "+name+" is on PATH")
 		}
 	}
 }

@@ -36,7 +36,7 @@ func (b *bridge) takeQuestion(m *nats.Msg) {
 	if err != nil || len(q.Nonce) > 64 || identity.CheckID(q.Minion) != nil {
 		return
 	}
-	l := lists{b.master.conf.Load().PKIDir, q.Minion}
+	l := lists{b.master.Config().PKIDir, q.Minion}
 	v := bus.Vouch{Question: q, Bridge: b.name.ID, Accepted: b.Adopt && l.holds(acceptedList, q.Finger) && !l.has(rejectedList)}
 	if data, err := v.Sign(b.Identity.Current().Key); err == nil {
 		_ = b.conn.Publish(bus.Vouches(b.name.Fleet, q.Nonce), data) // or the minion asks again

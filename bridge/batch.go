@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/wake"
@@ -100,7 +101,7 @@ func (q *batches) saw(e salt.Event) {
 func (b *bridge) batchReturn(ctx context.Context, id string, load salt.Map) error {
 	q, p := &b.batches, &passenger{id, load.Get("jid").Text(), load, make(chan error, 1)}
 	if b.NoShortcuts || !b.cached.has(p.jid) || !b.keys.isFiled(id) || load.Get("resource_id") != nil ||
-		b.master.conf.Load().Options.Bool("require_minion_sign_messages", false) {
+		b.master.Config().Options.Bool("require_minion_sign_messages", false) {
 		return errAlone
 	}
 	q.update(func() { q.waiting = append(q.waiting, p) })
@@ -112,7 +113,7 @@ func (b *bridge) batchReturn(ctx context.Context, id string, load salt.Map) erro
 	q.update(func() {
 		if i := slices.Index(q.waiting, p); i >= 0 {
 			q.waiting = slices.Delete(q.waiting, i, i+1)
-			p.outcome <- untaken{context.Cause(ctx)}
+			p.outcome <- master.Untaken(context.Cause(ctx))
 		}
 	})
 	return <-p.outcome
@@ -129,7 +130,7 @@ func (b *bridge) sendBatches(ctx context.Context) {
 	}
 	for n := 0; q.changed.Until(ctx, due) == nil; n++ {
 		// Each of these names gets a share of the turns.
-		release, err := b.turns.turn(ctx, letters, noMinion+strconv.Itoa(n%b.master.conf.Load().WorkerThreads))
+		release, err := b.turns.Turn(ctx, master.Reports, master.NoMinion+strconv.Itoa(n%b.master.Config().WorkerThreads))
 		if err != nil {
 			return
 		}
@@ -167,7 +168,7 @@ func (b *bridge) sendBatch(batch []*passenger, t trust, release func()) {
 		return
 	case len(batch) == 1:
 		defer release()
-		batch[0].outcome <- returnError(b.master.request(b.life, batch[0].id, batch[0].load))
+		batch[0].outcome <- returnError(b.master.Request(b.life, batch[0].id, batch[0].load))
 		return
 	}
 	var tags []string
@@ -175,9 +176,9 @@ func (b *bridge) sendBatch(batch []*passenger, t trust, release func()) {
 		tags = append(tags, p.tag())
 	}
 	defer b.batches.expect(tags...)()
-	v, err := b.master.own(b.life, "_syndic_return", salt.Field{Key: "load", Value: syndicLoad(batch)})
+	v, err := b.master.Own(b.life, "_syndic_return", salt.Field{Key: "load", Value: syndicLoad(batch)})
 	release()
-	_, unsent := errors.AsType[untaken](err)
+	unsent := master.IsUntaken(err)
 	_, said := errors.AsType[*salt.ClearReply](err)
 	smooth, after := err == nil && v.IsNil(), t
 	// The bus says which were taken, if the master has answered anything but the usual.
@@ -227,7 +228,7 @@ func syndicLoad(batch []*passenger) salt.Value {
 	for i, p := range batch {
 		returns = append(returns, salt.Field{Key: p.id, Value: p.load.With("ts", salt.Int(time.Now().Unix())).Pack()})
 		if next := batch[min(i+1, len(batch)-1)]; next == p || next.jid != p.jid || returns.Get(next.id) != nil {
-			jobs = append(jobs, salt.Map{{Key: "id", Value: salt.Str(nobodyID)}, {Key: "jid", Value: salt.Str(p.jid)}, {Key: "return", Value: returns.Pack()}}.Pack())
+			jobs = append(jobs, salt.Map{{Key: "id", Value: salt.Str(master.BridgeID)}, {Key: "jid", Value: salt.Str(p.jid)}, {Key: "return", Value: returns.Pack()}}.Pack())
 			returns = nil
 		}
 	}
@@ -275,7 +276,7 @@ func (b *bridge) awaitEvents(tags []string) error {
 	}
 	marker := "saltgate/marker/" + rand.Text()
 	defer q.expect(marker)()
-	_, err := b.master.own(b.life, "_minion_event", salt.Field{Key: "events", Value: salt.List(event(marker))})
+	_, err := b.master.Own(b.life, "_minion_event", salt.Field{Key: "events", Value: salt.List(event(marker))})
 	if err != nil || q.await(b.life, markerWait, marker) != nil {
 		return errors.New("the master's event bus does not say whether it took a batch")
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/bus"
 	"github.com/saltgate/saltgate/internal/enrol"
 	"github.com/saltgate/saltgate/internal/identity"
@@ -59,7 +60,7 @@ type bridge struct {
 	workers sync.WaitGroup
 	life    context.Context // outlasts the drain
 
-	master      *master
+	master      *master.Client
 	keys        *keyFiles
 	fleetKeys   atomic.Pointer[fleetKeys]
 	opening     sync.Mutex // orders the writers of fleetKeys
@@ -68,7 +69,7 @@ type bridge struct {
 	jobs        backlog
 	cached      jobCache
 	exchanges   exchanges
-	turns       *scheduler
+	turns       *master.Scheduler
 	batches     batches
 	shared      sharedCalls
 	files       fileCache
@@ -103,8 +104,10 @@ func Run(ctx context.Context, config Config) error {
 	if b.keys, err = openKeyFiles(b.Identity.Dir); err != nil {
 		return err
 	}
-	b.master, b.turns = newMaster(conf, b.keys), newScheduler(conf.WorkerThreads)
-	defer b.master.pool.Close()
+	keys := master.Keys{Holder: b.keys.holder, AnyID: b.keys.anyID, Lend: b.keys.lend, Used: b.keys.cached}
+	b.master = master.NewClient(b.MasterConfig, conf, keys)
+	b.turns = master.NewScheduler(conf.WorkerThreads)
+	defer b.master.Close()
 	b.measure()
 	b.review(conf)
 	b.roster.OnMember = func(_, now record.Member) {

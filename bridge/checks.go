@@ -1,14 +1,12 @@
 package bridge
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/fault"
@@ -18,53 +16,14 @@ import (
 )
 
 const (
-	// A master that has answered nothing for this long is hung.
-	hungAfter    = 15 * time.Second
-	pingEvery    = 2 * time.Second
+	lackingEvery = 2 * time.Second
 	filesEvery   = 30 * time.Second
 	commandEvery = 5 * time.Second
 	cordonFile   = "cordoned"
 )
 
 func (b *bridge) pingMaster(ctx context.Context) {
-	for ctx.Err() == nil {
-		ping, cancel := context.WithTimeout(ctx, hungAfter)
-		err := b.ping(ping)
-		if ping.Err() != nil {
-			// The pings may merely have queued behind requests that it does answer.
-			if err = nil; time.Since(*b.master.answered.Load()) >= hungAfter {
-				err = fault.New("see the master's log and load", "the master has answered nothing for %s", hungAfter)
-			}
-		}
-		cancel()
-		b.health.set(checkPing, err)
-		if err == nil {
-			retry.Sleep(ctx, pingEvery)
-			continue
-		}
-		b.master.reread(b.MasterConfig) // it may be restarting on other ports
-		retry.Sleep(ctx, 250*time.Millisecond)
-	}
-}
-
-// ping returns the first outcome of a series of pings. A master deals requests
-// to its workers in turn, busy or not, so one alone may wait behind a slow pillar.
-func (b *bridge) ping(ctx context.Context) error {
-	var pings sync.WaitGroup
-	defer pings.Wait()
-	ctx, settle := context.WithCancelCause(ctx)
-	defer settle(nil)
-	answered := errors.New("answered")
-	retry.Every(ctx, pingEvery, func() {
-		pings.Go(func() {
-			_, err := b.master.call(ctx, salt.Ping())
-			settle(cmp.Or(err, answered))
-		})
-	})
-	if err := context.Cause(ctx); !errors.Is(err, answered) {
-		return err
-	}
-	return nil
+	b.master.Watch(ctx, func(err error) { b.health.set(checkPing, err) })
 }
 
 // checkFiles holds back a master whose file server is still empty, as it would
@@ -80,7 +39,7 @@ func (b *bridge) checkFiles(ctx context.Context) {
 		}
 		// The files may have come to this master too, so it is blamed only after a new look.
 		lacking := !has && b.health.peersHaveFiles()
-		if since := time.Since(listed); up != b.health.whileUp() || since > filesEvery || lacking && (!blamed || since > pingEvery) {
+		if since := time.Since(listed); up != b.health.whileUp() || since > filesEvery || lacking && (!blamed || since > lackingEvery) {
 			up = b.health.whileUp()
 			now, err := b.listsFiles(ctx)
 			if err != nil {
@@ -106,9 +65,9 @@ func (b *bridge) checkFiles(ctx context.Context) {
 }
 
 func (b *bridge) listsFiles(ctx context.Context) (bool, error) {
-	envs, err := b.master.own(ctx, "_file_envs")
+	envs, err := b.master.Own(ctx, "_file_envs")
 	for env := range envs.Items() {
-		files, err := b.master.own(ctx, "_file_list", salt.Field{Key: "saltenv", Value: env}, salt.Field{Key: "prefix", Value: salt.Str("")})
+		files, err := b.master.Own(ctx, "_file_list", salt.Field{Key: "saltenv", Value: env}, salt.Field{Key: "prefix", Value: salt.Str("")})
 		if err != nil {
 			return false, err
 		}

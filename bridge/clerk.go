@@ -141,7 +141,7 @@ func (f filing) write(job *os.Root, h habits) (err error) {
 
 // learnFiling looks at what the master has done with a batch.
 func (b *bridge) learnFiling(batch []*passenger, tags []string) {
-	q, conf := &b.batches, b.master.conf.Load()
+	q, conf := &b.batches, b.master.Config()
 	if _, over := q.lesson(); over || !usualJobCache(conf.Options) || q.await(b.life, eventLag, tags...) != nil {
 		return
 	}
@@ -211,7 +211,7 @@ func (b *bridge) fireOnBus(bus net.Conn, h habits, events ...salt.Event) error {
 
 // fileReturns settles the returns that it can, and leaves the rest.
 func (b *bridge) fileReturns(batch []*passenger, h habits) (rest []*passenger) {
-	bus, err := b.dialBus(b.master.conf.Load().FireAddr)
+	bus, err := b.dialBus(b.master.Config().FireAddr)
 	if err != nil {
 		return batch
 	}
@@ -237,7 +237,7 @@ func (b *bridge) fileReturns(batch []*passenger, h habits) (rest []*passenger) {
 
 // file reports whether it has.
 func (b *bridge) file(f filing, h habits) bool {
-	job, err := openJob(b.master.conf.Load().CacheDir, f.jid)
+	job, err := openJob(b.master.Config().CacheDir, f.jid)
 	if err != nil {
 		return false
 	}

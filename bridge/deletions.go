@@ -40,7 +40,7 @@ func readDeletions(dir string) (map[string]time.Time, error) {
 func (b *bridge) keyDeleted(id string) {
 	k := b.keys
 	k.update(func() {
-		if (k.filed[id] || k.onTrial[id]) && k.ownerOf(filepath.Join(b.master.conf.Load().KeyDir, id)) == nobody {
+		if (k.filed[id] || k.onTrial[id]) && k.ownerOf(filepath.Join(b.master.Config().KeyDir, id)) == nobody {
 			k.deleting[id] = time.Now()
 			delete(k.filed, id)
 			b.facts.forget(id) // salt-key has cleared the master's cache too

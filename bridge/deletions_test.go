@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/saltconf"
 )
@@ -17,7 +18,7 @@ func TestAKeyEventCountsOnlyIfTheFileAgrees(t *testing.T) {
 	if err := errors.Join(err, os.Mkdir(conf.KeyDir, 0o700)); err != nil {
 		t.Fatal(err)
 	}
-	b := &bridge{keys: keys, master: newMaster(conf, keys), facts: newFacts()}
+	b := &bridge{keys: keys, master: master.NewClient("", conf, master.Keys{}), facts: newFacts()}
 	_, err = keys.claim(&conf)
 	defer keys.release()
 	for _, id := range []string{"forged", "deleted"} {

@@ -34,11 +34,11 @@ func (b *bridge) readEvents(ctx context.Context) {
 }
 
 func (b *bridge) dialBus(addr string) (net.Conn, error) {
-	return (&net.Dialer{Timeout: 5 * time.Second}).DialContext(b.life, b.master.conf.Load().EventNetwork, addr)
+	return (&net.Dialer{Timeout: 5 * time.Second}).DialContext(b.life, b.master.Config().EventNetwork, addr)
 }
 
 func (b *bridge) readEventsOnce(ctx context.Context) error {
-	conn, err := b.dialBus(b.master.conf.Load().EventAddr)
+	conn, err := b.dialBus(b.master.Config().EventAddr)
 	if err != nil {
 		return err
 	}

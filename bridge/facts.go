@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/bus"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/identity"
@@ -179,7 +180,7 @@ func (b *bridge) storeFacts(ctx context.Context, keys *fleetKeys, id string, sig
 		return fault.New("keep less in it", "its %s takes %d bytes compressed, above the limit of %d, so only this master has it", said.Topic, len(stored.Sealed), maxStoredFacts)
 	}
 	if err := b.conn.Store(ctx, bus.Facts(b.name.Fleet, id, said.Topic), bus.Encode(stored)); err != nil {
-		return untaken{err}
+		return master.Untaken(err)
 	}
 	if said.Topic == message.Mine { // the minion may ask for it next
 		ctx, cancel := context.WithTimeout(ctx, ownMineWait)

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/message"
 	"github.com/saltgate/saltgate/internal/salt"
@@ -84,7 +85,7 @@ func (b *bridge) serveFile(ctx context.Context, id string, load salt.Map) messag
 	if plain && len(v) >= largeFile {
 		c.noteLarge(key)
 	}
-	return replyOf(v, err, queries)
+	return replyOf(v, err, master.Queries)
 }
 
 // fromCache returns nil for whatever the master must answer itself.
@@ -178,7 +179,7 @@ func (b *bridge) readFile(name fileName, sum salt.Map) (map[int64]chunk, error) 
 	}
 	digest, chunks := newHash(), map[int64]chunk{}
 	for offset := int64(0); offset <= maxCached; offset = chunks[offset].next {
-		v, err := b.shareCall(b.life, noMinion, name.load("_serve_file").With("loc", salt.Int(offset)))
+		v, err := b.shareCall(b.life, master.NoMinion, name.load("_serve_file").With("loc", salt.Int(offset)))
 		if err != nil {
 			return nil, err
 		}

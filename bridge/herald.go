@@ -81,9 +81,9 @@ func (b *bridge) fire(ctx context.Context, events []caapi.Event) error {
 		packed = append(packed, b.eventOf(e))
 	}
 	list := salt.Field{Key: "events", Value: salt.List(packed...)}
-	_, err := b.master.own(ctx, "_minion_event", list)
+	_, err := b.master.Own(ctx, "_minion_event", list)
 	if errors.Is(err, errNoMinion) {
-		err = b.master.asNobody(ctx, salt.Map{{Key: "cmd", Value: salt.Str("_minion_event")}, list})
+		err = b.master.AsBridge(ctx, salt.Map{{Key: "cmd", Value: salt.Str("_minion_event")}, list})
 	}
 	if errors.Is(err, salt.ErrWrongKey) { // an answer under a key that changed meanwhile
 		return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/wake"
 )
@@ -81,17 +82,17 @@ func (c *jobCache) close(jid string) {
 func (b *bridge) putToMaster(ctx context.Context, id string, load salt.Map) (salt.Value, error) {
 	jid := load.Get("jid").Text()
 	if load.Get("cmd").Text() != "_return" || jid == "req" {
-		return b.master.request(b.life, id, load)
+		return b.master.Request(b.life, id, load)
 	}
 	first, err := b.cached.open(ctx, jid)
 	if err != nil {
-		return nil, untaken{err}
+		return nil, master.Untaken(err)
 	}
 	if !first {
-		return b.master.request(b.life, id, load)
+		return b.master.Request(b.life, id, load)
 	}
 	defer b.cached.close(jid)
-	v, err := b.master.request(b.life, id, load.With("tgt", salt.List(salt.Str(id))).With("tgt_type", salt.Str("list")))
+	v, err := b.master.Request(b.life, id, load.With("tgt", salt.List(salt.Str(id))).With("tgt_type", salt.Str("list")))
 	if err == nil {
 		b.cached.add(jid)
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/saltconf"
@@ -70,7 +71,7 @@ func (k *keyFiles) claim(conf *saltconf.Master) (fresh bool, err error) {
 		return false, nil
 	}
 	if _, err := os.Stat(conf.KeyDir); err != nil {
-		return false, fault.New(masterHint, "the master has no key directory yet: %w", err)
+		return false, fault.New(master.DownHint, "the master has no key directory yet: %w", err)
 	}
 	k.release()
 	release, failed := statedir.Claim(dir)

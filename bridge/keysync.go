@@ -29,7 +29,7 @@ func (b *bridge) keepKeyFiles(ctx context.Context) {
 	}
 	var listed, modified, rested time.Time
 	for ctx.Err() == nil {
-		changed, conf := k.changed.Next(), b.master.conf.Load()
+		changed, conf := k.changed.Next(), b.master.Config()
 		fresh, err := k.claim(conf)
 		if err == nil {
 			info, _ := os.Stat(conf.KeyDir)
@@ -112,7 +112,7 @@ func (b *bridge) heardFrom(id string) {
 	waits := b.keys.onTrial[id] && !b.keys.filed[id]
 	b.keys.mu.Unlock()
 	if waits {
-		b.note("key file not kept", b.fileKey(b.master.conf.Load(), id, true))
+		b.note("key file not kept", b.fileKey(b.master.Config(), id, true))
 	}
 }
 
@@ -130,7 +130,7 @@ func (b *bridge) fileKey(conf *saltconf.Master, id string, heard bool) (err erro
 	delete(k.filed, id)
 	if m.State != record.Active || m.Lapsed() {
 		delete(k.onTrial, id)
-		b.master.forget(id)
+		b.master.Forget(id)
 		b.facts.forget(id)
 		if m.Origin.By == record.Adopted {
 			if err := k.handBack(l, m); err != nil {

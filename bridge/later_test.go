@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/message"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/saltconf"
@@ -18,7 +19,7 @@ func TestClearRefusalsAreNotTakenForAnswers(t *testing.T) {
 		"cluster": {{Key: "enc", Value: salt.Str("clear")}, {Key: "load", Value: salt.Map{{Key: "cluster_retry", Value: salt.Bool(true)}}.Pack()}},
 	} {
 		v, err := as.OpenReply(session, salt.Call{}, said.Pack())
-		if got := replyOf(v, err, letters); got.Status != message.Declined {
+		if got := replyOf(v, err, master.Reports); got.Status != message.Declined {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}

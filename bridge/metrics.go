@@ -23,7 +23,7 @@ func (b *bridge) measure() {
 		requests: metrics.Counters(part, "requests_total", "Requests of minions, by how they ended.", "status",
 			message.OK, message.Declined, message.Refused, message.Untaken, message.Unsure),
 	}
-	b.master.timed = part.Timer("master_call_seconds", "Time that the master took to answer a call.")
+	b.master.Timed = part.Timer("master_call_seconds", "Time that the master took to answer a call.")
 	part.Gauge("master_up", "1 if the master can take returns.", func() float64 { return metrics.Bool(b.health.state().up) })
 	part.Gauge("jobs_waiting", "Jobs that NATS has yet to store.", func() float64 { return float64(len(b.jobs.all())) })
 	part.Gauge("requests_open", "Requests that wait for the master, or are being served.", func() float64 {

@@ -46,7 +46,7 @@ func (b *bridge) listRequests(ctx context.Context) {
 		}
 		if err == nil {
 			var decided bool
-			if decided, err = b.mirror(ctx, b.master.conf.Load(), requests); decided {
+			if decided, err = b.mirror(ctx, b.master.Config(), requests); decided {
 				fetched = time.Time{}
 			}
 		}

@@ -49,7 +49,7 @@ func (b *bridge) reportPresence(ctx context.Context) {
 	var told map[string]bool
 	var reported time.Time
 	var rolls rollWriter
-	defer func() { _ = expireRoll(b.master.conf.Load().CacheDir) }() // or it ages
+	defer func() { _ = expireRoll(b.master.Config().CacheDir) }() // or it ages
 	retry.Every(ctx, time.Second, func() {
 		if !live.Load() || !b.conn.IsConnected() { // nobody is lost for the bridge being blind
 			for _, w := range a.left {
@@ -61,12 +61,12 @@ func (b *bridge) reportPresence(ctx context.Context) {
 			return
 		}
 		if b.ManageRunner {
-			b.note("cannot tell the manage runner who is present", rolls.write(b.master.conf.Load().CacheDir, a.roll))
+			b.note("cannot tell the manage runner who is present", rolls.write(b.master.Config().CacheDir, a.roll))
 		}
 		if a.changed = a.changed && !maps.Equal(told, a.present); !a.changed && time.Since(reported) < presentEvery {
 			return
 		}
-		_, err := b.master.own(ctx, "_minion_event", salt.Field{Key: "events", Value: presenceEvents(told, a.present)})
+		_, err := b.master.Own(ctx, "_minion_event", salt.Field{Key: "events", Value: presenceEvents(told, a.present)})
 		if err == nil {
 			told, reported, a.changed = a.present, time.Now(), false
 		} else if !errors.Is(err, errNoMinion) {

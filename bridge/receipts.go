@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/saltgate/saltgate/bridge/internal/guard"
+	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/bus"
 	"github.com/saltgate/saltgate/internal/message"
 	"github.com/saltgate/saltgate/internal/pack"
@@ -94,15 +95,15 @@ func (b *bridge) storeReceipts(ctx context.Context, id string, receipts ...messa
 	}
 	for _, a := range added {
 		if a == nil {
-			return untaken{errors.New("too many receipts wait for NATS")}
+			return master.Untaken(errors.New("too many receipts wait for NATS"))
 		}
 		select {
 		case <-a.stored:
 		case <-ctx.Done():
-			return untaken{context.Cause(ctx)}
+			return master.Untaken(context.Cause(ctx))
 		}
 		if a.err != nil {
-			return untaken{a.err}
+			return master.Untaken(a.err)
 		}
 	}
 	return nil

@@ -28,12 +28,12 @@ const (
 // did not put there.
 func (b *bridge) keepRunner(ctx context.Context) {
 	if !b.ManageRunner {
-		b.note("cannot remove the manage runner", removeRunner(b.master.conf.Load().RunnerDir))
+		b.note("cannot remove the manage runner", removeRunner(b.master.Config().RunnerDir))
 		return
 	}
 	var said string
 	retry.Every(ctx, time.Second, func() {
-		err := installRunner(b.master.conf.Load().RunnerDir)
+		err := installRunner(b.master.Config().RunnerDir)
 		if err == nil {
 			said = ""
 		} else if err.Error() != said {

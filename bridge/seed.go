@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/message"
 	"github.com/saltgate/saltgate/internal/retry"
 	"github.com/saltgate/saltgate/internal/salt"
@@ -88,7 +89,7 @@ func (b *bridge) tryFact(ctx context.Context, key factKey) {
 	if !otherKey {
 		b.note("grains or mine not given to the master", err, "minion", key.minion)
 	}
-	_, again := errors.AsType[untaken](err)
+	again := master.IsUntaken(err)
 	_, aside := errors.AsType[rebuffed](err)
 	f.mu.Lock()
 	first := !f.failed[key]
@@ -127,7 +128,7 @@ func (f *facts) next() (key factKey, ok bool) {
 
 // syncSeeds loads or saves the list, and starts afresh if the cache was emptied.
 func (b *bridge) syncSeeds(loaded bool) error {
-	f, path := b.facts, filepath.Join(b.master.conf.Load().CacheDir, seededFile)
+	f, path := b.facts, filepath.Join(b.master.Config().CacheDir, seededFile)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !loaded {
@@ -162,7 +163,7 @@ func (b *bridge) applyFact(ctx context.Context, key factKey) error {
 		return nil
 	}
 	if keys == nil || stored.Epoch == keys.manifest.Value.Epoch.Fleet+1 {
-		return untaken{errors.New("they are ahead of the manifest")}
+		return master.Untaken(errors.New("they are ahead of the manifest"))
 	}
 	signed, err := keys.openFacts(stored.StoredFacts)
 	if err != nil {
@@ -186,13 +187,13 @@ func (b *bridge) applyFact(ctx context.Context, key factKey) error {
 	if now.Signer, now.Seq = binary.BigEndian.Uint64(signer[1:]), stored.seq; err != nil {
 		return err
 	}
-	release, err := b.turns.turn(ctx, queries, "")
+	release, err := b.turns.Turn(ctx, master.Queries, "")
 	if err != nil {
 		return err
 	}
 	defer release()
 	for _, load := range loads {
-		if _, err := b.master.request(ctx, key.minion, load); err != nil {
+		if _, err := b.master.Request(ctx, key.minion, load); err != nil {
 			return rebuffed{err}
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/saltgate/saltgate/bridge/internal/guard"
+	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/message"
 	"github.com/saltgate/saltgate/internal/pack"
@@ -38,9 +39,9 @@ func (b *bridge) serve(x *exchange) message.Reply {
 	case x.head.Kind != message.KindSalt:
 		reply = b.serveAlone(x)
 	case x.head.Outbox != 0:
-		reply = b.exchanges.once(x.ctx, x.from, x.head.Outbox, func() message.Reply { return b.serveSalt(x, letters) })
+		reply = b.exchanges.once(x.ctx, x.from, x.head.Outbox, func() message.Reply { return b.serveSalt(x, master.Reports) })
 	default:
-		reply = b.serveSalt(x, queries)
+		reply = b.serveSalt(x, master.Queries)
 	}
 	b.meters.requests(reply.Status)
 	switch why := errors.New(reply.Reason); {
@@ -56,14 +57,14 @@ func (x *exchange) body(limit int) ([]byte, error) {
 	return x.OpenBody(x.head, bytes.Join(x.pieces, nil), limit)
 }
 
-func (b *bridge) turnFor(ctx context.Context, x *exchange, c class) (release func(), err error) {
+func (b *bridge) turnFor(ctx context.Context, x *exchange, c master.Class) (release func(), err error) {
 	if x.head.Start {
 		return b.starts.turn(ctx, b.turns)
 	}
-	return b.turns.turn(ctx, c, x.from.id)
+	return b.turns.Turn(ctx, c, x.from.id)
 }
 
-func (b *bridge) serveSalt(x *exchange, c class) message.Reply {
+func (b *bridge) serveSalt(x *exchange, c master.Class) message.Reply {
 	b.heardFrom(x.from.id)
 	// Those that still wait when the master fails go elsewhere at once.
 	wait, stop := context.WithCancelCause(x.ctx)
@@ -95,14 +96,14 @@ func (b *bridge) serveSalt(x *exchange, c class) message.Reply {
 }
 
 // share serves a request that can go to the master with others.
-func (b *bridge) share(ctx context.Context, x *exchange, c class) (message.Reply, bool) {
+func (b *bridge) share(ctx context.Context, x *exchange, c master.Class) (message.Reply, bool) {
 	if x.head.Body.Size > maxShared {
 		return message.Reply{}, false
 	}
 	body, _ := x.body(maxShared) // vet says what is wrong, in its turn
 	load, _ := salt.ParseMap(body)
 	cmd, id := load.Get("cmd").Text(), x.from.id
-	batched, shared := cmd == "_return" && c == letters, slices.Contains(fileCommands, cmd) && c == queries && len(body) <= maxQuestion && b.sharesFiles(id)
+	batched, shared := cmd == "_return" && c == master.Reports, slices.Contains(fileCommands, cmd) && c == master.Queries && len(body) <= maxQuestion && b.sharesFiles(id)
 	if !batched && !shared {
 		return message.Reply{}, false
 	}
@@ -124,7 +125,7 @@ func (b *bridge) share(ctx context.Context, x *exchange, c class) (message.Reply
 }
 
 // vet returns the load as it may go to the master, or the answer in its place.
-func (b *bridge) vet(x *exchange, c class) (salt.Map, *message.Reply) {
+func (b *bridge) vet(x *exchange, c master.Class) (salt.Map, *message.Reply) {
 	body, err := x.body(message.MaxSize)
 	if errors.Is(err, message.ErrTooLarge) {
 		return nil, new(failed(message.Refused, err))
@@ -139,9 +140,9 @@ func (b *bridge) vet(x *exchange, c class) (salt.Map, *message.Reply) {
 	return b.check(x.from.id, load, c)
 }
 
-func (b *bridge) check(id string, load salt.Map, c class) (salt.Map, *message.Reply) {
+func (b *bridge) check(id string, load salt.Map, c master.Class) (salt.Map, *message.Reply) {
 	load, err := guard.Check(id, b.roster.Member(b.minion(id)).Mandate, load, func(why error) { b.note("event dropped", why, "minion", id) })
-	if errors.Is(err, guard.ErrUnlisted) && c == queries {
+	if errors.Is(err, guard.ErrUnlisted) && c == master.Queries {
 		b.note("request refused", err, "minion", id)
 		return nil, &message.Reply{Status: message.OK, Body: salt.Map{}.Pack()} // as a master answers it
 	}
@@ -150,7 +151,7 @@ func (b *bridge) check(id string, load salt.Map, c class) (salt.Map, *message.Re
 	}
 	// A cordoned bridge still finishes what its master began.
 	state, cmd := b.health.state(), load.Get("cmd").Text()
-	if !state.up || state.why != nil && c == queries && cmd != "_file_recv" && cmd != "pub_ret" {
+	if !state.up || state.why != nil && c == master.Queries && cmd != "_file_recv" && cmd != "pub_ret" {
 		return nil, new(failed(message.Untaken, state.why))
 	}
 	if err := b.facts.check(cmd); err != nil {
@@ -177,12 +178,12 @@ func returnError(v salt.Value, err error) error {
 
 func (b *bridge) replyToReturn(x *exchange, load salt.Map, err error) message.Reply {
 	if errors.Is(err, errUnsigned) {
-		b.master.reread(b.MasterConfig) // it may have begun to want signatures
+		b.master.Reread() // it may have begun to want signatures
 	}
 	if errors.Is(err, errRaised) || errors.Is(err, errUnsigned) {
 		return failed(message.Declined, err)
 	}
-	reply := replyOf(salt.Nil(), err, letters)
+	reply := replyOf(salt.Nil(), err, master.Reports)
 	if reply.Status == message.OK {
 		b.meters.returns.Add(1)
 		b.Log.Debug("return taken", "jid", load.Get("jid").Text(), "minion", x.from.id)
@@ -191,15 +192,15 @@ func (b *bridge) replyToReturn(x *exchange, load salt.Map, err error) message.Re
 	return reply
 }
 
-func replyOf(v salt.Value, err error, c class) message.Reply {
-	if _, ok := errors.AsType[untaken](err); ok {
+func replyOf(v salt.Value, err error, c master.Class) message.Reply {
+	if master.IsUntaken(err) {
 		return failed(message.Untaken, err)
 	}
 	if said, ok := errors.AsType[*salt.ClearReply](err); ok {
 		return message.Reply{Status: message.Declined, Reason: said.Error(), Body: said.Value}
 	}
 	// An answer under a key that changed meanwhile still shows a letter taken.
-	if err != nil && (c != letters || !errors.Is(err, salt.ErrWrongKey)) {
+	if err != nil && (c != master.Reports || !errors.Is(err, salt.ErrWrongKey)) {
 		return failed(message.Unsure, err)
 	}
 	return message.Reply{Status: message.OK, Body: v}
@@ -228,7 +229,7 @@ func (b *bridge) serveAlone(x *exchange) message.Reply {
 	default:
 		err = fault.New("upgrade the bridge", "requests of kind %.32q are unknown to this release", x.head.Kind)
 	}
-	if _, ok := errors.AsType[untaken](err); ok {
+	if master.IsUntaken(err) {
 		return failed(message.Untaken, err)
 	}
 	if err != nil {
@@ -244,7 +245,7 @@ func jobKey(keys *fleetKeys, body []byte) ([]byte, error) {
 		return nil, err
 	}
 	if now := keys.manifest.Value.Epoch; epoch.Fleet > now.Fleet || epoch.Job > now.Job {
-		return nil, untaken{errors.New("that job key is not in use yet")}
+		return nil, master.Untaken(errors.New("that job key is not in use yet"))
 	}
 	key, ok := keys.ring.JobKey(epoch)
 	if !ok {

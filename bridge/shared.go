@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/retry"
 	"github.com/saltgate/saltgate/internal/salt"
 )
@@ -49,7 +50,7 @@ type asking struct {
 
 func (b *bridge) sharesFiles(id string) bool {
 	own := func(backend string) bool { return !slices.Contains(stockBackends, backend) }
-	return !b.NoShortcuts && b.keys.isFiled(id) && !slices.ContainsFunc(b.master.conf.Load().Options.List("fileserver_backend"), own)
+	return !b.NoShortcuts && b.keys.isFiled(id) && !slices.ContainsFunc(b.master.Config().Options.List("fileserver_backend"), own)
 }
 
 // shareCall returns the master's answer to load, which only reads.
@@ -76,7 +77,7 @@ func (b *bridge) shareCall(ctx context.Context, id string, load salt.Map) (salt.
 		delete(s.waiting, key)
 		c.cancel()
 	}
-	return nil, untaken{context.Cause(ctx)}
+	return nil, master.Untaken(context.Cause(ctx))
 }
 
 // beginCall is called with the lock held.
@@ -95,16 +96,16 @@ func (b *bridge) beginCall(key, id string, load salt.Map) *sharedCall {
 		if wait := time.Until(last.at.Add(gatherFor)); wait > 0 && last.minion != id {
 			retry.Sleep(ctx, wait)
 		}
-		release, err := b.turns.turn(alone, queries, id)
+		release, err := b.turns.Turn(alone, master.Queries, id)
 		if err != nil && ctx.Err() == nil { // the others must not wait for the opener's slow requests
-			release, err = b.turns.turn(ctx, queries, noMinion+key)
+			release, err = b.turns.Turn(ctx, master.Queries, master.NoMinion+key)
 		}
 		if s.begun(key, c, id); err != nil {
-			c.err = untaken{err}
+			c.err = master.Untaken(err)
 			return
 		}
 		defer release()
-		c.reply, c.err = b.master.own(b.life, load.Get("cmd").Text(), load.Without("cmd")...)
+		c.reply, c.err = b.master.Own(b.life, load.Get("cmd").Text(), load.Without("cmd")...)
 	})
 	return c
 }

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/time/rate"
+
+	"github.com/saltgate/saltgate/bridge/internal/master"
 )
 
 // DefaultStartRate is start events a second. A stock minion sends two.
@@ -30,7 +32,7 @@ func newStarts(perSecond float64) starts {
 
 // turn has all start events queue as one minion among those that ask for pillar
 // and files, so the busier the master is, the fewer it gets.
-func (s starts) turn(ctx context.Context, turns *scheduler) (release func(), err error) {
+func (s starts) turn(ctx context.Context, turns *master.Scheduler) (release func(), err error) {
 	defer s.waiting.Add(-1)
 	if s.waiting.Add(1) > maxStarts {
 		return nil, errors.New("many start events are waiting")
@@ -44,5 +46,5 @@ func (s starts) turn(ctx context.Context, turns *scheduler) (release func(), err
 	if err := s.pace.Wait(ctx); err != nil {
 		return nil, err
 	}
-	return turns.turn(ctx, queries, startsName)
+	return turns.Turn(ctx, master.Queries, startsName)
 }

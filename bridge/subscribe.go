@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/retry"
 	"github.com/saltgate/saltgate/internal/salt"
@@ -28,12 +29,12 @@ func (b *bridge) readJobs(ctx context.Context) {
 	b.workers.Go(func() { retry.Every(ctx, stallTick, func() { sub.clock.date(time.Now()) }) })
 	retry.Every(ctx, 100*time.Millisecond, func() {
 		err := b.readJobsOnce(ctx, &sub)
-		b.health.set(checkJobs, fault.New(masterHint, "subscribe to the master's jobs: %w", err))
+		b.health.set(checkJobs, fault.New(master.DownHint, "subscribe to the master's jobs: %w", err))
 	})
 }
 
 func (b *bridge) readJobsOnce(ctx context.Context, sub *subscription) error {
-	conn, err := zmtp.Dial(ctx, b.master.conf.Load().PublishAddr, zmtp.Sub, maxFromMaster)
+	conn, err := zmtp.Dial(ctx, b.master.Config().PublishAddr, zmtp.Sub, master.MaxMessage)
 	if err != nil {
 		return err
 	}
@@ -75,7 +76,7 @@ func (b *bridge) openJob(ctx context.Context, sub *subscription, frame []byte) (
 		return nil, err
 	}
 	// Every minion that connects directly knows the job key, so only the signature shows who made the job.
-	if b.master.conf.Load().Options.Bool("sign_pub_messages", true) {
+	if b.master.Config().Options.Bool("sign_pub_messages", true) {
 		if err := salt.VerifyJob(sub.signer, frame); err != nil {
 			return nil, fault.New("if sign_pub_messages has just changed, restart salt-master", "job %.64q: %w", load.Get("jid").Text(), err)
 		}
@@ -88,7 +89,7 @@ func (b *bridge) openJob(ctx context.Context, sub *subscription, frame []byte) (
 		return nil, nil
 	case serial < sub.serial:
 		return nil, fmt.Errorf("job number %d came after %d, so it is a replay", serial, sub.serial)
-	case sub.serial >= 0 && serial > sub.serial+1 && !b.master.conf.Load().SharesSerials:
+	case sub.serial >= 0 && serial > sub.serial+1 && !b.master.Config().SharesSerials:
 		b.meters.lost.Add(uint64(serial - sub.serial - 1))
 		b.note("jobs were missed", fault.New("run them again", "the master published %d job(s) before %.64q that the bridge did not get",
 			serial-sub.serial-1, load.Get("jid").Text()))
@@ -101,11 +102,11 @@ func (b *bridge) openJob(ctx context.Context, sub *subscription, frame []byte) (
 // removed the id that it would use.
 func (b *bridge) renewJobKey(ctx context.Context, sub *subscription) error {
 	backoff := retry.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
-	for deadline := time.Now().Add(signInTimeout); ; {
-		id, err := b.keys.anyID(b.master.conf.Load())
-		var s session
+	for deadline := time.Now().Add(master.SignInTimeout); ; {
+		id, err := b.keys.anyID(b.master.Config())
+		var s master.Session
 		if err == nil {
-			s, err = b.master.signIn(ctx, id)
+			s, err = b.master.SignIn(ctx, id)
 		}
 		if err == nil {
 			if sub.key != nil && *sub.key != s.JobKey {

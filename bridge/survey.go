@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/bus"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/statedir"
@@ -40,7 +41,7 @@ func (b *bridge) surveyFiles(ctx context.Context) {
 		lines, err := b.hashFiles(ctx)
 		if text := []byte(strings.Join(lines, "")); err == nil {
 			survey.Files, survey.Digest = len(lines), fmt.Sprintf("%x", sha256.Sum256(text))
-			b.note("cannot write the list of files", statedir.Write(filepath.Join(b.master.conf.Load().CacheDir, surveyFile), text, 0o600))
+			b.note("cannot write the list of files", statedir.Write(filepath.Join(b.master.Config().CacheDir, surveyFile), text, 0o600))
 		} else {
 			survey.Problem = fmt.Sprintf("%.200s", err)
 		}
@@ -52,12 +53,12 @@ func (b *bridge) surveyFiles(ctx context.Context) {
 // hashFiles returns a sorted line for each file. It asks in turn with the minions.
 func (b *bridge) hashFiles(ctx context.Context) (lines []string, err error) {
 	ask := func(cmd string, fields ...salt.Field) (salt.Value, error) {
-		release, err := b.turns.turn(ctx, queries, "")
+		release, err := b.turns.Turn(ctx, master.Queries, "")
 		if err != nil {
 			return nil, err
 		}
 		defer release()
-		return b.master.own(ctx, cmd, fields...)
+		return b.master.Own(ctx, cmd, fields...)
 	}
 	envs, err := ask("_file_envs")
 	for env := range envs.Items() {

@@ -1,4 +1,4 @@
-package bridge
+package master
 
 import (
 	"context"
@@ -6,22 +6,24 @@ import (
 	"sync"
 )
 
-type class int
+// Class is a kind of request, with a queue of its own.
+type Class int
 
+// The classes.
 const (
-	letters class = iota // returns and events
-	queries              // pillar, files and the rest
+	Reports Class = iota // returns and events
+	Queries              // pillar, files and the rest
 )
 
-// lettersInARow keeps a flood of returns from shutting queries out altogether.
-const lettersInARow = 8
+// reportsInARow keeps a flood of returns from shutting queries out altogether.
+const reportsInARow = 8
 
-// noMinion starts the name under which work for several takes its turn. No id has a NUL.
-const noMinion = "\x00"
+// NoMinion starts the name under which work for several takes its turn. No id has a NUL.
+const NoMinion = "\x00"
 
-// scheduler hands out turns at the master: a bounded number at once, letters
+// Scheduler hands out turns at the master: a bounded number at once, reports
 // first, and to minions in rotation however much each has waiting.
-type scheduler struct {
+type Scheduler struct {
 	mu      sync.Mutex
 	lines   [2]line
 	running int
@@ -37,18 +39,19 @@ type line struct {
 	waiting     map[string][]chan struct{}
 }
 
-func newScheduler(workers int) *scheduler {
+// NewScheduler returns a scheduler for a master with so many workers.
+func NewScheduler(workers int) *Scheduler {
 	slots := 2 * workers
-	s := &scheduler{slots: slots}
+	s := &Scheduler{slots: slots}
 	for c := range s.lines {
 		s.lines[c] = line{slots: slots, each: max(1, slots/4), byMinion: map[string]int{}, waiting: map[string][]chan struct{}{}}
 	}
-	s.lines[queries].slots = max(1, workers-1) // slow pillars never take every worker
+	s.lines[Queries].slots = max(1, workers-1) // slow pillars never take every worker
 	return s
 }
 
-// turn waits until minion may call the master.
-func (s *scheduler) turn(ctx context.Context, c class, minion string) (release func(), err error) {
+// Turn waits until minion may call the master.
+func (s *Scheduler) Turn(ctx context.Context, c Class, minion string) (release func(), err error) {
 	l, granted := &s.lines[c], make(chan struct{})
 	release = func() {
 		s.mu.Lock()
@@ -76,7 +79,7 @@ func (s *scheduler) turn(ctx context.Context, c class, minion string) (release f
 	return nil, context.Cause(ctx)
 }
 
-func (s *scheduler) withdraw(l *line, minion string, granted chan struct{}) bool {
+func (s *Scheduler) withdraw(l *line, minion string, granted chan struct{}) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	i := slices.Index(l.waiting[minion], granted)
@@ -90,12 +93,12 @@ func (s *scheduler) withdraw(l *line, minion string, granted chan struct{}) bool
 	return true
 }
 
-func (s *scheduler) dispatch() {
+func (s *Scheduler) dispatch() {
 	for ; s.running < s.slots; s.running++ {
 		switch {
-		case s.streak < lettersInARow && s.lines[letters].grant():
+		case s.streak < reportsInARow && s.lines[Reports].grant():
 			s.streak++
-		case s.lines[queries].grant(), s.lines[letters].grant():
+		case s.lines[Queries].grant(), s.lines[Reports].grant():
 			s.streak = 0
 		default:
 			return

@@ -1,4 +1,4 @@
-package bridge
+package master
 
 import (
 	"context"
@@ -10,16 +10,16 @@ import (
 
 // turnLog lets a test see who has been given a turn, and end the turns one by one.
 type turnLog struct {
-	*scheduler
+	*Scheduler
 	mu      sync.Mutex
 	started []string
 	ends    []func()
 }
 
-func (l *turnLog) ask(ctx context.Context, c class, minions ...string) {
+func (l *turnLog) ask(ctx context.Context, c Class, minions ...string) {
 	for _, minion := range minions {
 		go func() {
-			if release, err := l.turn(ctx, c, minion); err == nil {
+			if release, err := l.Turn(ctx, c, minion); err == nil {
 				l.mu.Lock()
 				defer l.mu.Unlock()
 				l.started, l.ends = append(l.started, minion), append(l.ends, release)
@@ -39,8 +39,8 @@ func (l *turnLog) finishAll() string {
 
 func TestALoopingMinionCannotStarveTheRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := &turnLog{scheduler: newScheduler(1)}
-		l.ask(t.Context(), queries, "L", "L", "L", "L", "a", "b", "a")
+		l := &turnLog{Scheduler: NewScheduler(1)}
+		l.ask(t.Context(), Queries, "L", "L", "L", "L", "a", "b", "a")
 		if got := l.finishAll(); got != "LLabLaL" {
 			t.Errorf("the turns went %s", got)
 		}
@@ -49,10 +49,10 @@ func TestALoopingMinionCannotStarveTheRest(t *testing.T) {
 
 func TestReturnsGoFirstButNotForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := &turnLog{scheduler: newScheduler(1)}
-		l.ask(t.Context(), letters, "0", "1")
-		l.ask(t.Context(), queries, "q")
-		l.ask(t.Context(), letters, strings.Split("23456789", "")...)
+		l := &turnLog{Scheduler: NewScheduler(1)}
+		l.ask(t.Context(), Reports, "0", "1")
+		l.ask(t.Context(), Queries, "q")
+		l.ask(t.Context(), Reports, strings.Split("23456789", "")...)
 		if len(l.started) != 2 {
 			t.Errorf("%v are at the master at once", l.started)
 		}
@@ -64,12 +64,12 @@ func TestReturnsGoFirstButNotForEver(t *testing.T) {
 
 func TestSlowPillarsLeaveRoomForReturns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := &turnLog{scheduler: newScheduler(5)}
+		l := &turnLog{Scheduler: NewScheduler(5)}
 		gaveUp, giveUp := context.WithCancel(t.Context())
-		l.ask(t.Context(), queries, "a", "b", "c", "d")
-		l.ask(gaveUp, queries, "x")
-		l.ask(t.Context(), queries, "e")
-		l.ask(t.Context(), letters, "R")
+		l.ask(t.Context(), Queries, "a", "b", "c", "d")
+		l.ask(gaveUp, Queries, "x")
+		l.ask(t.Context(), Queries, "e")
+		l.ask(t.Context(), Reports, "R")
 		giveUp()
 		synctest.Wait()
 		if got := l.finishAll(); got != "abcdRe" || l.running != 0 {

@@ -16,13 +16,18 @@ TEST := $(GO) test -vet=off -count=1 -timeout 20m
 # Each pinned Salt gets a virtual environment when it is first needed. The newest comes first.
 # Debian's Python is preferred, as a master that runs as the user salt cannot read one in a home directory.
 PYTHON ?= $(shell /usr/bin/python3 -c 'import ensurepip' 2>/dev/null && echo /usr/bin/python3 || echo python3)
-SALTS  := $(patsubst %,bin/salt/%/bin/salt-master,$(shell cat internal/lab/salts/pinned.txt))
+PIP    := pip --quiet --disable-pip-version-check
+PINNED := $(shell cat internal/lab/salts/pinned.txt)
+NEWEST := $(firstword $(PINNED))
+SALTS  := $(PINNED:%=bin/salt/%/bin/salt-master)
+
+SUITE_DIR := bin/salt-suite/$(NEWEST)
 
 RUFF_VERSION := 0.17.8
 MYPY_VERSION := 2.5.0
 LINTERS      := bin/tools/python-$(RUFF_VERSION)-$(MYPY_VERSION)
 
-.PHONY: salts lint-python build dist test race e2e e2e-all parity networks chaos bench demo lint fuzz clean
+.PHONY: salts salt-suite lint-python build dist test race e2e e2e-all parity networks chaos bench demo lint fuzz clean
 
 build:
 	$(GO) build -ldflags='-s -w' -o bin/ ./cmd/saltgate ./cmd/saltgate-shim
@@ -31,7 +36,7 @@ salts: $(SALTS)
 
 bin/salt/%/bin/salt-master:
 	$(PYTHON) -m venv bin/salt/$*
-	bin/salt/$*/bin/pip install --quiet --disable-pip-version-check salt==$*
+	bin/salt/$*/bin/$(PIP) install salt==$*
 
 # DIST passes flags, like -targets linux/amd64 or -version v1.0.0.
 dist:
@@ -63,6 +68,20 @@ networks:
 chaos:
 	SALTGATE_E2E_LONG=1 $(GO) test -count=1 -v -timeout 40m ./e2e/chaos
 
+# Salt's own integration tests, on stock Salt and through Saltgate. It needs root, and takes hours. A second run
+# goes on where the first stopped. SUITE passes parts of tests' ids, or --report.
+salt-suite: $(SUITE_DIR)/installed
+	$(GO) build -o $(SUITE_DIR)/programs/ ./cmd/saltgate ./cmd/saltgate-shim
+	$(SUITE_DIR)/venv/bin/python e2e/saltsuite/main.py --source $(SUITE_DIR)/salt-$(NEWEST) --results $(SUITE_DIR)/results \
+		--programs $(SUITE_DIR)/programs --build $$(cat $(SUITE_DIR)/programs/* | sha256sum | cut -c-12) $(SUITE)
+
+$(SUITE_DIR)/installed: e2e/saltsuite/requirements.txt
+	$(PYTHON) -m venv $(SUITE_DIR)/venv
+	$(SUITE_DIR)/venv/bin/$(PIP) install salt==$(NEWEST) -r $<
+	$(SUITE_DIR)/venv/bin/$(PIP) download --no-deps --no-binary salt --dest $(SUITE_DIR) salt==$(NEWEST)
+	tar -xzf $(SUITE_DIR)/salt-$(NEWEST).tar.gz -C $(SUITE_DIR)
+	touch $@
+
 # BENCH passes flags, like -run edge or -write docs.
 bench: build
 	$(GO) build -C bench/peers -o ../../bin/peers .
@@ -85,7 +104,7 @@ lint-python: $(LINTERS)/bin/mypy
 
 $(LINTERS)/bin/mypy:
 	$(PYTHON) -m venv $(LINTERS)
-	$(LINTERS)/bin/pip install --quiet --disable-pip-version-check ruff==$(RUFF_VERSION) mypy==$(MYPY_VERSION)
+	$(LINTERS)/bin/$(PIP) install ruff==$(RUFF_VERSION) mypy==$(MYPY_VERSION)
 
 # Go fuzzes one target at a time.
 fuzz:

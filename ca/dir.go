@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"go.step.sm/crypto/pemutil"
@@ -135,7 +136,7 @@ func readKey(path, password string) (crypto.Signer, error) {
 			continue
 		}
 		var options []pemutil.Options
-		if strings.HasPrefix(block.Type, "ENCRYPTED") || block.Headers["Proc-Type"] != "" {
+		if isEncrypted(block) {
 			if password == "" {
 				return nil, fault.New("pass its password with --password-file", "%s is encrypted", path)
 			}
@@ -148,6 +149,46 @@ func readKey(path, password string) (crypto.Signer, error) {
 		return nil, fault.New("check the password and the file", "cannot open the key in %s", path)
 	}
 	return nil, fmt.Errorf("%s holds no private key", path)
+}
+
+func isEncrypted(block *pem.Block) bool {
+	return strings.HasPrefix(block.Type, "ENCRYPTED") || block.Headers["Proc-Type"] != ""
+}
+
+// encryptKeys encrypts each key that lies in clear although the CA has a password, and returns their files.
+// The caller has opened the store's key, so the password is that of any key that is encrypted already.
+func (d Dir) encryptKeys() (encrypted []string, err error) {
+	if d.Password == "" {
+		return nil, nil
+	}
+	for _, name := range []string{storeKeyFile, signerFile, rootKeyFile} {
+		blocks, err := identity.ReadPEM(d.file(name))
+		if errors.Is(err, fs.ErrNotExist) { // the root's key may be kept offline
+			continue
+		}
+		if err != nil {
+			return encrypted, err
+		}
+		if slices.ContainsFunc(blocks, isEncrypted) {
+			continue
+		}
+		key, err := d.ecKey(name)
+		if err != nil {
+			return encrypted, err
+		}
+		var certs []*x509.Certificate
+		if name == signerFile {
+			certs, err = identity.ReadChain(d.file(name))
+		}
+		if err != nil {
+			return encrypted, err
+		}
+		if err := d.writeKey(name, key, certs...); err != nil {
+			return encrypted, err
+		}
+		encrypted = append(encrypted, d.file(name))
+	}
+	return encrypted, nil
 }
 
 func (d Dir) writeKey(name string, key *ecdsa.PrivateKey, certs ...*x509.Certificate) error {

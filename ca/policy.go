@@ -3,7 +3,6 @@ package ca
 import (
 	"bytes"
 	"context"
-	"os"
 	"sync"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/saltgate/saltgate/internal/jwtcheck"
 	"github.com/saltgate/saltgate/internal/retry"
 	"github.com/saltgate/saltgate/internal/rules"
+	"github.com/saltgate/saltgate/internal/textfile"
 )
 
 // policy is one reading of the admission file.
@@ -24,7 +24,7 @@ func readPolicy(path string) (*policy, error) {
 	if path == "" {
 		return &policy{File: &rules.File{}}, nil
 	}
-	text, err := os.ReadFile(path)
+	text, err := textfile.Read(path)
 	if err != nil {
 		return nil, fault.WithHint(err, "check --admission")
 	}
@@ -61,7 +61,7 @@ func (s *server) nextPolicy(ctx context.Context, old *policy) *policy {
 	var reported string
 	// A text counts once it has been read twice, as an editor may be half-way.
 	for last := old.text; retry.Sleep(ctx, time.Second/2); {
-		text, err := os.ReadFile(s.Admission)
+		text, err := textfile.Read(s.Admission)
 		steady := bytes.Equal(text, last)
 		if last = text; !steady || err == nil && bytes.Equal(text, old.text) {
 			continue

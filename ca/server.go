@@ -184,6 +184,13 @@ func (s *server) open(ctx context.Context) (err error) {
 	if s.storeKey, err = s.Dir.storeKey(); err != nil {
 		return err
 	}
+	encrypted, err := s.Dir.encryptKeys()
+	if err != nil {
+		return fault.New("let the CA write to its directory, or give it no password", "encrypt the CA's keys with its password: %w", err)
+	}
+	if len(encrypted) > 0 {
+		s.Log.Warn("the CA's keys were in clear, and are now encrypted", "files", encrypted, "hint", "replace earlier backups")
+	}
 	if err := s.refresh(ctx); err != nil {
 		return err
 	}

@@ -29,7 +29,7 @@ const (
 // only for a config that it cannot use.
 func Doctor(ctx context.Context, config Config) (doctor.Report, error) {
 	var r doctor.Report
-	if _, err := newDialer(config.URLs, config.Network); err != nil {
+	if err := config.Check(); err != nil {
 		return r, err
 	}
 	config.Log = slog.New(slog.DiscardHandler)
@@ -52,7 +52,7 @@ func examine(ctx context.Context, config Config, r *doctor.Report) error {
 	switch {
 	case errors.Is(err, identity.ErrNone) && len(config.URLs) > 0:
 		r.Pass(doctor.Configuration, "this host has not joined, so only the way to the gateways is checked")
-		dialer, err := newDialer(config.URLs, config.Network.Or(stored.Options))
+		dialer, err := config.Network.Or(stored.Options).Dialer()
 		if dialer.Trace = r.Pass; err != nil {
 			return fault.NotJoined.Wrap(err)
 		}

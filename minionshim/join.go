@@ -97,7 +97,7 @@ func Join(ctx context.Context, config JoinConfig) (Joined, error) {
 
 func plan(ctx context.Context, config JoinConfig) (j *joining, err error) {
 	j = &joining{JoinConfig: config, settings: settings{Format: statedir.Current, Listen: config.Listen, URLs: config.URLs, ProxyID: config.ProxyID}}
-	j.dialer, err = newDialer(j.URLs, j.Network)
+	j.dialer, err = j.Network.Dialer()
 	if err = cmp.Or(err, checkListen(j.Listen), j.checkProxyID()); err != nil {
 		return nil, err
 	}

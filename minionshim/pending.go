@@ -43,7 +43,7 @@ func awaitAcceptance(ctx context.Context, config Config, s settings) error {
 	if len(config.URLs) > 0 {
 		s.URLs = config.URLs
 	}
-	dialer, err := newDialer(s.URLs, config.Network.Or(s.Options))
+	dialer, err := config.Network.Or(s.Options).Dialer()
 	if err != nil {
 		return err
 	}

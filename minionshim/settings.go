@@ -94,15 +94,6 @@ func checkListen(listen netip.AddrPort) error {
 	return nil
 }
 
-func newDialer(urls []string, options tunnel.Options) (tunnel.Dialer, error) {
-	for _, u := range urls {
-		if err := tunnel.CheckURL(u); err != nil {
-			return tunnel.Dialer{}, err
-		}
-	}
-	return options.Dialer()
-}
-
 func masterKey(dir string, create bool) (*rsa.PrivateKey, error) {
 	path := filepath.Join(dir, masterKeyFile)
 	text, err := os.ReadFile(path)

@@ -50,7 +50,7 @@ type Config struct {
 
 // Check reports what is wrong with the settings, and touches nothing.
 func (c Config) Check() error {
-	_, err := newDialer(c.URLs, c.Network)
+	_, err := c.Network.Dialer()
 	return err
 }
 
@@ -104,7 +104,7 @@ func open(config Config) (*shim, error) {
 	if len(s.URLs) == 0 {
 		s.URLs = s.settings.URLs
 	}
-	if s.dialer, err = newDialer(s.URLs, s.Network.Or(s.settings.Options)); err != nil {
+	if s.dialer, err = s.Network.Or(s.settings.Options).Dialer(); err != nil {
 		return nil, err
 	}
 	s.name, s.dialer.Trust = holder.Current().Name, holder.Current().Trust

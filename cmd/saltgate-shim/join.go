@@ -15,6 +15,7 @@ import (
 	"github.com/saltgate/saltgate/internal/identity"
 	"github.com/saltgate/saltgate/internal/joinflags"
 	"github.com/saltgate/saltgate/internal/saltconf"
+	"github.com/saltgate/saltgate/internal/tunnel"
 	"github.com/saltgate/saltgate/minionshim"
 )
 
@@ -33,8 +34,9 @@ func joinCommand() *cobra.Command {
 	flags.StringVar(&j.ID, "id", "", "minion `id` (default: the token's, the minion's own, or the host's name)")
 	flags.StringVar(&j.Fleet, "fleet", "", "`fleet` to ask, for a pending request or an adoption (default \"default\")")
 	flags.StringVar(&j.MinionConfig, "minion-config", saltconf.DefaultDir(), "`directory` of the minion's configuration")
-	listen := flags.String("listen", "127.0.0.1:4606", "loopback `address` for the minion's requests; jobs use the port below")
-	flags.StringSliceVar(&j.URLs, "url", nil, "`URL` of the gateways; with a token, the one to prefer, such as this region's")
+	var listen string
+	cli.Address(cmd, &listen, "listen", "127.0.0.1:4606", "loopback `address` for the minion's requests; jobs use the port below")
+	cli.Strings(cmd, &j.URLs, "url", "`URL` of the gateways; with a token, the one to prefer, such as this region's", tunnel.CheckURL)
 	flags.StringVar(&j.ProxyID, "proxy-id", "", "`id` of the proxy minion to serve, as salt-proxy's --proxyid, in place of a minion")
 	network := joinflags.Network(cmd)
 	cli.Duration(cmd, &j.Wait, "wait", 15*time.Second, "how long to keep trying; with a cloud's identity, 15m unless given")
@@ -45,8 +47,8 @@ func joinCommand() *cobra.Command {
 	asJSON := flags.Bool("json", false, "print the findings of --dry-run as JSON")
 	cli.CommandLineOnly(cmd, "dry-run")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if j.Listen, err = netip.ParseAddrPort(*listen); err != nil {
-			return fault.New("write --listen like 127.0.0.1:4606", "%.60q is not an IP address and a port", *listen)
+		if j.Listen, err = netip.ParseAddrPort(listen); err != nil {
+			return fault.New("write --listen like 127.0.0.1:4606", "%.60q is not an IP address and a port", listen)
 		}
 		if j.Network, err = network(); err != nil {
 			return err

@@ -11,6 +11,7 @@ import (
 	"github.com/saltgate/saltgate/internal/daemon"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/joinflags"
+	"github.com/saltgate/saltgate/internal/tunnel"
 	"github.com/saltgate/saltgate/minionshim"
 )
 
@@ -18,7 +19,7 @@ import (
 func configFlags(cmd *cobra.Command) func() (minionshim.Config, error) {
 	var c minionshim.Config
 	dirFlag(cmd, &c.Dir)
-	cmd.Flags().StringSliceVar(&c.URLs, "url", nil, "`URL` of the gateways to prefer, in place of that given to join")
+	cli.Strings(cmd, &c.URLs, "url", "`URL` of the gateways to prefer, in place of that given to join", tunnel.CheckURL)
 	network := joinflags.Network(cmd)
 	return func() (_ minionshim.Config, err error) {
 		c.Software, c.Log = cli.Version(), slog.Default()

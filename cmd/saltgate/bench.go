@@ -32,7 +32,7 @@ They join a fleet of their own unless --fleet names another, whose masters and r
 	o, asJSON, network := operatorFlags(cmd), jsonFlag(cmd), joinflags.Network(cmd)
 	cmd.Flags().IntVar(&t.Minions, "minions", 1000, "`number` of minions; each needs a socket of this process")
 	cmd.Flags().StringVar(&t.Fleet, "fleet", "bench", "`fleet` that they join")
-	cmd.Flags().StringSliceVar(&t.URLs, "url", nil, "`URL` of the gateways to prefer to the fleet's own")
+	cli.Strings(cmd, &t.URLs, "url", "`URL` of the gateways to prefer to the fleet's own", tunnel.CheckURL)
 	t.Rate = 200
 	cmd.Flags().Var((*perSecond)(&t.Rate), "rate", "`number` of connections, and then of requests, to start each second")
 	cli.Duration(cmd, &t.Hold, "hold", 0, "time to stay connected at the end")
@@ -42,9 +42,6 @@ They join a fleet of their own unless --fleet names another, whose masters and r
 			return fault.New(fmt.Sprint("pass --minions from 1 to ", maxCrowd), "one host cannot simulate %d minions", t.Minions)
 		}
 		options, err := network()
-		for _, url := range t.URLs {
-			err = cmp.Or(err, tunnel.CheckURL(url))
-		}
 		if err = cmp.Or(err, identity.CheckFleet(t.Fleet)); err != nil {
 			return err
 		}

@@ -10,11 +10,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/saltgate/saltgate/ca"
+	"github.com/saltgate/saltgate/internal/address"
 	"github.com/saltgate/saltgate/internal/caapi"
 	"github.com/saltgate/saltgate/internal/cli"
 	"github.com/saltgate/saltgate/internal/daemon"
 	"github.com/saltgate/saltgate/internal/identity"
 	"github.com/saltgate/saltgate/internal/natsd"
+	"github.com/saltgate/saltgate/internal/tunnel"
 )
 
 const day = 24 * time.Hour
@@ -45,7 +47,8 @@ func initCommand() *cobra.Command {
 	}
 	dir, root := caDirFlags(cmd), rootKeyFlags(cmd, "`file` with the key of --root-cert; used once and not copied")
 	cert := cmd.Flags().String("root-cert", "", "`file` with your organisation's root, to use in place of a new one")
-	urls := cmd.Flags().StringSlice("url", nil, "`URL` at which minions reach the gateways; one for each region")
+	var urls []string
+	cli.Strings(cmd, &urls, "url", "`URL` at which minions reach the gateways; one for each region", tunnel.CheckURL)
 	ifAbsent := cmd.Flags().Bool("if-absent", false, "succeed, and change nothing, if --dir holds a CA")
 	cmd.MarkFlagsRequiredTogether("root-cert", "root-key")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -58,7 +61,7 @@ func initCommand() *cobra.Command {
 		}
 		existing, err := root()
 		if existing.Cert = *cert; err == nil {
-			err = d.Init(cmd.Context(), *urls, existing)
+			err = d.Init(cmd.Context(), urls, existing)
 		}
 		if err == nil {
 			fmt.Fprintf(cmd.OutOrStdout(), "Created a CA. Run it with:\n  %s\n", cli.Next("ca", "serve", "--dir", d.Path))
@@ -71,13 +74,16 @@ func initCommand() *cobra.Command {
 func serveFlags(cmd *cobra.Command) func() (ca.Config, error) {
 	var c ca.Config
 	dir, flags := caDirFlags(cmd), cmd.Flags()
-	flags.StringSliceVar(&c.Advertise.URLs, "url", nil, "`URL` at which minions reach the gateways; one for each region")
+	cli.Strings(cmd, &c.Advertise.URLs, "url", "`URL` at which minions reach the gateways; one for each region", tunnel.CheckURL)
 	cli.Address(cmd, &c.Listen, "ca-listen", ca.DefaultListen, "private `address` of the CA")
 	cli.Address(cmd, &c.NATSListen, "nats-listen", ca.DefaultNATSListen, "private `address` of the embedded NATS server")
-	flags.StringSliceVar(&c.NATSURLs, "nats-url", nil, "`URL` of each node of an external NATS, to use in place of the embedded one")
+	cli.Strings(cmd, &c.NATSURLs, "nats-url",
+		"`URL` of each node of an external NATS, to use in place of the embedded one", address.CheckNATS)
 	flags.IntVar(&c.Replicas, "nats-replicas", 0, "`copies` of each stream (default: 3 on a cluster, else 1)")
-	flags.StringSliceVar(&c.Advertise.CA, "ca-advertise", nil, "`host:port` of each CA replica, as services reach it (default: from --ca-listen)")
-	flags.StringSliceVar(&c.Advertise.NATS, "nats-advertise", nil, "`URL` of each NATS node, as services reach it (default: from --nats-url or --nats-listen)")
+	cli.Strings(cmd, &c.Advertise.CA, "ca-advertise",
+		"`host:port` of each CA replica, as services reach it (default: from --ca-listen)", address.CheckHostPort)
+	cli.Strings(cmd, &c.Advertise.NATS, "nats-advertise",
+		"`URL` of each NATS node, as services reach it (default: from --nats-url or --nats-listen)", address.CheckNATS)
 	cli.Duration(cmd, &c.Lifetime, "cert-lifetime", ca.DefaultLifetime, "lifetime of the certificates of minions, gateways and bridges")
 	cli.Duration(cmd, &c.Grace, "grace", 30*day, "time after its expiry in which a certificate may still be renewed")
 	cli.Duration(cmd, &c.ManifestLifetime, "manifest-lifetime", 0, "how long shims trust a list of bridges (default: --cert-lifetime)")
@@ -167,12 +173,12 @@ func natsConfigCommand() *cobra.Command {
 	var s natsd.Stock
 	dir, flags := caDirFlags(cmd), cmd.Flags()
 	flags.StringVar(&s.Name, "name", "nats", "`name` of the node")
-	flags.StringVar(&s.Listen, "node-listen", "0.0.0.0:4222", "`address` for clients")
-	flags.StringVar(&s.ClusterListen, "cluster-listen", "0.0.0.0:6222", "`address` for the other nodes")
-	flags.StringSliceVar(&s.Routes, "route", nil, "`host:port` of each node's --cluster-listen; none for a lone server")
+	cli.Address(cmd, &s.Listen, "node-listen", "0.0.0.0:4222", "`address` for clients")
+	cli.Address(cmd, &s.ClusterListen, "cluster-listen", "0.0.0.0:6222", "`address` for the other nodes")
+	cli.Strings(cmd, &s.Routes, "route", "`host:port` of each node's --cluster-listen; none for a lone server", address.CheckHostPort)
 	flags.StringVar(&s.StoreDir, "store-dir", "/var/lib/nats", "`directory`, on the node, for JetStream")
 	flags.StringVar(&s.Identity, "identity-dir", "/etc/nats/saltgate", "`directory`, on the node, with the files of \"ca issue --role nats\"")
-	flags.StringSliceVar(&s.Fleets, "fleets", nil, "`names` of fleets to allow besides those that the CA has")
+	cli.Strings(cmd, &s.Fleets, "fleets", "`names` of fleets to allow besides those that the CA has", identity.CheckFleet)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		d, err := dir()
 		if err != nil {

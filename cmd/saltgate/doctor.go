@@ -49,15 +49,12 @@ The exit status is 0 with no fault, 3 for one on this host, 4 on the way, and 5 
 	}
 	c := checkup{operator: consoleFlags(cmd)}
 	asJSON, network := jsonFlag(cmd), joinflags.Network(cmd)
-	cmd.Flags().StringSliceVar(&c.urls, "url", nil, "`URL` of the gateways to check, in place of the fleets' own")
+	cli.Strings(cmd, &c.urls, "url", "`URL` of the gateways to check, in place of the fleets' own", tunnel.CheckURL)
 	cli.Duration(cmd, &c.wait, "wait", 10*time.Second, "time for the masters to hash their files")
 	cli.Duration(cmd, &c.idle, "idle-limit", 0, "measure how long a connection may be silent, for up to this long")
 	cli.CommandLineOnly(cmd, "idle-limit")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		options, err := network()
-		for _, url := range c.urls {
-			err = cmp.Or(err, tunnel.CheckURL(url))
-		}
 		if c.idle != 0 && (c.idle < wire.Heartbeat || c.idle > wire.MaxQuiet) {
 			err = fault.New("pass one like 2m", "--idle-limit must be between %s, for which a shim may be silent, and %s", wire.Heartbeat, wire.MaxQuiet)
 		}

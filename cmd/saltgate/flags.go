@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/saltgate/saltgate/ca"
+	"github.com/saltgate/saltgate/internal/address"
 	"github.com/saltgate/saltgate/internal/admin"
 	"github.com/saltgate/saltgate/internal/caapi"
 	"github.com/saltgate/saltgate/internal/cli"
@@ -23,11 +24,12 @@ func dirFlag(cmd *cobra.Command, p *string, value, holds string) {
 }
 
 func caAddrFlag(cmd *cobra.Command, p *[]string) {
-	cmd.Flags().StringSliceVar(p, "ca-addr", nil, "`host:port` of each CA replica, in place of those that came with the identity")
+	cli.Strings(cmd, p, "ca-addr", "`host:port` of each CA replica, in place of those that came with the identity", address.CheckHostPort)
 }
 
 func natsURLFlag(cmd *cobra.Command, p *[]string) {
-	cmd.Flags().StringSliceVar(p, "nats-url", nil, "`URL` of each NATS node, nearest first, in place of those that came with the identity")
+	cli.Strings(cmd, p, "nats-url",
+		"`URL` of each NATS node, nearest first, in place of those that came with the identity", address.CheckNATS)
 }
 
 func jsonFlag(cmd *cobra.Command) *bool { return cmd.Flags().Bool("json", false, "print JSON") }

@@ -12,6 +12,7 @@ import (
 	"github.com/saltgate/saltgate/internal/cli"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/identity"
+	"github.com/saltgate/saltgate/internal/tunnel"
 )
 
 func fleetCommand() *cobra.Command {
@@ -22,7 +23,7 @@ func fleetCommand() *cobra.Command {
 	req := caapi.FleetRequest{Fleet: identity.DefaultFleet}
 	o, asJSON := operatorFlags(cmd), jsonFlag(cmd)
 	cli.Duration(cmd, &req.JobExpiry, "job-expiry", 0, "how long a job waits for a minion that is away (at first 1m)")
-	cmd.Flags().StringSliceVar(&req.URLs, "url", nil, "`URL` that the fleet's shims dial; one for each region")
+	cli.Strings(cmd, &req.URLs, "url", "`URL` that the fleet's shims dial; one for each region", tunnel.CheckURL)
 	cmd.Flags().BoolVar(&req.ResetURLs, "reset-urls", false, "go back to the URLs of \"ca serve\"")
 	cmd.Flags().BoolVar(&req.Rotate, "rotate", false, "change the fleet's request key and job key now")
 	cmd.MarkFlagsMutuallyExclusive("url", "reset-urls")

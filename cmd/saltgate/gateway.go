@@ -3,12 +3,12 @@ package main
 import (
 	"context"
 	"log/slog"
-	"net/netip"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/saltgate/saltgate/gateway"
+	"github.com/saltgate/saltgate/internal/address"
 	"github.com/saltgate/saltgate/internal/cli"
 	"github.com/saltgate/saltgate/internal/daemon"
 	"github.com/saltgate/saltgate/internal/fault"
@@ -21,25 +21,25 @@ func gatewayFlags(cmd *cobra.Command) func() (gateway.Config, error) {
 	cmd.Flags().BoolVar(&c.PlainHTTP, "plain-http", false, "speak HTTP, for a balancer that ends TLS; shims still use mutual TLS inside")
 	cmd.Flags().StringVar(&c.Region, "region", "", "`name` of this place; shims prefer masters in their gateway's")
 	cli.Duration(cmd, &c.Drain, "drain", 20*time.Second, "time in which to hand work over on SIGTERM")
-	proxies := cmd.Flags().StringSlice("trusted-proxy", nil, "`CIDR` of balancers whose X-Forwarded-For is shown as a minion's address")
+	var proxies []string
+	cli.Strings(cmd, &proxies, "trusted-proxy", "`CIDR` of balancers whose X-Forwarded-For is shown as a minion's address", checkNetwork)
 	cmd.Flags().BoolVar(&c.ProxyProtocol, "proxy-protocol", false, "take that address from their PROXY protocol header instead")
 	return func() (gateway.Config, error) {
 		c.Software, c.Log = cli.Version(), slog.Default()
-		for _, text := range *proxies {
-			prefix, err := netip.ParsePrefix(text)
-			if address, _ := netip.ParseAddr(text); address.IsValid() {
-				prefix, err = address.Prefix(address.BitLen())
-			}
-			if err != nil {
-				return c, fault.New("write --trusted-proxy like 10.0.0.0/8", "%.60q is not a network", text)
-			}
-			c.TrustedProxies = append(c.TrustedProxies, prefix)
+		for _, text := range proxies {
+			network, _ := address.ParseNetwork(text) // the flag has checked it
+			c.TrustedProxies = append(c.TrustedProxies, network)
 		}
 		if c.ProxyProtocol && len(c.TrustedProxies) == 0 {
 			return c, fault.New("pass the balancers' network as --trusted-proxy", "--proxy-protocol is believed only from listed balancers")
 		}
 		return c, nil
 	}
+}
+
+func checkNetwork(text string) error {
+	_, err := address.ParseNetwork(text)
+	return err
 }
 
 func gatewayCommand() *cobra.Command {

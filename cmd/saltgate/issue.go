@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/saltgate/saltgate/ca"
+	"github.com/saltgate/saltgate/internal/address"
 	"github.com/saltgate/saltgate/internal/caapi"
 	"github.com/saltgate/saltgate/internal/cli"
 	"github.com/saltgate/saltgate/internal/enrol"
@@ -82,7 +83,7 @@ holder's --dir. With --csr the key stays with the holder, who adds it as key.pem
 	out := flags.String("out", "", "`directory` to write the identity to")
 	csr := flags.String("csr", "", "PEM `file` with the holder's certificate request (P-256); its names are ignored")
 	offline := flags.Bool("offline", false, "sign with the keys in --dir, with no CA running; the holder is admitted once one runs there")
-	flags.StringSliceVar(&req.Hosts, "host", nil, "`name` or address by which a NATS node's peers reach it")
+	cli.Strings(cmd, &req.Hosts, "host", "`name` or address by which a NATS node's peers reach it", address.CheckHost)
 	flags.BoolVar(&req.Replace, "replace", false, "take over an id that is enrolled, which cuts the old host off")
 	cli.Duration(cmd, &lifetime, "cert-lifetime", ca.DefaultLifetime, "lifetime of the certificate, with --offline")
 	mandateFlag(cmd, &req.Mandate)

@@ -1,38 +1,17 @@
 package cli
 
 import (
-	"errors"
-	"net"
-	"os"
+	"cmp"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/saltgate/saltgate/internal/address"
 	"github.com/saltgate/saltgate/internal/fault"
 )
-
-// Secret adds --name and --name-file to cmd, and returns a function that reads
-// whichever was given. A file keeps the secret out of the process list.
-func Secret(cmd *cobra.Command, name, usage string) func() (string, error) {
-	value := cmd.Flags().String(name, "", usage)
-	file := cmd.Flags().String(name+"-file", "", "`file` that holds --"+name)
-	return func() (string, error) {
-		if *value != "" || *file == "" {
-			return *value, nil
-		}
-		text, err := os.ReadFile(*file)
-		if err != nil {
-			return "", fault.WithHint(err, "check --"+name+"-file")
-		}
-		secret := strings.TrimRight(strings.TrimPrefix(string(text), "\ufeff"), "\r\n")
-		if secret == "" {
-			return "", fault.New("check --"+name+"-file", "%s is empty", *file)
-		}
-		return secret, nil
-	}
-}
 
 // flagText returns a flag's value, or "" if cmd has no such flag.
 func flagText(cmd *cobra.Command, name string) string {
@@ -44,21 +23,56 @@ func flagText(cmd *cobra.Command, name string) string {
 
 // Address adds a flag for where to listen.
 func Address(cmd *cobra.Command, p *string, name, value, usage string) {
-	*p = value
-	cmd.Flags().Var((*address)(p), name, usage)
+	Checked(cmd, p, name, value, usage, address.CheckListen)
 }
 
-type address string
+// Checked adds a flag whose value must pass check.
+func Checked(cmd *cobra.Command, p *string, name, value, usage string, check func(string) error) {
+	*p = value
+	cmd.Flags().Var(&checked{p, check}, name, usage)
+}
 
-func (*address) Type() string     { return "host:port" }
-func (a *address) String() string { return string(*a) }
+type checked struct {
+	value *string
+	check func(string) error
+}
 
-func (a *address) Set(text string) error {
-	_, port, _ := net.SplitHostPort(text)
-	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
-		return errors.New("write it like 127.0.0.1:8443, or :8443 for every interface")
+func (*checked) Type() string     { return "string" }
+func (c *checked) String() string { return *c.value }
+
+func (c *checked) Set(text string) error {
+	text = strings.TrimSpace(text)
+	if err := c.check(text); err != nil {
+		return err
 	}
-	*a = address(text)
+	*c.value = text
+	return nil
+}
+
+// Strings adds a flag that may be repeated, or hold several values with commas between them. Each must pass check.
+func Strings(cmd *cobra.Command, p *[]string, name, usage string, check func(string) error) {
+	cmd.Flags().Var(&list{p, check}, name, usage)
+}
+
+type list struct {
+	items *[]string
+	check func(string) error
+}
+
+func (*list) Type() string     { return "list" }
+func (l *list) String() string { return strings.Join(*l.items, ",") }
+
+func (l *list) Set(text string) error {
+	for item := range strings.SplitSeq(text, ",") {
+		item = strings.TrimSpace(item)
+		if item == "" {
+			continue
+		}
+		if err := l.check(item); err != nil {
+			return err
+		}
+		*l.items = append(*l.items, item)
+	}
 	return nil
 }
 
@@ -95,15 +109,26 @@ func (d *duration) Set(text string) error {
 	return err
 }
 
-// ParseDuration reads a time that is not negative, and may be in days.
+var (
+	durationParts = regexp.MustCompile(`^(?:([0-9.]+)d)?(.*)$`)
+	unitGap       = regexp.MustCompile(`([a-z]) +`) // as in 1h 30m
+)
+
+// ParseDuration reads a time that is not negative. It may start with days, as in 7d or 1d12h.
 func ParseDuration(text string) (time.Duration, error) {
-	unit := time.Duration(1)
-	if days, ok := strings.CutSuffix(text, "d"); ok && strings.Trim(days, "0123456789.") == "" {
-		text, unit = days+"h", 24
+	const longest = 100 * 365 * day
+	invalid := fault.New("write a time like 90s, 15m, 12h, 7d or 1d12h", "%.40q is not a length of time", text)
+	parts := durationParts.FindStringSubmatch(unitGap.ReplaceAllString(text, "$1"))
+	if parts == nil || parts[0] == "" {
+		return 0, invalid
 	}
-	t, err := time.ParseDuration(text)
-	if err != nil || t < 0 || t > 100*365*day/unit {
-		return 0, errors.New("write a time like 90s, 15m, 12h or 7d")
+	daysAsHours, err := time.ParseDuration(cmp.Or(parts[1], "0") + "h")
+	if err != nil || daysAsHours > longest/24 {
+		return 0, invalid
 	}
-	return t * unit, nil
+	rest, err := time.ParseDuration(cmp.Or(parts[2], "0"))
+	if err != nil || rest < 0 || rest > longest-24*daysAsHours {
+		return 0, invalid
+	}
+	return 24*daysAsHours + rest, nil
 }

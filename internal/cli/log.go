@@ -4,6 +4,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -21,6 +22,9 @@ const (
 // logSettings returns the level, and whether the format is JSON.
 func logSettings(cmd *cobra.Command) (level slog.Level, asJSON bool, err error) {
 	name, format := flagText(cmd, levelFlag), flagText(cmd, formatFlag)
+	if strings.EqualFold(name, "warning") { // Salt's spelling
+		name = "warn"
+	}
 	if level.UnmarshalText([]byte(name)) != nil {
 		return level, false, fault.New("use debug, info, warn or error", "%.20q is not a log level", name)
 	}

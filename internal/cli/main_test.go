@@ -10,14 +10,16 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/spf13/cobra"
 
+	"github.com/saltgate/saltgate/internal/address"
 	"github.com/saltgate/saltgate/internal/fault"
 )
 
 // demo is a program with a flag of each kind.
 func demo() *cobra.Command {
 	show := &cobra.Command{Use: "show", Args: cobra.NoArgs}
-	dir := show.Flags().String("dir", "default", "")
-	urls := show.Flags().StringSlice("url", []string{"default"}, "")
+	dir := show.Flags().String("dir", "default", "`directory`")
+	var urls []string
+	Strings(show, &urls, "url", "", address.CheckHost)
 	plain := show.Flags().Bool("plain-http", false, "")
 	force := show.Flags().Bool("force", false, "")
 	CommandLineOnly(show, "force")
@@ -26,7 +28,7 @@ func demo() *cobra.Command {
 	token := Secret(show, "token", "")
 	show.RunE = func(*cobra.Command, []string) error {
 		secret, err := token()
-		fmt.Printf("dir=%s url=%v plain=%t force=%t ttl=%s token=%q\n", *dir, *urls, *plain, *force, ttl, secret)
+		fmt.Printf("dir=%s url=%v plain=%t force=%t ttl=%s token=%q\n", *dir, urls, *plain, *force, ttl, secret)
 		slog.Debug("shown")
 		return err
 	}

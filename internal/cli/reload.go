@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/saltgate/saltgate/internal/fault"
+	"github.com/saltgate/saltgate/internal/textfile"
 )
 
 const daemonMark = "daemon"
@@ -34,7 +35,7 @@ func values(cmd *cobra.Command) map[string]string {
 			all[f.Name] = f.Value.String()
 		}
 		if strings.HasSuffix(f.Name, "password-file") || f.Name == "proxy-file" { // a new secret is a new setting
-			secret, _ := os.ReadFile(f.Value.String()) // the command's own check says why not
+			secret, _ := textfile.Read(f.Value.String()) // the command's own check says why not
 			all[f.Name] += string(secret)
 		}
 	})

@@ -1,13 +1,14 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
+	"maps"
 	"os"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,6 +16,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/saltgate/saltgate/internal/fault"
+	"github.com/saltgate/saltgate/internal/textfile"
+	"github.com/saltgate/saltgate/internal/yamlfile"
 )
 
 const (
@@ -40,21 +43,45 @@ func given(flags *pflag.FlagSet, f *pflag.Flag) bool {
 	return f.Changed || flags.Changed(f.Name+"-file")
 }
 
+func envName(flag string) string {
+	return "SALTGATE_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+func allFlags(cmd *cobra.Command) (all []*pflag.Flag) {
+	cmd.Flags().VisitAll(func(f *pflag.Flag) { all = append(all, f) })
+	return all
+}
+
 // fill sets each flag that the command line left out: from the environment,
 // or else from the file.
-func fill(cmd *cobra.Command) (err error) {
-	flags := cmd.Flags()
-	flags.VisitAll(func(f *pflag.Flag) {
-		name := "SALTGATE_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
-		if value := os.Getenv(name); value != "" && !given(flags, f) && settable(f) && flags.Set(f.Name, value) != nil {
-			err = fault.New("see `"+cmd.CommandPath()+" --help`", "%s is %.80q, which is no %s", name, value, f.Value.Type())
-		}
-	})
-	path, _ := flags.GetString(configFlag)
-	if err != nil || path == "" {
+func fill(cmd *cobra.Command) error {
+	if err := fillFromEnvironment(cmd); err != nil {
 		return err
 	}
-	text, err := os.ReadFile(path)
+	if err := fillFromFile(cmd, flagText(cmd, configFlag)); err != nil {
+		return err
+	}
+	return checkPaths(cmd)
+}
+
+func fillFromEnvironment(cmd *cobra.Command) error {
+	for _, f := range allFlags(cmd) {
+		text := os.Getenv(envName(f.Name))
+		if text == "" || given(cmd.Flags(), f) || !settable(f) {
+			continue
+		}
+		if err := set(cmd.Flags(), f, text); err != nil {
+			return fmt.Errorf("%s: %w", envName(f.Name), err)
+		}
+	}
+	return nil
+}
+
+func fillFromFile(cmd *cobra.Command, path string) error {
+	if path == "" {
+		return nil
+	}
+	text, err := textfile.Read(path)
 	if err != nil {
 		return fault.WithHint(err, "check --config")
 	}
@@ -64,64 +91,98 @@ func fill(cmd *cobra.Command) (err error) {
 	return nil
 }
 
+// afterKey matches a value that has run into its key, as in password=secret.
+var afterKey = regexp.MustCompile(`(?s)([:=]).+`)
+
 // apply reads a file that several commands may share, so it passes over a key
 // that only another command has.
 func apply(cmd *cobra.Command, text []byte) error {
-	doc, err := onlyDocument(text)
-	if err != nil || doc == nil {
+	var settings map[string]yaml.Node
+	if err := yamlfile.Decode(text, &settings); err != nil {
 		return err
 	}
-	if doc.Kind != yaml.MappingNode {
-		return errors.New("it is not a map of settings")
-	}
+	keys := slices.SortedFunc(maps.Keys(settings), func(a, b string) int {
+		return cmp.Or(settings[a].Line-settings[b].Line, settings[a].Column-settings[b].Column)
+	})
 	seen := map[string]bool{}
-	for pairs := doc.Content; len(pairs) > 1; pairs = pairs[2:] {
-		key, value := pairs[0], cmp.Or(pairs[1].Alias, pairs[1])
-		name := strings.ReplaceAll(key.Value, "_", "-")
+	for _, key := range keys {
+		value, name := settings[key], strings.ReplaceAll(key, "_", "-")
 		switch {
 		case !known(cmd.Root(), name):
-			return fmt.Errorf("line %d: there is no setting %.40q", key.Line, key.Value)
+			return fmt.Errorf("line %d: there is no setting %.40q", value.Line, afterKey.ReplaceAllString(key, "$1..."))
 		case seen[name]:
-			return fmt.Errorf("line %d: %s is set twice", key.Line, name)
+			return fmt.Errorf("line %d: %s is set twice", value.Line, name)
 		}
 		seen[name] = true
 		f := cmd.Flags().Lookup(name)
-		if f == nil || given(cmd.Flags(), f) || !settable(f) || value.Tag == "!!null" {
+		if f == nil || given(cmd.Flags(), f) || !settable(f) {
 			continue
 		}
-		items := []*yaml.Node{value}
-		if _, many := f.Value.(pflag.SliceValue); many && value.Kind == yaml.SequenceNode {
-			items = value.Content
-		}
-		for _, item := range items {
-			var on bool
-			if f.Value.Type() == "bool" && item.Decode(&on) == nil { // also yes, no, on and off
-				item.Value = fmt.Sprint(on)
-			}
-			if item.Kind != yaml.ScalarNode || cmd.Flags().Set(name, item.Value) != nil {
-				return fmt.Errorf("line %d: %s must be a %s", item.Line, name, f.Value.Type())
-			}
+		if err := applyValue(cmd.Flags(), f, yamlfile.Resolve(&value)); err != nil {
+			return fmt.Errorf("line %d: %s: %w", value.Line, name, err)
 		}
 	}
 	return nil
 }
 
-// onlyDocument returns nil for a file that says nothing.
-func onlyDocument(text []byte) (found *yaml.Node, err error) {
-	for stream := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var doc yaml.Node
-		switch err := stream.Decode(&doc); {
-		case errors.Is(err, io.EOF):
-			return found, nil
-		case err != nil:
-			return nil, err
-		case doc.Content[0].Tag == "!!null":
-		case found != nil:
-			return nil, fault.New("remove the `---` between the settings", "line %d: a second YAML document starts", doc.Line)
-		default:
-			found = doc.Content[0]
+func applyValue(flags *pflag.FlagSet, f *pflag.Flag, value *yaml.Node) error {
+	if isSecret(f) && (yamlfile.IsNull(value) || isBlank(value.Value)) {
+		return fault.New(yamlfile.QuoteHint+"; or remove the line", "YAML reads no text there")
+	}
+	if yamlfile.IsNull(value) {
+		return nil
+	}
+	items := []*yaml.Node{value}
+	if _, many := f.Value.(*list); many && value.Kind == yaml.SequenceNode {
+		items = value.Content
+	}
+	for _, item := range items {
+		item = yamlfile.Resolve(item)
+		if item.Kind != yaml.ScalarNode {
+			return fault.New("write one value, in single quotes if it has brackets or a colon", "a list or a map does not belong here")
+		}
+		text := item.Value
+		if !isSecret(f) {
+			text = strings.TrimSuffix(text, "\n") // that of a block after | or >
+		}
+		if err := set(flags, f, text); err != nil {
+			return err
 		}
 	}
+	return nil
+}
+
+// set gives f a value from the environment or the file, where a switch may also be yes, no, on or off.
+func set(flags *pflag.FlagSet, f *pflag.Flag, text string) error {
+	if f.Value.Type() == "bool" {
+		switch strings.ToLower(text) {
+		case "yes", "y", "on":
+			text = "true"
+		case "no", "n", "off":
+			text = "false"
+		}
+	}
+	cause := errors.Unwrap(flags.Set(f.Name, text)) // the wrapper speaks of a command line
+	if _, builtIn := errors.AsType[*strconv.NumError](cause); !builtIn {
+		return cause
+	}
+	if f.Value.Type() == "bool" {
+		return fault.New("write true or false", "%.40q is not a switch", text)
+	}
+	return fault.New("write it in digits alone, like 1000", "%.40q is not a whole number, or is too large", text)
+}
+
+// checkPaths refuses a path that starts with ~. Only a shell expands that, and a service's home
+// is seldom that of the person who wrote or checked its settings.
+func checkPaths(cmd *cobra.Command) error {
+	for _, f := range allFlags(cmd) {
+		kind, _ := pflag.UnquoteUsage(f)
+		isPath := kind == "file" || kind == "directory"
+		if isPath && strings.HasPrefix(f.Value.String(), "~") {
+			return fault.New("write the full path", "%s is %.80q, and only a shell expands ~", f.Name, f.Value.String())
+		}
+	}
+	return nil
 }
 
 func known(cmd *cobra.Command, name string) bool {

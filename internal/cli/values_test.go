@@ -9,13 +9,16 @@ import (
 )
 
 func TestDurationsMayBeInDays(t *testing.T) {
-	for text, want := range map[string]time.Duration{"0": 0, "90s": 90 * time.Second, "1h30m": 90 * time.Minute, "10h": 10 * time.Hour, "7d": 7 * day, "0.5d": day / 2} {
+	for text, want := range map[string]time.Duration{
+		"0": 0, "90s": 90 * time.Second, "1h30m": 90 * time.Minute, "10h": 10 * time.Hour, "7d": 7 * day, "0.5d": day / 2,
+		"1d12h": 36 * time.Hour, "1d 1h 30m": day + 90*time.Minute,
+	} {
 		var d duration
 		if err := d.Set(text); err != nil || time.Duration(d) != want {
 			t.Errorf("%q gave %s, %v", text, &d, err)
 		}
 	}
-	for _, text := range []string{"", "60", "d", "-1s", "-1d", "1h2d", "1w", "200000d"} {
+	for _, text := range []string{"", "60", "d", "-1s", "-1d", "1h2d", "1d-1h", "1d12", "1 2h", "1w", "200000d"} {
 		var d duration
 		if d.Set(text) == nil {
 			t.Errorf("%q gave %s", text, &d)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rsa"
 	"encoding/hex"
-	"os"
 	"strings"
 
 	"github.com/saltgate/saltgate/internal/caapi"
@@ -12,6 +11,7 @@ import (
 	"github.com/saltgate/saltgate/internal/identity"
 	"github.com/saltgate/saltgate/internal/metadata"
 	"github.com/saltgate/saltgate/internal/seal"
+	"github.com/saltgate/saltgate/internal/textfile"
 )
 
 // Pin returns a token with no secret, which only says which CA to trust. With no
@@ -61,8 +61,8 @@ func JWT(get func(context.Context) (string, error)) Proof {
 // JWTFile proves by the token in a file, which its issuer may replace meanwhile.
 func JWTFile(path string) Proof {
 	return JWT(func(context.Context) (string, error) {
-		text, err := os.ReadFile(path)
-		token := strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff"))
+		text, err := textfile.Read(path)
+		token := strings.TrimSpace(string(text))
 		if err == nil && token == "" {
 			return "", final{fault.New("check --jwt-file", "%s is empty", path)}
 		}

@@ -9,7 +9,8 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"os"
+
+	"github.com/saltgate/saltgate/internal/textfile"
 )
 
 // NewKey returns an identity key. All are P-256.
@@ -48,12 +49,11 @@ func ReadKey(path string) (*ecdsa.PrivateKey, error) {
 
 // ReadPEM returns the blocks of a PEM file.
 func ReadPEM(path string) ([]*pem.Block, error) {
-	text, err := os.ReadFile(path)
+	text, err := textfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
 	var blocks []*pem.Block
-	text = bytes.TrimPrefix(text, []byte("\ufeff"))
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		blocks = append(blocks, block)
 	}

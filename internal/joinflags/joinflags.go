@@ -6,6 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/saltgate/saltgate/internal/address"
+	"github.com/saltgate/saltgate/internal/cli"
 	"github.com/saltgate/saltgate/internal/enrol"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/metadata"
@@ -29,7 +31,7 @@ func Add(cmd *cobra.Command) *Flags {
 	flags.BoolVar(&f.azure, "azure", false, "join by this Azure machine's managed identity")
 	flags.StringVar(&f.file, "jwt-file", "", "join by the identity token in this `file`, such as a pod's projected one")
 	flags.StringVar(&f.audience, "audience", "", "`audience` to ask for, with --gcp or --azure")
-	flags.StringVar(&f.MetadataURL, "metadata-url", metadata.DefaultURL, "`URL` of the cloud's metadata service")
+	cli.Checked(cmd, &f.MetadataURL, "metadata-url", metadata.DefaultURL, "`URL` of the cloud's metadata service", address.CheckHTTP)
 	return f
 }
 

@@ -3,6 +3,7 @@ package joinflags
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/saltgate/saltgate/internal/address"
 	"github.com/saltgate/saltgate/internal/cli"
 	"github.com/saltgate/saltgate/internal/tunnel"
 )
@@ -15,7 +16,7 @@ func Network(cmd *cobra.Command) func() (tunnel.Options, error) {
 	flags.StringVar(&o.NoProxy, "no-proxy", "", "`list` of names and networks to reach directly (default: NO_PROXY)")
 	flags.StringVar(&o.ProxyCA, "proxy-ca", "", "PEM `file` with the root of a proxy that inspects TLS, or has an https URL")
 	flags.StringVar(&o.BalancerCA, "balancer-ca", "", "PEM `file`, or \"system\", to check a balancer that ends TLS; the mutual TLS inside is always checked")
-	flags.StringVar(&o.Source, "source", "", "`address` or interface to dial from")
+	cli.Checked(cmd, &o.Source, "source", "", "`address` or interface to dial from", address.CheckSource)
 	return func() (_ tunnel.Options, err error) {
 		o.Proxy, err = proxy()
 		return o, err

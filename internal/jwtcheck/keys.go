@@ -1,6 +1,7 @@
 package jwtcheck
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -8,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"strings"
 	"sync"
 	"time"
@@ -17,6 +17,7 @@ import (
 
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/rules"
+	"github.com/saltgate/saltgate/internal/textfile"
 )
 
 const (
@@ -126,7 +127,8 @@ func load[T any](ctx context.Context, k *Keys, source string) (v T, err error) {
 
 func (k *Keys) open(ctx context.Context, source string) (io.ReadCloser, error) {
 	if !strings.Contains(source, "://") {
-		return os.Open(source)
+		text, err := textfile.Read(source)
+		return io.NopCloser(bytes.NewReader(text)), err
 	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, source, nil)
 	if err != nil {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/tally"
+	"github.com/saltgate/saltgate/internal/textfile"
 )
 
 const minPassword = 12
@@ -66,6 +67,18 @@ func (a Access) URL() string {
 	return "http://" + net.JoinHostPort(host, port)
 }
 
+func loadKeyPair(certFile, keyFile string) (tls.Certificate, error) {
+	cert, err := textfile.Read(certFile)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	key, err := textfile.Read(keyFile)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(cert, key)
+}
+
 // TLS returns nil if there is no certificate. Its files are read again at most once a
 // second, and while they are bad the last good ones serve.
 func (a Access) TLS(log *slog.Logger) (*tls.Config, error) {
@@ -73,7 +86,7 @@ func (a Access) TLS(log *slog.Logger) (*tls.Config, error) {
 		return nil, nil
 	}
 	load := func() (*tls.Certificate, error) {
-		cert, err := tls.LoadX509KeyPair(a.Cert, cmp.Or(a.Key, a.Cert))
+		cert, err := loadKeyPair(a.Cert, cmp.Or(a.Key, a.Cert))
 		if err != nil {
 			return nil, fault.New("check --page-cert and --page-key", "the page's certificate: %w", err)
 		}

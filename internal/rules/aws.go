@@ -5,11 +5,11 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/saltgate/saltgate/internal/address"
 	"github.com/saltgate/saltgate/internal/awsid"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/identity"
@@ -87,10 +87,10 @@ func checkAccount(account string) error {
 	return nil
 }
 
-func (q *Queue) settle() error {
+func (q *Queue) settle() (err error) {
 	const example = "write it like https://sqs.eu-west-1.amazonaws.com/111122223333/saltgate"
-	u, err := url.Parse(q.URL)
-	if err != nil || u.Host == "" {
+	u, ok := address.ParseURL(q.URL, "https", "http")
+	if !ok {
 		return fault.New(example, "%.100q is not a queue's URL", q.URL)
 	}
 	if len(q.Accounts) == 0 {

@@ -2,24 +2,21 @@
 package rules
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/x509"
-	"errors"
 	"fmt"
-	"io"
 	"net"
-	"net/url"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/saltgate/saltgate/internal/address"
 	"github.com/saltgate/saltgate/internal/cli"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/identity"
+	"github.com/saltgate/saltgate/internal/yamlfile"
 )
 
 // MinEphemeral outlasts a reconnection, and the wait for a gateway's advert.
@@ -45,7 +42,7 @@ type Duration struct{ time.Duration }
 // UnmarshalYAML reads it.
 func (d *Duration) UnmarshalYAML(n *yaml.Node) (err error) {
 	if d.Duration, err = cli.ParseDuration(n.Value); err != nil {
-		return fmt.Errorf("line %d: %.40q: %w", n.Line, n.Value, err)
+		return fmt.Errorf("line %d: %w", n.Line, err)
 	}
 	return nil
 }
@@ -70,14 +67,10 @@ func (g *Grant) settle() error {
 	return cmp.Or(name.CheckScope(), CheckEphemeral(g.Ephemeral.Duration), g.ID.check())
 }
 
-var (
-	unknownKey = regexp.MustCompile(`field (.*) not found in type \S+`)
-	wrongKind  = regexp.MustCompile("cannot unmarshal !!(\\w+)( `.*`)? into \\S+")
-)
-
 // Parse reads the text of the file at path. Files that it names lie beside it.
 func Parse(path string, text []byte) (*File, error) {
-	f, err := decode(text)
+	f := &File{}
+	err := yamlfile.Decode(text, f)
 	if err == nil {
 		err = f.settle(filepath.Dir(path))
 	}
@@ -85,26 +78,6 @@ func Parse(path string, text []byte) (*File, error) {
 		return nil, fault.WithHint(fmt.Errorf("%s: %w", path, err), "docs/joining.md lists the keys; put a template or a glob in quotes")
 	}
 	return f, nil
-}
-
-func decode(text []byte) (*File, error) {
-	var f File
-	stream := yaml.NewDecoder(bytes.NewReader(text))
-	stream.KnownFields(true)
-	err := stream.Decode(&f)
-	if wrong, ok := errors.AsType[*yaml.TypeError](err); ok {
-		return nil, errors.New(wrongKind.ReplaceAllString(unknownKey.ReplaceAllString(wrong.Errors[0], `there is no setting "$1"`), "a $1 does not belong here"))
-	}
-	var second yaml.Node
-	if err == nil {
-		if err = stream.Decode(&second); err == nil && second.Content[0].Tag != "!!null" {
-			err = fault.New("remove the `---` between the settings", "line %d: a second YAML document starts", second.Line)
-		}
-	}
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return &f, err
 }
 
 func (f *File) settle(dir string) error {
@@ -135,11 +108,11 @@ func readCertificates(dir, path string) ([]*x509.Certificate, error) {
 
 // CheckURL refuses a URL whose answers somebody on the network could forge.
 func CheckURL(text string) error {
-	u, err := url.Parse(text)
-	if err == nil && u.Host != "" && (u.Scheme == "https" || u.Scheme == "http" && (u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback())) {
+	u, ok := address.ParseURL(text, "https", "http")
+	if ok && (u.Scheme == "https" || u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback()) {
 		return nil
 	}
-	return fault.New("use https, or http on loopback", "%.100q is not a safe URL", text)
+	return fault.New("write it like https://host or https://host:8443; http is only for loopback", "%s is not a safe URL", address.Quote(text))
 }
 
 func isURL(text string) bool { return strings.Contains(text, "://") }

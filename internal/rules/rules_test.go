@@ -41,7 +41,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		queue + "  - {account: 011122223333, group: g, role: bridge}":                             "need `iam-role`",
 		queue + "  - {account: 011122223333, group: g, id: '{name}'}":                             "no value for {name}",
 		queue + "  - {account: 011122223333, group: g, id: {group}}":                              "a map does not belong here",
-		queue + "  - {account: 011122223333, group: g, ephemeral: 5}":                             "write a time",
+		queue + "  - {account: 011122223333, group: g, ephemeral: 5}":                             "not a length of time",
 		queue + "  - {account: 444455556666, prefix: p, role: gateway}":                           "needs `group`",
 		queue + "  - {account: 444455556666, prefix: a}\n  - {account: 777788889999, prefix: ab}": "one starts the other",
 		jwt + "id: x}":                              "needs `claims`",

@@ -18,6 +18,7 @@ import (
 
 	"github.com/coder/websocket"
 
+	"github.com/saltgate/saltgate/internal/address"
 	"github.com/saltgate/saltgate/internal/doctor"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/identity"
@@ -33,10 +34,10 @@ var ErrNotGateway = errors.New("no Saltgate gateway answers there")
 
 // CheckURL reports why text cannot be the URL of gateways.
 func CheckURL(text string) error {
-	u, err := url.Parse(text)
-	if err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Hostname() == "" ||
-		u.User != nil || strings.ContainsAny(text, "?#") || len(text) > 300 {
-		return fault.New("write it like https://salt.example.com", "%.80q is not a gateway URL", text)
+	u, ok := address.ParseURL(text, "https", "http")
+	if !ok || u.User != nil || strings.ContainsAny(text, "?#") || len(text) > 300 {
+		const hint = "write it like https://salt.example.com or https://salt.example.com:8443, with a port from 1 to 65535"
+		return fault.New(hint, "%s is not a gateway URL", address.Quote(text))
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package tunnel
 import (
 	"cmp"
 	"crypto/x509"
+	"maps"
 	"net/netip"
 	"net/url"
 	"os"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/net/http/httpproxy"
 
+	"github.com/saltgate/saltgate/internal/address"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/identity"
 )
@@ -109,11 +111,11 @@ func (o Options) proxyText(target *url.URL) string {
 		return ""
 	}
 	// The library exempts loopback whatever it is told, which suits only the environment.
-	if address, _ := netip.ParseAddr(target.Hostname()); o.Proxy != "" && (address.IsLoopback() || target.Hostname() == "localhost") {
+	if ip, _ := netip.ParseAddr(target.Hostname()); o.Proxy != "" && (ip.IsLoopback() || target.Hostname() == "localhost") {
 		if slices.ContainsFunc(strings.Split(o.exempt(), ","), func(entry string) bool {
 			entry = strings.TrimSpace(entry)
 			network, _ := netip.ParsePrefix(entry)
-			return entry == "*" || entry == target.Hostname() || entry == target.Host || network.Contains(address)
+			return entry == "*" || entry == target.Hostname() || entry == target.Host || network.Contains(ip)
 		}) {
 			return ""
 		}
@@ -131,8 +133,8 @@ func parseProxy(text string) (*url.URL, error) {
 	if !strings.Contains(text, "://") {
 		text = "http://" + text
 	}
-	u, err := url.Parse(text)
-	if err != nil || u.Hostname() == "" || defaultPorts[u.Scheme] == "" || strings.Trim(u.Path, "/")+u.RawQuery+u.Fragment != "" {
+	u, ok := address.ParseURL(text, slices.Collect(maps.Keys(defaultPorts))...)
+	if !ok || strings.Trim(u.Path, "/")+u.RawQuery+u.Fragment != "" {
 		return nil, fault.ProxyUnreachable.New("write it like http://user:password@proxy:3128 or socks5://proxy:1080, with %XX for special characters",
 			"--proxy, or the proxy in the environment, is no URL of an HTTP or SOCKS5 proxy")
 	}

@@ -34,6 +34,8 @@ func Check(t *testing.T, p cli.Program, listed ...string) {
 
 var (
 	word = regexp.MustCompile(`'[^']*'|"[^"]*"|\S+`)
+	// urlVariable is how Compose and Kubernetes pass the gateways' URL.
+	urlVariable = regexp.MustCompile(`\$[{(]URL[^})]*[})]`)
 	// containerArgs is how Compose and Kubernetes run the image.
 	containerArgs = regexp.MustCompile(`(?m)^ +(?:command|args): \[((?:ca|gateway|bridge), [^]]*)\]`)
 )
@@ -80,7 +82,7 @@ func checkManual(t *testing.T, p cli.Program) {
 			text = containerArgs.ReplaceAllStringFunc(text, func(line string) string {
 				return "saltgate " + strings.NewReplacer(`"`, "", ",", "").Replace(containerArgs.FindStringSubmatch(line)[1])
 			})
-			n += parseLines(t, p, path, text)
+			n += parseLines(t, p, path, urlVariable.ReplaceAllString(text, "https://salt.example.com"))
 			return nil
 		})
 		if err != nil {

@@ -10,9 +10,12 @@ from collections.abc import Generator
 from pathlib import Path
 
 import pytest
+from saltfactories.bases import SaltDaemon
 
 # Salt allows most tests 90 s, and does not count their fixtures. This limit does, and ends the whole pytest.
 TEST_LIMIT_SECONDS = 900
+# The factories would try three times, for up to four minutes each, to start a daemon that hangs.
+START_LIMIT_SECONDS = 75
 
 MAKES_MASTER = re.compile(r"\bsalt_master_daemon\(")
 MAKES_MINION = re.compile(r"\bsalt_(minion|proxy_minion|syndic)_daemon\(")
@@ -28,6 +31,17 @@ def pytest_configure(config: pytest.Config) -> None:
     path = config.getoption("--record-to")
     if path:
         config.pluginmanager.register(Recorder(path))
+
+
+stock_start = SaltDaemon.start
+
+
+def start_once(daemon: SaltDaemon, *args: str, start_timeout: float | None = None, **_: object) -> object:
+    limit = min(start_timeout or daemon.start_timeout, START_LIMIT_SECONDS)
+    return stock_start(daemon, *args, max_start_attempts=1, start_timeout=limit)
+
+
+SaltDaemon.start = start_once
 
 
 def uses_master_and_minion(item: pytest.Function) -> bool:

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: sandbox.sh CHECKOUT OUTPUT COMMAND...
 #
-# Runs COMMAND as root where it can reach and end only what it starts. It gets loopback and no other network, its own
+# Runs COMMAND as root where it can reach and end only what it starts. It gets a network of its own, its own
 # processes, and a copy-on-write view of the root file system and of CHECKOUT. Only what it writes in OUTPUT lasts.
 # Salt's tests add users, and write to /etc and /usr/local/bin.
 set -euo pipefail
@@ -49,6 +49,11 @@ ln -s fd/1 $root/dev/stdout
 ln -s fd/2 $root/dev/stderr
 
 ip link set lo up
+# Some tests want an address that is not loopback. Both ends of this link are in here, so it leads nowhere.
+ip link add eth0 type veth peer name eth1
+ip address add 192.0.2.2/24 dev eth0
+ip link set eth0 up
+ip link set eth1 up
 hostname salt-suite
 rm -f $root/etc/hosts
 printf '127.0.0.1 localhost salt-suite\n::1 localhost\n' >$root/etc/hosts
@@ -61,5 +66,5 @@ cd "$directory"
 
 # The shell stays as process 1, to collect the daemons that lose their parents.
 capabilities=-all,+chown,+dac_override,+fowner,+fsetid,+kill,+setgid,+setuid,+net_bind_service,+sys_ptrace,+audit_write
-setpriv --bounding-set $capabilities "$@"
+setpriv --bounding-set $capabilities env --default-signal "$@"
 exit

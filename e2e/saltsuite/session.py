@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from itertools import groupby
 from pathlib import Path
@@ -12,6 +13,7 @@ from results import read_attempts
 HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parent.parent
 INTEGRATION = "tests/pytests/integration"
+PYTESTS_AT_ONCE = 3  # they spend much of their time waiting
 
 
 class Side:
@@ -25,13 +27,17 @@ class Side:
 
     def run(self, tests: list[str], times: int) -> None:
         """Runs those of the tests that have had fewer attempts than that. One pytest takes a directory, to share its daemons."""
-        for directory, grouped in groupby(tests, key=top_directory):
-            group = list(grouped)
-            while due := self.due(group, times):
-                print(f"{self.results.name}: {directory}: {len(due)} to run", flush=True)
-                output = self.run_once(directory, due)
-                if not (output / "record.jsonl").exists():
-                    sys.exit(f"error: pytest ran no test\nhint: see {output / 'pytest.log'}")
+        groups = [list(group) for _, group in groupby(tests, key=top_directory)]
+        with ThreadPoolExecutor(PYTESTS_AT_ONCE) as pool:
+            list(pool.map(lambda group: self.run_directory(group, times), groups))
+
+    def run_directory(self, tests: list[str], times: int) -> None:
+        directory = top_directory(tests[0])
+        while due := self.due(tests, times):
+            print(f"{self.results.name}: {directory}: {len(due)} to run", flush=True)
+            output = self.run_once(directory, due)
+            if not (output / "record.jsonl").exists():
+                sys.exit(f"error: pytest ran no test\nhint: see {output / 'pytest.log'}")
 
     def due(self, tests: list[str], times: int) -> list[str]:
         attempts = read_attempts(self.results)

@@ -86,6 +86,7 @@ func (s *server) serveAPI(ctx context.Context, listener net.Listener) error {
 	handle(s, mux, caapi.Deletions, identity.Admin, s.deletions)
 	handle(s, mux, caapi.Decide, identity.Admin, s.decide)
 	handle(s, mux, caapi.ListExpiries, identity.Admin, s.expiries)
+	handle(s, mux, caapi.FlushJournal, identity.Admin, s.flushJournal)
 	handle(s, mux, caapi.Audit, identity.Admin, s.readAudit)
 	web := &http.Server{
 		Handler: mux, ReadTimeout: readTimeout, WriteTimeout: caapi.Timeout, MaxHeaderBytes: 8 << 10,

@@ -6,18 +6,20 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/caapi"
+	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/statedir"
 )
 
-// The journal is this replica's own copy of the records, a file for each. It is
-// on disk before a change is acknowledged, which JetStream's copy is not, and
-// it is what a new or damaged NATS is filled from.
+// The journal is this replica's own copy of the records, a file for each. Backups
+// are made of it, and a new or damaged NATS is filled from it.
 
 func (d Dir) journalFile(key string) string {
 	return filepath.Join(d.file(journalDir), fmt.Sprintf("%x", sha256.Sum256([]byte(key))))
@@ -28,6 +30,39 @@ func (d Dir) writeJournal(key string, data []byte) error {
 		return err
 	}
 	return statedir.Write(d.journalFile(key), data, 0o600)
+}
+
+// journal writes a record's file, and remembers a failure. The caller holds the key's lock in learners.
+func (s *store) journal(key string, data []byte) error {
+	err := s.dir.writeJournal(key, data)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err != nil {
+		s.unwritten[key] = true
+	} else {
+		delete(s.unwritten, key)
+	}
+	return err
+}
+
+// flushJournal writes the records that the disk has refused before.
+func (s *store) flushJournal() error {
+	s.mu.Lock()
+	keys := slices.Collect(maps.Keys(s.unwritten))
+	s.mu.Unlock()
+	for i, key := range keys {
+		unlock := s.learners.lock(key)
+		err := s.journal(key, s.newest(key).data)
+		unlock()
+		if err != nil {
+			return fault.New("make room on the CA's disk", "the CA has yet to write %d change(s) to its journal: %w", len(keys)-i, err)
+		}
+	}
+	return nil
+}
+
+func (s *server) flushJournal(context.Context, *call, caapi.None) (caapi.None, error) {
+	return caapi.None{}, refused(s.store.flushJournal())
 }
 
 // list returns the paths of the finished files in one of d's directories.
@@ -71,6 +106,9 @@ func (s *server) readInbox(ctx context.Context) error {
 			if err == nil {
 				err = s.store.adopt(ctx, data)
 			}
+		}
+		if err == nil {
+			err = s.store.flushJournal() // or a backup would lack what the inbox no longer has
 		}
 		if err == nil {
 			err = s.audit(ctx, l.Audit)

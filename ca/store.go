@@ -1,6 +1,7 @@
 package ca
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -36,9 +37,10 @@ type store struct {
 	writers  keyLocks // spare a replica from racing with itself
 	learners keyLocks // keep a key's versions in order, while others use the disk too
 
-	mu       sync.Mutex
-	known    map[string]copyOf
-	doubtful map[string]bool // JetStream may not have the known version
+	mu        sync.Mutex
+	known     map[string]copyOf
+	doubtful  map[string]bool // JetStream may not have the known version
+	unwritten map[string]bool // the journal lacks the known version
 }
 
 type copyOf struct {
@@ -68,7 +70,7 @@ func streamOf(key string) bus.Stream {
 
 // load reads the journal.
 func (s *store) load() error {
-	s.known, s.doubtful = map[string]copyOf{}, map[string]bool{}
+	s.known, s.doubtful, s.unwritten = map[string]copyOf{}, map[string]bool{}, map[string]bool{}
 	paths, err := s.dir.list(journalDir)
 	for _, path := range paths {
 		data, err := os.ReadFile(path)
@@ -110,8 +112,8 @@ func (s *store) learn(key string, data []byte, journal bool) (copyOf, error) {
 		}
 	}
 	if journal && !strings.HasPrefix(key, certPrefix) {
-		// The change still takes effect: a full disk must not block a revocation.
-		err = fault.WithHint(s.dir.writeJournal(key, data), "make room on the CA's disk")
+		// NATS has the change, and a full disk must not block a revocation. flushJournal tries again, and reports it.
+		_ = s.journal(key, data)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -210,7 +212,7 @@ func update[T any](ctx context.Context, s *store, key string, change func(*T) er
 		rec.Version = nextVersion(rec.Version)
 		data, err := rec.Sign(s.signer())
 		if err == nil {
-			err = s.conn.Replace(ctx, bus.Record(key), seq, data)
+			err = s.replace(ctx, key, seq, data)
 		}
 		if err == nil {
 			if _, err = s.learn(key, data, true); errors.Is(err, errBehind) {
@@ -222,6 +224,19 @@ func update[T any](ctx context.Context, s *store, key string, change func(*T) er
 		}
 	}
 	return *new(T), fmt.Errorf("record %.400q keeps changing", key)
+}
+
+// replace looks what became of a write whose acknowledgement was lost. Applying its change again could spend a token twice.
+func (s *store) replace(ctx context.Context, key string, seq uint64, data []byte) error {
+	err := s.conn.Replace(ctx, bus.Record(key), seq, data)
+	if !errors.Is(err, bus.ErrUnsure) {
+		return err
+	}
+	last, readErr := s.conn.Last(ctx, streamOf(key), bus.Record(key))
+	if readErr == nil && bytes.Equal(last.Data, data) {
+		return nil
+	}
+	return err
 }
 
 // nextVersion follows the clock, so that a CA restored from an old backup still
@@ -245,7 +260,7 @@ func (s *store) mend(ctx context.Context, key string) error {
 	if err != nil || !behind || c.version == 0 {
 		return err
 	}
-	return s.conn.Replace(ctx, bus.Record(key), seq, c.data)
+	return s.replace(ctx, key, seq, c.data)
 }
 
 // mendAll writes again whatever JetStream has lost or has wrong.

@@ -11,12 +11,22 @@ import (
 	"github.com/saltgate/saltgate/internal/testca"
 )
 
-func TestAReplicaThatMissedARevocationCannotUndoIt(t *testing.T) {
-	authority := testca.New(t)
-	s := &store{dir: Dir{Path: t.TempDir()}, roster: roster.New(authority.Trust), signer: func() record.Signer { return authority.Signer }}
-	if err := s.load(); err != nil {
+func noError(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+func newTestStore(t *testing.T, authority *testca.CA) *store {
+	s := &store{dir: Dir{Path: t.TempDir()}, roster: roster.New(authority.Trust), signer: func() record.Signer { return authority.Signer }}
+	noError(t, s.load())
+	return s
+}
+
+func TestAReplicaThatMissedARevocationCannotUndoIt(t *testing.T) {
+	authority := testca.New(t)
+	s := newTestStore(t, authority)
 	m := testca.Member(authority.Issue(t, identity.NewName(identity.Bridge, "", "b")))
 	key, version := record.MemberKey(m.Name), uint64(time.Now().Add(time.Hour).UnixMilli())
 	for _, step := range []struct {

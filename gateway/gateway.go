@@ -75,8 +75,26 @@ type gateway struct {
 	fleets map[string]*fleet
 }
 
-// Run serves until ctx ends, and then drains.
+// Run serves until ctx ends or the listener fails, and then drains.
 func Run(ctx context.Context, config Config) error {
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", config.Listen)
+	if err != nil {
+		return fault.WithHint(err, "pass a free address as --listen; a port below 1024 needs root")
+	}
+	return runOn(ctx, config, listener)
+}
+
+func runOn(ctx context.Context, config Config, listener net.Listener) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	err := serve(ctx, config, listener, fail)
+	if cause := context.Cause(ctx); errors.Is(cause, errListener) {
+		return cause
+	}
+	return err
+}
+
+func serve(ctx context.Context, config Config, listener net.Listener, failed func(error)) (err error) {
 	g := &gateway{
 		Config: config, boot: rand.Text(), tally: tally.New(config.Log), roster: roster.New(config.Identity.Current().Trust),
 		relays: rate.NewLimiter(relayRate, relayBurst), relaying: make(chan struct{}, maxRelays), fleets: map[string]*fleet{},
@@ -85,10 +103,6 @@ func Run(ctx context.Context, config Config) error {
 	g.roster.OnMember = func(_, now record.Member) { g.checkStanding(now) }
 	g.roster.OnManifest = func(m roster.Manifest) { g.fleet(m.Value.Fleet).setManifest(m.Signed) }
 	g.measure()
-	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", g.Listen)
-	if err != nil {
-		return fault.WithHint(err, "pass a free address as --listen; a port below 1024 needs root")
-	}
 	if g.poller, err = lean.NewPoller(); err != nil {
 		return errors.Join(err, listener.Close())
 	}
@@ -103,7 +117,7 @@ func Run(ctx context.Context, config Config) error {
 	for range runtime.GOMAXPROCS(0) {
 		g.workers.Go(func() { g.writers.work(g.life) })
 	}
-	g.serveHTTP(listener)
+	g.serveHTTP(listener, failed)
 
 	if len(g.NATSURLs) == 0 {
 		g.NATSURLs = g.Identity.Current().Addresses.NATS

@@ -19,6 +19,8 @@ import (
 	"github.com/saltgate/saltgate/internal/wire"
 )
 
+var errListener = errors.New("the listener has failed")
+
 type strangerKey struct{}
 
 // withSocket lets a handler find the connection that was accepted.
@@ -32,7 +34,8 @@ func withSocket(ctx context.Context, conn net.Conn) context.Context {
 	return context.WithValue(ctx, strangerKey{}, conn)
 }
 
-func (g *gateway) serveHTTP(listener net.Listener) {
+// serveHTTP calls failed if the listener ends before the gateway does.
+func (g *gateway) serveHTTP(listener net.Listener, failed func(error)) {
 	web := &http.Server{
 		Handler: http.HandlerFunc(g.route), ReadHeaderTimeout: strangerTime, MaxHeaderBytes: 16 << 10,
 		ErrorLog:    slog.NewLogLogger(g.Log.Handler(), slog.LevelDebug),
@@ -52,7 +55,7 @@ func (g *gateway) serveHTTP(listener net.Listener) {
 	g.workers.Add(1) // for closing the server
 	g.workers.Go(func() {
 		if err := web.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			g.Log.Error("the listener has failed", fault.Attr(err))
+			failed(fault.New("start the gateway again", "%w: %w", errListener, err))
 		}
 	})
 	context.AfterFunc(g.life, func() {

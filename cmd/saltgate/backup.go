@@ -2,12 +2,15 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/saltgate/saltgate/ca"
+	"github.com/saltgate/saltgate/internal/caapi"
 	"github.com/saltgate/saltgate/internal/cli"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/statedir"
@@ -21,6 +24,9 @@ func backupCommand() *cobra.Command {
 	var d ca.Dir
 	dirFlag(cmd, &d.Path, defaultDir, "the CA, running or not")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := flushJournal(cmd, d); err != nil {
+			return err
+		}
 		var backup bytes.Buffer
 		if err := d.Backup(&backup); err != nil {
 			return err
@@ -32,6 +38,21 @@ func backupCommand() *cobra.Command {
 		return nil
 	}
 	return cmd
+}
+
+// flushJournal has a running CA write what it holds only in memory. An outage must not prevent a backup, so only a refusal does.
+func flushJournal(cmd *cobra.Command, d ca.Dir) error {
+	if !statedir.Claimed(d.Path) {
+		return nil
+	}
+	_, err := ask(&operator{cmd: cmd, dir: d.Path}, caapi.FlushJournal, caapi.None{})
+	if errors.Is(err, caapi.ErrRefused) {
+		return err
+	}
+	if err != nil {
+		slog.Warn("the running CA did not confirm that its journal has every change", fault.Attr(err))
+	}
+	return nil
 }
 
 func restoreBackupCommand() *cobra.Command {

@@ -45,7 +45,7 @@ func pageCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		stop, err := startPage(ctx, access, keeper, o.natsURLs(keeper))
+		stop, err := startPage(ctx, life, access, keeper, o.natsURLs(keeper))
 		if err != nil {
 			return err
 		}
@@ -57,14 +57,14 @@ func pageCommand() *cobra.Command {
 }
 
 // startPage serves what an admin sees, until stop.
-func startPage(ctx context.Context, access page.Access, keeper *enrol.Keeper, natsURLs []string) (stop func(), err error) {
+func startPage(ctx context.Context, life daemon.Life, access page.Access, keeper *enrol.Keeper, natsURLs []string) (stop func(), err error) {
 	watch := admin.NewWatch(keeper, natsURLs)
 	site := page.New(watch)
 	secure, err := access.TLS(keeper.Log)
 	if err != nil {
 		return nil, err
 	}
-	stopServing, err := daemon.Serve(ctx, access.Listen, secure, access.Guard(site, keeper.Log))
+	stopServing, err := life.Serve(ctx, access.Listen, secure, access.Guard(site, keeper.Log))
 	if err != nil {
 		return nil, fault.WithHint(err, "pass a free address as --page-listen")
 	}

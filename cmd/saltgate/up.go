@@ -99,7 +99,7 @@ func (t *together) run(ctx context.Context, others func(context.Context) error) 
 			if err != nil {
 				return err
 			}
-			stop, err := startPage(ctx, t.page, keeper, keeper.Current().Addresses.NATS)
+			stop, err := startPage(ctx, t.life, t.page, keeper, keeper.Current().Addresses.NATS)
 			if err != nil {
 				return err
 			}

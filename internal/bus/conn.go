@@ -35,6 +35,9 @@ const (
 // ErrConflict means that somebody else wrote the subject first.
 var ErrConflict = errors.New("changed meanwhile")
 
+// ErrUnsure means that a write was sent again and found the subject changed, perhaps by its own first copy.
+var ErrUnsure = fault.New("look whether the change was made, and if not make it again", "NATS did not say whether it has stored a change")
+
 // Conn is a connection to NATS that mends itself until it is closed.
 type Conn struct {
 	*nats.Conn
@@ -122,8 +125,9 @@ func persist(ctx context.Context, f func(context.Context) error) error {
 // Store appends data to the stream that has subject, once however often it has
 // to be sent, and returns when the stream has acknowledged it.
 func (c *Conn) Store(ctx context.Context, subject string, data []byte, options ...jetstream.PublishOpt) error {
-	id, unsettled := nuid.Next(), 0
+	id, unsettled, tries := nuid.Next(), 0, 0
 	err := persist(ctx, func(ctx context.Context) error {
+		tries++
 		_, err := c.js.Publish(ctx, Intake(subject), data, append(options, jetstream.WithMsgID(id))...)
 		if api, ok := errors.AsType[*jetstream.APIError](err); ok && api.ErrorCode == stillStoring {
 			if unsettled++; unsettled%6 == 0 { // the leader that had it may be gone
@@ -135,6 +139,9 @@ func (c *Conn) Store(ctx context.Context, subject string, data []byte, options .
 	})
 	// 10164 is how a cluster says the same, while the other write is under way.
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok && (api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == 10164) {
+		if tries > 1 {
+			return ErrUnsure
+		}
 		return ErrConflict
 	}
 	if err != nil {
@@ -149,7 +156,7 @@ func (c *Conn) StoreUntil(ctx context.Context, subject string, data []byte, expi
 }
 
 // Replace is Store if subject's last message is still seq, where 0 means that
-// it has none, and ErrConflict otherwise.
+// it has none, and ErrConflict or ErrUnsure otherwise.
 func (c *Conn) Replace(ctx context.Context, subject string, seq uint64, data []byte) error {
 	return c.Store(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(seq))
 }

@@ -22,6 +22,9 @@ func PermissionsOf(name identity.Name) (Permissions, bool) {
 	case identity.CA:
 		pub("$JS.API.INFO", "$JS.API.STREAM.CREATE.*", "$JS.API.STREAM.UPDATE.*", Intake("sg.roster.>"), Intake("sg.ca.>"), Intake("sg.audit.*"))
 		pub("$JS.API.STREAM.MSG.GET."+string(RosterStream), "$JS.API.STREAM.MSG.GET."+string(PrivateStream))
+		for _, stream := range []Stream{PresenceStream, presenceCopy} {
+			pub("$JS.API.STREAM.INFO."+string(stream), "$JS.API.STREAM.DELETE."+string(stream))
+		}
 		pub(Chores(Any), Questions(Any))
 		sub(Vouches(Any, "")+"*", Bridges(Any), Gateways)
 		tail(RosterStream, ">")

@@ -44,6 +44,7 @@ func streams() []jetstream.StreamConfig {
 	// Bounded, so that no gateway or bridge can take the disk from the roster.
 	presence, facts := table(PresenceStream, "sg.presence.>", 30*24*time.Hour), table(FactsStream, "sg.facts.>", 0)
 	presence.MaxBytes, presence.MaxMsgSize, facts.MaxBytes = 128<<20, 16<<10, 1<<30
+	facts.Discard = jetstream.DiscardNew // or a full stream would silently forget the quietest minions
 	return []jetstream.StreamConfig{
 		table(RosterStream, "sg.roster.>", 0),
 		table(PrivateStream, "sg.ca.>", 0),
@@ -69,6 +70,11 @@ func (c *Conn) CreateStreams(ctx context.Context, replicas int) error {
 		if subject := config.Subjects[0]; Intake(subject) != subject {
 			config.Subjects = []string{Intake(subject)}
 			config.SubjectTransform = &jetstream.SubjectTransformConfig{Source: intakePrefix + ">", Destination: ">"}
+		}
+		if config.Name == string(PresenceStream) {
+			if err := c.preparePresence(ctx, &config); err != nil {
+				return fault.New("write a stock NATS's file again with `saltgate ca nats-config`", "move stream %s: %w", config.Name, err)
+			}
 		}
 		// Only silence is tried again: a request is lost with a connection that breaks.
 		var answer error

@@ -40,6 +40,7 @@ const (
 	Audit       Method[AuditRequest, []AuditRecord] = "/v1/audit"
 
 	ListExpiries Method[None, Expiries] = "/v1/expiries"
+	FlushJournal Method[None, None]     = "/v1/flush-journal" // is refused while a backup would lack a change
 )
 
 // None is an empty request or response.

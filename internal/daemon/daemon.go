@@ -25,7 +25,11 @@ import (
 type Life struct {
 	Metrics *metrics.Registry // nil if nobody asked for them
 	Ready   func()
+
+	fail func(error)
 }
+
+var errListener = errors.New("a listener has failed")
 
 // Command makes cmd a daemon. check looks at the settings and changes nothing; run
 // follows it.
@@ -36,23 +40,29 @@ func Command(cmd *cobra.Command, check func() error, run func(context.Context, L
 	cmd.PreRunE = func(*cobra.Command, []string) error { return check() }
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return service.Run(cmd.Context(), func(ctx context.Context, ready func()) error {
-			life := Life{Ready: ready}
+			ctx, fail := context.WithCancelCause(ctx)
+			defer fail(nil)
+			life := Life{Ready: ready, fail: fail}
 			if listen != "" {
 				life.Metrics = metrics.NewRegistry(cli.Version())
-				stop, err := Serve(ctx, listen, nil, life.Metrics.Handler())
+				stop, err := life.Serve(ctx, listen, nil, life.Metrics.Handler())
 				if err != nil {
 					return fault.WithHint(err, "pass a free address as --metrics-listen")
 				}
 				defer stop()
 			}
-			return run(ctx, life)
+			err := run(ctx, life)
+			if cause := context.Cause(ctx); errors.Is(cause, errListener) {
+				return cause
+			}
+			return err
 		})
 	}
 	return cmd
 }
 
-// Serve answers a few clients at address, with TLS if that is set, until stop.
-func Serve(ctx context.Context, address string, secure *tls.Config, handler http.Handler) (stop func(), err error) {
+// Serve answers a few clients at address, with TLS if that is set, until stop. If the listener fails, the daemon ends.
+func (l Life) Serve(ctx context.Context, address string, secure *tls.Config, handler http.Handler) (stop func(), err error) {
 	const maxConnections, patience = 128, 30 * time.Second
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
@@ -68,7 +78,7 @@ func Serve(ctx context.Context, address string, secure *tls.Config, handler http
 	var serving sync.WaitGroup
 	serving.Go(func() {
 		if err := web.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			slog.Error("a listener has failed", "listen", address, fault.Attr(err))
+			l.fail(fault.New("start the program again", "%w on %s: %w", errListener, address, err))
 		}
 	})
 	return func() {

@@ -50,7 +50,7 @@ func Start(config Config) (*Server, error) {
 	s := &Server{config: config, fatal: make(chan error, 1), logins: map[identity.Name][]uint64{}}
 	options := &server.Options{
 		ServerName: "saltgate", Host: host, Port: int(port), NoSigs: true,
-		JetStream: true, StoreDir: config.Dir, DisableJetStreamBanner: true,
+		JetStream: true, SyncAlways: true, StoreDir: config.Dir, DisableJetStreamBanner: true,
 		TLSConfig: config.Self.ServerTLS(), TLSTimeout: 10, AuthTimeout: 10, MaxConn: 4096,
 		CustomClientAuthentication: s,
 	}

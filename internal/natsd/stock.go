@@ -78,6 +78,8 @@ listen: {{q .Listen}}
 
 jetstream {
   store_dir: {{q .StoreDir}}
+  # Without this, a power cut loses jobs, cancellations and audit records that were acknowledged.
+  sync_interval: always
 }
 
 tls {

@@ -35,13 +35,10 @@ type batches struct {
 	changed wake.Signal
 
 	mu      sync.Mutex
-	waiting []*passenger // bounded by the exchanges
+	waiting []*waitingReturn // bounded by the exchanges
 	trust   trust
 	tried   time.Time      // when the trial began
 	awaited map[string]int // tags not yet seen on the bus
-	latest  salt.Event     // of those
-	taught  bool           // it has been tried to learn the habits
-	habits  *habits
 }
 
 type trust int
@@ -53,14 +50,14 @@ const (
 	useless
 )
 
-// passenger is one return.
-type passenger struct {
+// waitingReturn is one return.
+type waitingReturn struct {
 	id, jid string
 	load    salt.Map
 	outcome chan error
 }
 
-func (p *passenger) tag() string { return "salt/job/" + p.jid + "/ret/" + p.id }
+func (p *waitingReturn) tag() string { return "salt/job/" + p.jid + "/ret/" + p.id }
 
 func (q *batches) update(change func()) {
 	q.mu.Lock()
@@ -70,20 +67,7 @@ func (q *batches) update(change func()) {
 }
 
 func (q *batches) forget() {
-	q.update(func() { q.trust, q.taught, q.habits = untried, false, nil })
-}
-
-// lesson returns the master's habits, if they are known, and whether it is too late to learn them.
-func (q *batches) lesson() (h *habits, over bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.habits, q.taught
-}
-
-// beginLesson reports true once for each run of the master.
-func (q *batches) beginLesson() (first bool) {
-	q.update(func() { first, q.taught = !q.taught, true })
-	return first
+	q.update(func() { q.trust = untried })
 }
 
 // saw takes an event from the bus.
@@ -92,15 +76,14 @@ func (q *batches) saw(e salt.Event) {
 	defer q.mu.Unlock()
 	if q.awaited[e.Tag] > 0 {
 		q.awaited[e.Tag]--
-		q.latest = e
 		q.changed.Fire()
 	}
 }
 
 // batchReturn returns once the master has taken load, or errAlone.
 func (b *bridge) batchReturn(ctx context.Context, id string, load salt.Map) error {
-	q, p := &b.batches, &passenger{id, load.Get("jid").Text(), load, make(chan error, 1)}
-	if b.NoShortcuts || !b.cached.has(p.jid) || !b.keys.isFiled(id) || load.Get("resource_id") != nil ||
+	q, p := &b.batches, &waitingReturn{id, load.Get("jid").Text(), load, make(chan error, 1)}
+	if b.NoShortcuts || !b.cached.has(p.jid) || !b.keys.IsFiled(id) || load.Get("resource_id") != nil ||
 		b.master.Config().Options.Bool("require_minion_sign_messages", false) {
 		return errAlone
 	}
@@ -139,7 +122,7 @@ func (b *bridge) sendBatches(ctx context.Context) {
 	}
 }
 
-func (q *batches) take(hearsEvents bool) (batch []*passenger, t trust) {
+func (q *batches) take(hearsEvents bool) (batch []*waitingReturn, t trust) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	size := maxBatch
@@ -155,10 +138,7 @@ func (q *batches) take(hearsEvents bool) (batch []*passenger, t trust) {
 	return batch, t
 }
 
-func (b *bridge) sendBatch(batch []*passenger, t trust, release func()) {
-	if h, _ := b.batches.lesson(); h != nil && t == proven && len(batch) > 1 {
-		batch = b.fileReturns(batch, *h)
-	}
+func (b *bridge) sendBatch(batch []*waitingReturn, t trust, release func()) {
 	switch {
 	case t == useless || len(batch) == 0:
 		release()
@@ -215,14 +195,11 @@ func (b *bridge) sendBatch(batch []*passenger, t trust, release func()) {
 			}
 		})
 	}
-	if smooth && after == proven {
-		b.learnFiling(batch, tags)
-	}
 }
 
 // syndicLoad keeps the order, and starts a new job where a minion returns twice.
 // The master lays each return's own fields over the job's.
-func syndicLoad(batch []*passenger) salt.Value {
+func syndicLoad(batch []*waitingReturn) salt.Value {
 	var jobs []salt.Value
 	var returns salt.Map
 	for i, p := range batch {

@@ -13,6 +13,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/saltgate/saltgate/bridge/internal/keydir"
+	"github.com/saltgate/saltgate/bridge/internal/miniondata"
+
 	"github.com/nats-io/nats.go"
 
 	"github.com/saltgate/saltgate/bridge/internal/master"
@@ -61,7 +64,7 @@ type bridge struct {
 	life    context.Context // outlasts the drain
 
 	master      *master.Client
-	keys        *keyFiles
+	keys        *keydir.Dir
 	fleetKeys   atomic.Pointer[fleetKeys]
 	opening     sync.Mutex // orders the writers of fleetKeys
 	health      health
@@ -69,12 +72,14 @@ type bridge struct {
 	jobs        backlog
 	cached      jobCache
 	exchanges   exchanges
+	largeFacts  chan struct{} // held by the one that is being opened
 	turns       *master.Scheduler
 	batches     batches
 	shared      sharedCalls
 	files       fileCache
 	receipts    receipts
-	facts       *facts
+	data        *miniondata.Copy
+	seeder      *miniondata.Seeder
 	presence    presence.Table
 	stirred     atomic.Bool // the roster or a sighting has changed since the last roll
 	targets     chan expected
@@ -89,7 +94,8 @@ func Run(ctx context.Context, config Config) error {
 	self := config.Identity.Current()
 	b := &bridge{
 		Config: config, name: self.Name, boot: rand.Text(), tally: tally.New(config.Log), roster: roster.New(self.Trust),
-		exchanges: exchanges{peers: map[string]*peer{}}, facts: newFacts(), targets: make(chan expected, 256), surveys: make(chan struct{}, 1),
+		exchanges: exchanges{peers: map[string]*peer{}}, targets: make(chan expected, 256), surveys: make(chan struct{}, 1),
+		largeFacts: make(chan struct{}, 1),
 	}
 	b.starts = newStarts(cmp.Or(b.StartRate, DefaultStartRate))
 	conf, err := saltconf.LoadMaster(b.MasterConfig)
@@ -101,10 +107,11 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer release()
-	if b.keys, err = openKeyFiles(b.Identity.Dir); err != nil {
+	if b.keys, err = b.openKeys(); err != nil {
 		return err
 	}
-	keys := master.Keys{Holder: b.keys.holder, AnyID: b.keys.anyID, Lend: b.keys.lend, Used: b.keys.cached}
+	defer b.keys.Close()
+	keys := master.Keys{Holder: b.keys.Holder, AnyID: b.keys.AnyID, Lend: b.keys.Lend, Used: b.keys.Used}
 	b.master = master.NewClient(b.MasterConfig, conf, keys)
 	b.turns = master.NewScheduler(conf.WorkerThreads)
 	defer b.master.Close()
@@ -112,7 +119,7 @@ func Run(ctx context.Context, config Config) error {
 	b.review(conf)
 	b.roster.OnMember = func(_, now record.Member) {
 		if now.Name.Role == identity.Minion {
-			b.keys.touch(now.Name.ID)
+			b.keys.Touch(now.Name.ID)
 			b.stirred.Store(true)
 		}
 	}
@@ -134,6 +141,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer b.conn.Close()
 	defer stop()
+	b.openData()
 	if err := b.subscribe(); err != nil {
 		return err
 	}
@@ -143,19 +151,24 @@ func Run(ctx context.Context, config Config) error {
 		},
 		func(ctx context.Context) { retry.Every(ctx, time.Second, b.sweepExchanges) },
 		func(ctx context.Context) { retry.Every(ctx, transferGap, b.files.sweep) },
-		b.joinManifest, b.keepKeyFiles, b.reportDeletions, b.readJobs, b.publishJobs, b.readEvents, b.storeTargets,
-		b.pingMaster, b.checkFiles, b.runReadyCommand, b.watchHealth, b.readFacts, b.applyFacts, b.resealFacts, b.reportPresence,
-		b.fireEvents, b.listRequests, b.sendBatches, b.writeReceipts, b.surveyFiles, b.keepRunner,
+		b.joinManifest, b.readJobs, b.publishJobs, b.readEvents, b.storeTargets,
+		b.pingMaster, b.checkFiles, b.runReadyCommand, b.watchHealth, b.followData, b.seedMaster, b.reportPresence,
+		b.fireEvents, b.listRequests, b.sendBatches, b.writeReceipts, b.surveyFiles, b.keepExtension,
 	} {
 		b.workers.Go(func() { work(b.life) })
 	}
+	refused := make(chan error, 1)
+	b.workers.Go(func() { refused <- b.keepKeys(b.life) })
 	b.Log.Info("bridge is running", "id", b.name.ID, "fleet", b.name.Fleet, "master", conf.RequestAddr)
 	if b.Started != nil {
 		b.Started()
 	}
-	<-ctx.Done()
+	select {
+	case <-ctx.Done():
+	case err = <-refused:
+	}
 	b.drain()
-	return nil
+	return err
 }
 
 func (b *bridge) subscribe() error {

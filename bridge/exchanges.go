@@ -3,9 +3,12 @@ package bridge
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/saltgate/saltgate/internal/record"
 
 	"github.com/saltgate/saltgate/internal/message"
 	"github.com/saltgate/saltgate/internal/seal"
@@ -27,7 +30,7 @@ const (
 // exchanges is every request that is being received, served or answered.
 type exchanges struct {
 	mu    sync.Mutex
-	peers map[string]*peer // bounded by the roster
+	peers map[string]*peer // of those that are not revoked
 	count int
 	held  int
 }
@@ -72,7 +75,7 @@ func (e *exchanges) peer(id string, key seal.PublicKey) *peer {
 		e.peers[id] = p
 	}
 	if !p.key.Equal(key) {
-		p.key, p.counters = key, window{}
+		p.key, p.counters, p.taken = key, window{}, nil
 		for _, x := range p.open {
 			e.drop(x)
 		}
@@ -148,6 +151,12 @@ func (b *bridge) sweepExchanges() {
 			}
 		}
 	}
+	e.forgetRevoked(func(id string) bool { return b.roster.Member(b.minion(id)).State == record.Revoked })
+}
+
+// forgetRevoked drops the minions whose key can never come back. A suspended one keeps its guard against replays.
+func (e *exchanges) forgetRevoked(isRevoked func(id string) bool) {
+	maps.DeleteFunc(e.peers, func(id string, p *peer) bool { return len(p.open) == 0 && isRevoked(id) })
 }
 
 // once runs post unless the master has taken the letter with this id already.
@@ -199,8 +208,10 @@ func (w *window) admit(counter uint64) (next uint64, seen bool) {
 	if counter <= w.floor {
 		return max(slices.Max(append([]uint64{w.floor}, w.recent...))+1, 1), false
 	}
-	if w.recent = slices.Insert(w.recent, i, counter); len(w.recent) > keptCounters {
-		w.floor, w.recent = w.recent[0], slices.Delete(w.recent, 0, 1)
+	w.recent = slices.Insert(w.recent, i, counter)
+	if len(w.recent) > keptCounters {
+		w.floor = w.recent[0]
+		w.recent = slices.Delete(w.recent, 0, 1)
 	}
 	return 0, false
 }

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/saltgate/saltgate/internal/seal"
+
 	"github.com/saltgate/saltgate/internal/message"
 )
 
@@ -84,5 +86,28 @@ func TestLargeRequestsAreBoundedAndLeaveRoomForSmall(t *testing.T) {
 	}
 	if e.held != 0 || e.count != 0 {
 		t.Errorf("%d bytes of %d exchanges outlast their keys", e.held, e.count)
+	}
+}
+
+func TestTheFloorIsTheCounterThatWasForgotten(t *testing.T) {
+	var w window
+	for i := range uint64(keptCounters + 1) {
+		w.admit(10 * (i + 1))
+	}
+	if next, _ := w.admit(10); next == 0 {
+		t.Error("the forgotten counter passed again")
+	}
+	if next, seen := w.admit(15); next != 0 || seen {
+		t.Errorf("a new counter above the forgotten one was refused, with a floor of %d", w.floor)
+	}
+}
+
+func TestOnlyRevokedMinionsAreForgotten(t *testing.T) {
+	e := exchanges{peers: map[string]*peer{}}
+	e.peer("revoked", seal.PublicKey("a"))
+	e.peer("suspended", seal.PublicKey("b"))
+	e.forgetRevoked(func(id string) bool { return id == "revoked" })
+	if len(e.peers) != 1 || e.peers["suspended"] == nil {
+		t.Errorf("it remembers %v", e.peers)
 	}
 }

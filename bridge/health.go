@@ -27,6 +27,7 @@ const (
 	checkJobs
 	// It gets other requests if these do too.
 	checkEvents
+	checkData
 	checkFiles
 	checkCommand
 	checkCordon
@@ -50,6 +51,7 @@ type health struct {
 	rosterOnce, roster      bool
 	hasFiles                bool
 	survey                  bus.Survey
+	notice                  string // what an operator should do, though nothing is wrong
 	peersWithFiles          map[string]time.Time
 	draining, closing, gone bool
 	up                      context.Context
@@ -157,7 +159,7 @@ func (h *health) peersHaveFiles() bool {
 }
 
 func (b *bridge) advert() bus.BridgeAdvert {
-	warm := b.facts.isWarm()
+	warm := b.seeder.IsWhole()
 	h := &b.health
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -165,6 +167,7 @@ func (b *bridge) advert() bus.BridgeAdvert {
 	advert := bus.BridgeAdvert{
 		Bridge: wire.Bridge{ID: b.name.ID, Boot: b.boot, Region: b.Region, Ready: s.why == nil, Up: s.up, Warm: warm},
 		Time:   time.Now(), Files: h.hasFiles, Gone: h.gone, Software: b.Software, Counters: b.tally.Counts(), Survey: h.survey,
+		Notice: h.notice,
 	}
 	if s.why != nil {
 		advert.Why = s.why.Error()
@@ -199,7 +202,7 @@ func (b *bridge) watchHealth(ctx context.Context) {
 				if b.Log.Info("bridge is ready"); b.Ready != nil {
 					b.Ready()
 				}
-			} else if why != nil && now.Why != last.Why && !errors.Is(why, errStarting) && !errors.Is(why, errDraining) {
+			} else if why != nil && now.Why != last.Why && !errors.Is(why, errStarting) && !errors.Is(why, errDraining) && !errors.Is(why, errSeeding) {
 				b.note("bridge is not ready", why)
 			}
 			last = now

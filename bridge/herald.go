@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/bus"
+	"github.com/saltgate/saltgate/bridge/internal/keydir"
+
 	"github.com/saltgate/saltgate/internal/caapi"
-	"github.com/saltgate/saltgate/internal/message"
 	"github.com/saltgate/saltgate/internal/record"
 	"github.com/saltgate/saltgate/internal/retry"
 	"github.com/saltgate/saltgate/internal/salt"
@@ -69,7 +69,7 @@ func (b *bridge) fire(ctx context.Context, events []caapi.Event) error {
 	// A reactor may command the minion at once, or list the keys.
 	behind := func(e caapi.Event) bool {
 		m := b.roster.Member(b.minion(e.ID))
-		return m.Enrolled.Before(e.Enrolled) || e.Removed && m.Enrolled.Equal(e.Enrolled) && m.State != record.Revoked || b.keys.isFiled(e.ID) != (m.State == record.Active)
+		return m.Enrolled.Before(e.Enrolled) || e.Removed && m.Enrolled.Equal(e.Enrolled) && m.State != record.Revoked || b.keys.IsFiled(e.ID) != (m.State == record.Active)
 	}
 	for began := time.Now(); slices.ContainsFunc(events, behind) && time.Since(began) < keysSettle && retry.Sleep(ctx, 20*time.Millisecond); {
 	}
@@ -82,7 +82,7 @@ func (b *bridge) fire(ctx context.Context, events []caapi.Event) error {
 	}
 	list := salt.Field{Key: "events", Value: salt.List(packed...)}
 	_, err := b.master.Own(ctx, "_minion_event", list)
-	if errors.Is(err, errNoMinion) {
+	if errors.Is(err, keydir.ErrNoMinion) {
 		err = b.master.AsBridge(ctx, salt.Map{{Key: "cmd", Value: salt.Str("_minion_event")}, list})
 	}
 	if errors.Is(err, salt.ErrWrongKey) { // an answer under a key that changed meanwhile
@@ -93,15 +93,10 @@ func (b *bridge) fire(ctx context.Context, events []caapi.Event) error {
 
 // dropFacts empties what the fleet has stored of a minion that was removed.
 func (b *bridge) dropFacts(ctx context.Context, e caapi.Event) error {
-	if !e.Removed || b.roster.ActiveKey(b.minion(e.ID)) != nil {
+	if !e.Removed || b.roster.Member(b.minion(e.ID)).State == record.Active {
 		return nil
 	}
-	for _, topic := range message.Topics() {
-		if err := b.conn.Store(ctx, bus.Facts(b.name.Fleet, e.ID, topic), nil); err != nil {
-			return err
-		}
-	}
-	return nil
+	return b.data.Drop(ctx, e.ID)
 }
 
 func (b *bridge) eventOf(e caapi.Event) salt.Value {

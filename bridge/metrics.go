@@ -8,8 +8,8 @@ import (
 )
 
 type meters struct {
-	jobs, lost, returns, filed *atomic.Uint64
-	requests                   func(message.Status)
+	jobs, lost, returns *atomic.Uint64
+	requests            func(message.Status)
 }
 
 func (b *bridge) measure() {
@@ -19,7 +19,6 @@ func (b *bridge) measure() {
 		jobs:    part.Counter("jobs_total", "Jobs of the master that NATS has stored."),
 		lost:    part.Counter("jobs_lost_total", "Jobs of the master that never reached NATS."),
 		returns: part.Counter("returns_total", "Returns that the master has taken."),
-		filed:   part.Counter("returns_filed_total", "Those of the returns that the bridge has filed in the master's place."),
 		requests: metrics.Counters(part, "requests_total", "Requests of minions, by how they ended.", "status",
 			message.OK, message.Declined, message.Refused, message.Untaken, message.Unsure),
 	}

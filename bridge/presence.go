@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/saltgate/saltgate/bridge/internal/keydir"
+
 	"github.com/saltgate/saltgate/internal/bus"
 	"github.com/saltgate/saltgate/internal/record"
 	"github.com/saltgate/saltgate/internal/retry"
@@ -29,16 +31,16 @@ const (
 func (b *bridge) reportPresence(ctx context.Context) {
 	var live atomic.Bool
 	b.workers.Go(func() {
-		// A sighting may come just ahead of its minion's entry, or be made up.
-		strangers := maxStrangers
+		var unknown strangers
+		isKnown := func(id string) bool { return b.roster.Member(b.minion(id)).State != "" }
 		read := func(m bus.Stored) {
-			if b.roster.Member(b.minion(record.Untoken(bus.Part(m.Subject, 3)))).State == "" {
-				if strangers--; strangers < 0 {
-					b.note("presence ignored", errors.New("gateways report many minions that are not on the roster"))
-					return
+			id := record.Untoken(bus.Part(m.Subject, 3))
+			b.presence.Read(m)
+			if !isKnown(id) {
+				if evicted, ok := unknown.add(id); ok && !isKnown(evicted) {
+					b.presence.Forget(b.minion(evicted))
 				}
 			}
-			b.presence.Read(m)
 			b.stirred.Store(true)
 		}
 		if b.health.changed.Until(ctx, b.health.rosterRead) == nil {
@@ -49,7 +51,7 @@ func (b *bridge) reportPresence(ctx context.Context) {
 	var told map[string]bool
 	var reported time.Time
 	var rolls rollWriter
-	defer func() { _ = expireRoll(b.master.Config().CacheDir) }() // or it ages
+	defer func() { rolls.expire(b.master.Config().CacheDir) }()
 	retry.Every(ctx, time.Second, func() {
 		if !live.Load() || !b.conn.IsConnected() { // nobody is lost for the bridge being blind
 			for _, w := range a.left {
@@ -60,19 +62,41 @@ func (b *bridge) reportPresence(ctx context.Context) {
 		if b.attend(&a); !b.health.state().up {
 			return
 		}
-		if b.ManageRunner {
-			b.note("cannot tell the manage runner who is present", rolls.write(b.master.Config().CacheDir, a.roll))
-		}
+		b.note("cannot tell the manage runner who is present", rolls.write(b.master.Config().CacheDir, a.roll))
 		if a.changed = a.changed && !maps.Equal(told, a.present); !a.changed && time.Since(reported) < presentEvery {
 			return
 		}
 		_, err := b.master.Own(ctx, "_minion_event", salt.Field{Key: "events", Value: presenceEvents(told, a.present)})
 		if err == nil {
 			told, reported, a.changed = a.present, time.Now(), false
-		} else if !errors.Is(err, errNoMinion) {
+		} else if !errors.Is(err, keydir.ErrNoMinion) {
 			b.note("presence event not fired", err)
 		}
 	})
+}
+
+// strangers lists the latest ids that were sighted and not on the roster. A sighting may come just ahead of its
+// minion's entry, or be made up.
+type strangers struct {
+	order []string
+	has   map[string]bool
+}
+
+// add returns the id that has to make room, if one does.
+func (s *strangers) add(id string) (evicted string, ok bool) {
+	if s.has[id] {
+		return "", false
+	}
+	if s.has == nil {
+		s.has = map[string]bool{}
+	}
+	s.has[id], s.order = true, append(s.order, id)
+	if len(s.order) <= maxStrangers {
+		return "", false
+	}
+	evicted, s.order = s.order[0], s.order[1:]
+	delete(s.has, evicted)
+	return evicted, true
 }
 
 // attendance is who is there, and who has only just left.
@@ -128,7 +152,7 @@ func (b *bridge) attend(a *attendance) {
 func (b *bridge) callRoll() *roll {
 	r := &roll{statedir.Current, map[string]string{}, []string{}}
 	for _, id := range b.activeMinions() {
-		if p := b.presence.Of(b.minion(id)); p.Connected && !p.MinionDown {
+		if p := b.presence.Of(b.roster.Speaker(b.minion(id)).Name); p.Connected && !p.MinionDown {
 			r.Present[id] = p.Address
 		} else {
 			r.Absent = append(r.Absent, id)

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -133,5 +134,5 @@ func (b *bridge) receiptFor(ctx context.Context, id string, load salt.Map) bool 
 	if code, ok := load.Get("retcode").Int(); ok {
 		r.Retcode = &code
 	}
-	return b.storeReceipts(ctx, id, r) == nil
+	return b.storeReceipts(ctx, cmp.Or(load.Get("resource_id").Text(), id), r) == nil
 }

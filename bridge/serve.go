@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/saltgate/saltgate/bridge/internal/guard"
@@ -64,8 +63,9 @@ func (b *bridge) turnFor(ctx context.Context, x *exchange, c master.Class) (rele
 	return b.turns.Turn(ctx, c, x.from.id)
 }
 
+// serveSalt takes a minion's request to the master, and returns the answer.
 func (b *bridge) serveSalt(x *exchange, c master.Class) message.Reply {
-	b.heardFrom(x.from.id)
+	b.note("key file not kept", b.keys.HeardFrom(x.from.id))
 	// Those that still wait when the master fails go elsewhere at once.
 	wait, stop := context.WithCancelCause(x.ctx)
 	defer stop(nil)
@@ -84,13 +84,14 @@ func (b *bridge) serveSalt(x *exchange, c master.Class) message.Reply {
 		return *refusal
 	}
 	// Once begun it runs to its end, so that the turns show the master's true load.
-	v, err := b.putToMaster(wait, x.from.id, load)
+	id := load.Get("id").Text()
+	v, err := b.putToMaster(wait, id, load)
 	release()
 	switch cmd := load.Get("cmd").Text(); {
 	case cmd == "_return":
 		return b.replyToReturn(x, load, returnError(v, err))
 	case cmd == "_pillar" && err == nil:
-		b.sharePillar(b.life, x.from.id, load, v)
+		b.pillarServed(wait, id, load, v)
 	}
 	return replyOf(v, err, c)
 }
@@ -102,12 +103,17 @@ func (b *bridge) share(ctx context.Context, x *exchange, c master.Class) (messag
 	}
 	body, _ := x.body(maxShared) // vet says what is wrong, in its turn
 	load, _ := salt.ParseMap(body)
-	cmd, id := load.Get("cmd").Text(), x.from.id
-	batched, shared := cmd == "_return" && c == master.Reports, slices.Contains(fileCommands, cmd) && c == master.Queries && len(body) <= maxQuestion && b.sharesFiles(id)
+	cmd := load.Get("cmd").Text()
+	if cmd == "_mine_get" { // before it takes a turn, which the changes need too
+		b.seeder.CatchUp(ctx)
+	}
+	batched := cmd == "_return" && c == master.Reports
+	shared := slices.Contains(fileCommands, cmd) && c == master.Queries && len(body) <= maxQuestion && b.sharesFiles(x.from.id)
 	if !batched && !shared {
 		return message.Reply{}, false
 	}
-	load, refusal := b.check(id, load, c)
+	load, refusal := b.check(x, load, c)
+	id := load.Get("id").Text()
 	switch {
 	case refusal != nil:
 		return *refusal, true
@@ -137,11 +143,19 @@ func (b *bridge) vet(x *exchange, c master.Class) (salt.Map, *message.Reply) {
 	if err != nil {
 		return nil, new(failed(message.Refused, err))
 	}
-	return b.check(x.from.id, load, c)
+	return b.check(x, load, c)
 }
 
-func (b *bridge) check(id string, load salt.Map, c master.Class) (salt.Map, *message.Reply) {
-	load, err := guard.Check(id, b.roster.Member(b.minion(id)).Mandate, load, func(why error) { b.note("event dropped", why, "minion", id) })
+// needsAllData lists the commands whose answers may depend on other minions' grains and mine.
+var needsAllData = []string{"_pillar", "_mine_get", "minion_runner"}
+
+// check returns the load with the id that it goes under, or the answer in its place.
+func (b *bridge) check(x *exchange, load salt.Map, c master.Class) (salt.Map, *message.Reply) {
+	id, err := b.actingID(x.from.id, load.Get("id").Text())
+	if err == nil {
+		mandate := b.roster.Member(b.minion(id)).Mandate
+		load, err = guard.Check(id, mandate, load, func(why error) { b.note("event dropped", why, "minion", id) })
+	}
 	if errors.Is(err, guard.ErrUnlisted) && c == master.Queries {
 		b.note("request refused", err, "minion", id)
 		return nil, &message.Reply{Status: message.OK, Body: salt.Map{}.Pack()} // as a master answers it
@@ -149,13 +163,14 @@ func (b *bridge) check(id string, load salt.Map, c master.Class) (salt.Map, *mes
 	if err != nil {
 		return nil, new(failed(message.Refused, err))
 	}
-	// A cordoned bridge still finishes what its master began.
+	// A bridge that takes no new work still serves its own master's jobs, and finishes what that has begun.
 	state, cmd := b.health.state(), load.Get("cmd").Text()
-	if !state.up || state.why != nil && c == master.Queries && cmd != "_file_recv" && cmd != "pub_ret" {
+	isNewWork := c == master.Queries && !x.head.Pinned && cmd != "_file_recv" && cmd != "pub_ret"
+	switch {
+	case !state.up, state.why != nil && isNewWork:
 		return nil, new(failed(message.Untaken, state.why))
-	}
-	if err := b.facts.check(cmd); err != nil {
-		return nil, new(failed(message.Untaken, err))
+	case slices.Contains(needsAllData, cmd) && !b.seeder.IsWhole():
+		return nil, new(failed(message.Untaken, errSeeding))
 	}
 	return load, nil
 }
@@ -187,7 +202,7 @@ func (b *bridge) replyToReturn(x *exchange, load salt.Map, err error) message.Re
 	if reply.Status == message.OK {
 		b.meters.returns.Add(1)
 		b.Log.Debug("return taken", "jid", load.Get("jid").Text(), "minion", x.from.id)
-		reply.Receipted = x.head.Receipt && b.receiptFor(x.ctx, x.from.id, load)
+		reply.Receipted = x.head.Receipt && b.receiptFor(x.ctx, load.Get("id").Text(), load)
 	}
 	return reply
 }
@@ -196,10 +211,15 @@ func replyOf(v salt.Value, err error, c master.Class) message.Reply {
 	if master.IsUntaken(err) {
 		return failed(message.Untaken, err)
 	}
+	if errors.Is(err, message.ErrTooLarge) {
+		refusal := failed(message.Refused, err)
+		refusal.TooLarge = true
+		return refusal
+	}
 	if said, ok := errors.AsType[*salt.ClearReply](err); ok {
 		return message.Reply{Status: message.Declined, Reason: said.Error(), Body: said.Value}
 	}
-	// An answer under a key that changed meanwhile still shows a letter taken.
+	// An answer under a key that changed meanwhile still shows a return taken.
 	if err != nil && (c != master.Reports || !errors.Is(err, salt.ErrWrongKey)) {
 		return failed(message.Unsure, err)
 	}
@@ -208,8 +228,17 @@ func replyOf(v salt.Value, err error, c master.Class) message.Reply {
 
 func (b *bridge) serveAlone(x *exchange) message.Reply {
 	body, err := x.body(maxOwnRequest)
+	if errors.Is(err, message.ErrTooLarge) && x.head.Kind == message.KindFacts {
+		select { // one at a time, which bounds the memory
+		case b.largeFacts <- struct{}{}:
+			defer func() { <-b.largeFacts }()
+		case <-x.ctx.Done():
+			return failed(message.Untaken, context.Cause(x.ctx))
+		}
+		body, err = x.body(message.MaxFacts + maxOwnRequest)
+	}
 	if errors.Is(err, message.ErrTooLarge) {
-		return failed(message.Refused, fmt.Errorf("it is above the limit of %d MiB", maxOwnRequest>>20))
+		return failed(message.Refused, errors.New("it is too large for its kind"))
 	}
 	keys := b.fleetKeys.Load()
 	if err == nil && keys == nil {
@@ -225,7 +254,7 @@ func (b *bridge) serveAlone(x *exchange) message.Reply {
 	case message.KindReceipts:
 		err = b.takeReceipts(x.ctx, x.from.id, body)
 	case message.KindFacts:
-		err = b.storeFacts(x.ctx, keys, x.from.id, body)
+		err = b.storeFacts(x.ctx, x.from.id, body)
 	default:
 		err = fault.New("upgrade the bridge", "requests of kind %.32q are unknown to this release", x.head.Kind)
 	}

@@ -50,7 +50,7 @@ type asking struct {
 
 func (b *bridge) sharesFiles(id string) bool {
 	own := func(backend string) bool { return !slices.Contains(stockBackends, backend) }
-	return !b.NoShortcuts && b.keys.isFiled(id) && !slices.ContainsFunc(b.master.Config().Options.List("fileserver_backend"), own)
+	return !b.NoShortcuts && b.keys.IsFiled(id) && !slices.ContainsFunc(b.master.Config().Options.List("fileserver_backend"), own)
 }
 
 // shareCall returns the master's answer to load, which only reads.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/saltgate/saltgate/bridge/internal/keydir"
+
 	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/retry"
@@ -34,6 +36,10 @@ func (b *bridge) readJobs(ctx context.Context) {
 }
 
 func (b *bridge) readJobsOnce(ctx context.Context, sub *subscription) error {
+	// A bridge that stands by must not read jobs, or it would queue them again when it takes over.
+	if err := b.keys.AwaitMaster(ctx); err != nil {
+		return err
+	}
 	conn, err := zmtp.Dial(ctx, b.master.Config().PublishAddr, zmtp.Sub, master.MaxMessage)
 	if err != nil {
 		return err
@@ -47,6 +53,9 @@ func (b *bridge) readJobsOnce(ctx context.Context, sub *subscription) error {
 		if err != nil {
 			return err
 		}
+		if !b.keys.HasMaster() {
+			return errors.New("the master's key directory is gone")
+		}
 		began := time.Now()
 		read := sub.clock.date(began)
 		load, err := b.openJob(ctx, sub, frames[len(frames)-1])
@@ -55,7 +64,7 @@ func (b *bridge) readJobsOnce(ctx context.Context, sub *subscription) error {
 			b.cached.add(load.Get("jid").Text())
 			err = b.jobs.push(published{load.Without("serial"), read})
 		}
-		if !errors.Is(err, errNoMinion) {
+		if !errors.Is(err, keydir.ErrNoMinion) {
 			b.lose(err)
 		}
 	}
@@ -103,7 +112,7 @@ func (b *bridge) openJob(ctx context.Context, sub *subscription, frame []byte) (
 func (b *bridge) renewJobKey(ctx context.Context, sub *subscription) error {
 	backoff := retry.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
 	for deadline := time.Now().Add(master.SignInTimeout); ; {
-		id, err := b.keys.anyID(b.master.Config())
+		id, err := b.keys.AnyID(b.master.Config())
 		var s master.Session
 		if err == nil {
 			s, err = b.master.SignIn(ctx, id)
@@ -115,7 +124,7 @@ func (b *bridge) renewJobKey(ctx context.Context, sub *subscription) error {
 			sub.key, sub.signer = &s.JobKey, s.Master
 			return nil
 		}
-		if errors.Is(err, errNoMinion) && b.health.rosterRead() && len(b.activeMinions()) == 0 || time.Now().After(deadline) || !backoff.Wait(ctx) {
+		if errors.Is(err, keydir.ErrNoMinion) && b.health.rosterRead() && len(b.activeMinions()) == 0 || time.Now().After(deadline) || !backoff.Wait(ctx) {
 			return err
 		}
 	}

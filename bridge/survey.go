@@ -9,12 +9,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/saltgate/saltgate/bridge/internal/masterfs"
+
 	"github.com/nats-io/nats.go"
 
 	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/bus"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/statedir"
 )
 
 const (
@@ -41,7 +42,7 @@ func (b *bridge) surveyFiles(ctx context.Context) {
 		lines, err := b.hashFiles(ctx)
 		if text := []byte(strings.Join(lines, "")); err == nil {
 			survey.Files, survey.Digest = len(lines), fmt.Sprintf("%x", sha256.Sum256(text))
-			b.note("cannot write the list of files", statedir.Write(filepath.Join(b.master.Config().CacheDir, surveyFile), text, 0o600))
+			b.note("cannot write the list of files", masterfs.WriteFile(filepath.Join(b.master.Config().CacheDir, surveyFile), text, 0o600))
 		} else {
 			survey.Problem = fmt.Sprintf("%.200s", err)
 		}
@@ -64,6 +65,7 @@ func (b *bridge) hashFiles(ctx context.Context) (lines []string, err error) {
 	for env := range envs.Items() {
 		in := salt.Field{Key: "saltenv", Value: env}
 		files, err := ask("_file_list", in, salt.Field{Key: "prefix", Value: salt.Str("")})
+		b.dropFileLists()
 		if err != nil {
 			return nil, err
 		}

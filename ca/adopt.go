@@ -12,6 +12,7 @@ import (
 	"github.com/saltgate/saltgate/internal/identity"
 	"github.com/saltgate/saltgate/internal/record"
 	"github.com/saltgate/saltgate/internal/retry"
+	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/seal"
 )
 
@@ -99,6 +100,25 @@ func (s *server) settle(ctx context.Context, c *call, _ caapi.None) (caapi.None,
 			return refuse("join again, with a longer --deadline", "the adoption of %s has lapsed", c.caller)
 		}
 		m.Trial, c.audit.Action = time.Time{}, "adopt"
+		return nil
+	})
+	return caapi.None{}, err
+}
+
+// proveKey notes the fingerprint of the own key of a minion that has enrolled in another way.
+func (s *server) proveKey(ctx context.Context, c *call, proof caapi.MinionProof) (caapi.None, error) {
+	own, err := proof.Verify(caapi.OwnKeyBinding(c.key()))
+	if err != nil {
+		return caapi.None{}, refuse("check the key in the minion's pki_dir", "the signature of the minion's key is %w", err)
+	}
+	_, err = update(ctx, s.store, record.MemberKey(c.caller), func(m *record.Member) error {
+		if err := m.Admit(c.caller, c.key()); err != nil {
+			return refused(err)
+		}
+		if m.Origin.Finger != "" { // masters may have saved that key, to hand it back
+			return errUnchanged
+		}
+		m.Origin.Finger = salt.Finger(salt.PublicPEM(own))
 		return nil
 	})
 	return caapi.None{}, err

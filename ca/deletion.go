@@ -15,10 +15,9 @@ import (
 
 const (
 	deletionPrefix = "ca.deletion."
-	// More than massDeletion keys within massWindow wait for a person.
+	// More than massDeletion keys within massWindow can be let back in one step.
 	massDeletion = 10
 	massWindow   = time.Minute
-	maxDeletions = 100
 )
 
 type deletion struct {
@@ -26,57 +25,99 @@ type deletion struct {
 	Decided  bool           `msgpack:"decided"`
 }
 
+// suspend cuts off at once the minions whose keys salt-key has removed.
 func (s *server) suspend(ctx context.Context, c *call, req caapi.SuspendRequest) (caapi.Outcome, error) {
 	if len(req.IDs) > caapi.MaxSuspend {
 		return caapi.Outcome{}, refuse("send them in parts", "more than %d ids", caapi.MaxSuspend)
 	}
 	d := caapi.Deletion{ID: strings.ToLower(rand.Text()[:8]), Fleet: c.caller.Fleet, Bridge: c.caller.ID, Time: time.Now()}
-	active, lately := 0, 0
 	slices.Sort(req.IDs)
+	spared := 0
 	for _, m := range s.store.roster.Select(identity.Name{Role: identity.Minion, Fleet: d.Fleet}) {
-		if m.State == record.Suspended && time.Since(m.Changed) < massWindow {
-			lately++
+		_, named := slices.BinarySearch(req.IDs, m.Name.ID)
+		justBefore := isCutBy(d, m) && time.Since(m.Changed) < massWindow
+		switch {
+		case justBefore, named && m.State == record.Active:
+			d.Minions = append(d.Minions, m.Name.ID)
+		case m.State == record.Active:
+			spared++
 		}
-		if m.State == record.Active {
-			active++
-			if _, named := slices.BinarySearch(req.IDs, m.Name.ID); named {
-				d.Minions = append(d.Minions, m.Name.ID)
-			}
+	}
+	var outcome caapi.Outcome
+	if len(d.Minions) > massDeletion || len(d.Minions) > 1 && spared == 0 {
+		// The way back is stored first, so that nobody is cut off without it.
+		id, err := s.noteDeletion(ctx, d)
+		if err != nil {
+			return outcome, err
+		}
+		outcome.Deletion = id
+	}
+	return outcome, s.carryOut(ctx, c, d)
+}
+
+// noteDeletion returns the id under which it has stored d. A long `salt-key -D` arrives in parts, which get one id.
+func (s *server) noteDeletion(ctx context.Context, d caapi.Deletion) (string, error) {
+	for _, earlier := range s.undecided() {
+		if earlier.Fleet == d.Fleet && earlier.Bridge == d.Bridge && time.Since(earlier.Time) < massWindow {
+			d.ID = earlier.ID
 		}
 	}
-	waiting, _ := s.deletions(ctx, c, caapi.None{})
-	waiting = slices.DeleteFunc(waiting, func(w caapi.Deletion) bool { return w.Fleet != d.Fleet })
-	// A long `salt-key -D` arrives in parts, and its last may be small.
-	tail := slices.ContainsFunc(waiting, func(w caapi.Deletion) bool { return w.Bridge == d.Bridge && time.Since(w.Time) < massWindow })
-	if n := len(d.Minions); n == 0 || !tail && n+lately <= massDeletion && (n == 1 || n < active) {
-		return caapi.Outcome{}, s.carryOut(ctx, c, d)
-	}
-	if len(waiting) >= maxDeletions {
-		return caapi.Outcome{}, refuse("decide them with `saltgate ca deletions`", "%d deletions are waiting already", len(waiting))
-	}
-	c.audit.Name.Fleet = d.Fleet
-	c.audit.Action, c.audit.Detail = "hold", fmt.Sprintf("deletion %s of %d minions waits for confirmation", d.ID, len(d.Minions))
 	_, err := update(ctx, s.store, deletionPrefix+d.ID, func(stored *deletion) error {
-		stored.Deletion = d
+		all := slices.Concat(stored.Deletion.Minions, d.Minions)
+		slices.Sort(all)
+		*stored = deletion{Deletion: d}
+		stored.Deletion.Minions = slices.Compact(all)
 		return nil
 	})
-	return caapi.Outcome{Held: d.ID}, err
+	return d.ID, err
+}
+
+func reasonOf(d caapi.Deletion) string {
+	return fmt.Sprintf("its key was deleted on the master of bridge %.80q", d.Bridge)
+}
+
+func isCutBy(d caapi.Deletion, m record.Member) bool {
+	return m.State == record.Suspended && m.Reason == reasonOf(d)
 }
 
 func (s *server) carryOut(ctx context.Context, c *call, d caapi.Deletion) error {
-	reason := fmt.Sprintf("its key was deleted on the master of bridge %.80q", d.Bridge)
+	return s.setAll(ctx, c, d, record.Suspended, reasonOf(d), func(m record.Member) bool {
+		// A host that has enrolled since is not the one that was meant.
+		return m.State == record.Active && !m.Enrolled.After(d.Time)
+	})
+}
+
+// reinstate lets back the minions whose rejected keys salt-key has accepted.
+func (s *server) reinstate(ctx context.Context, c *call, req caapi.SuspendRequest) (caapi.None, error) {
+	if len(req.IDs) > caapi.MaxSuspend {
+		return caapi.None{}, refuse("send them in parts", "more than %d ids", caapi.MaxSuspend)
+	}
+	d := caapi.Deletion{Fleet: c.caller.Fleet, Minions: req.IDs}
+	isSuspended := func(m record.Member) bool { return m.State == record.Suspended }
+	return caapi.None{}, s.setAll(ctx, c, d, record.Active, "salt-key accepted it again", isSuspended)
+}
+
+// setAll puts in state each of d's minions that is meant, with an audit record for each.
+func (s *server) setAll(ctx context.Context, c *call, d caapi.Deletion, state record.State, reason string, meant func(record.Member) bool) error {
+	action := "suspend"
+	if state == record.Active {
+		action = "restore"
+	}
 	for _, id := range d.Minions {
-		a := caapi.AuditRecord{Action: "suspend", Name: identity.NewName(identity.Minion, d.Fleet, id), By: c.audit.By, From: c.audit.From, Detail: reason}
+		name := identity.NewName(identity.Minion, d.Fleet, id)
+		if !meant(s.store.roster.Member(name)) { // which makes a second try quick
+			continue
+		}
 		changed := false
-		_, err := update(ctx, s.store, record.MemberKey(a.Name), func(m *record.Member) error {
-			// A host that has enrolled since is not the one that was meant.
-			if changed = m.State == record.Active && !m.Enrolled.After(d.Time); !changed {
+		_, err := update(ctx, s.store, record.MemberKey(name), func(m *record.Member) error {
+			changed = meant(*m)
+			if !changed {
 				return errUnchanged
 			}
-			return standing(record.Suspended, reason)(m)
+			return standing(state, reason)(m)
 		})
 		if err == nil && changed {
-			err = s.audit(ctx, a)
+			err = s.audit(ctx, caapi.AuditRecord{Action: action, Name: name, By: c.audit.By, From: c.audit.From, Detail: reason})
 		}
 		if err != nil {
 			return err
@@ -86,6 +127,10 @@ func (s *server) carryOut(ctx context.Context, c *call, d caapi.Deletion) error 
 }
 
 func (s *server) deletions(context.Context, *call, caapi.None) ([]caapi.Deletion, error) {
+	return s.undecided(), nil
+}
+
+func (s *server) undecided() []caapi.Deletion {
 	var waiting []caapi.Deletion
 	for _, key := range s.store.keys(deletionPrefix) {
 		if d := cached[deletion](s.store, key); !d.Decided {
@@ -93,7 +138,7 @@ func (s *server) deletions(context.Context, *call, caapi.None) ([]caapi.Deletion
 		}
 	}
 	slices.SortFunc(waiting, func(a, b caapi.Deletion) int { return a.Time.Compare(b.Time) })
-	return waiting, nil
+	return waiting
 }
 
 func (s *server) decide(ctx context.Context, c *call, req caapi.Decision) (caapi.Deletion, error) {
@@ -103,14 +148,22 @@ func (s *server) decide(ctx context.Context, c *call, req caapi.Decision) (caapi
 		return caapi.Deletion{}, refuse("see `saltgate ca deletions`", "no deletion %.40q is waiting", req.ID)
 	}
 	c.audit.Name.Fleet = d.Deletion.Fleet
-	c.audit.Action, c.audit.Detail = "dismiss", "deletion "+req.ID
+	c.audit.Detail = "deletion " + req.ID
+	var err error
 	if req.Confirm {
 		c.audit.Action = "confirm"
-		if err := s.carryOut(ctx, c, d.Deletion); err != nil {
-			return d.Deletion, err
-		}
+		err = s.carryOut(ctx, c, d.Deletion) // it may have stopped half-way
+	} else {
+		c.audit.Action = "dismiss"
+		err = s.setAll(ctx, c, d.Deletion, record.Active, "its deletion was dismissed", func(m record.Member) bool {
+			// One that was let back and deleted again is not part of this.
+			return isCutBy(d.Deletion, m) && m.Changed.Before(d.Deletion.Time.Add(massWindow))
+		})
 	}
-	_, err := update(ctx, s.store, key, func(stored *deletion) error {
+	if err != nil {
+		return d.Deletion, err
+	}
+	_, err = update(ctx, s.store, key, func(stored *deletion) error {
 		stored.Decided, stored.Deletion.Minions = true, nil
 		return nil
 	})

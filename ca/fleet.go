@@ -31,6 +31,7 @@ const (
 type fleet struct {
 	JobExpiry time.Duration `msgpack:"job_expiry"`
 	URLs      []string      `msgpack:"urls,omitempty"`
+	Spread    bool          `msgpack:"spread,omitempty"`
 
 	Epoch      record.Epoch         `msgpack:"epoch"`
 	Keys       []byte               `msgpack:"keys"` // a Keyring, under the store key
@@ -123,7 +124,7 @@ func (f fleet) fingerprint() string {
 
 // current reports whether m says what f does, and has most of its life left.
 func (s *server) current(m record.Manifest, f fleet) bool {
-	return m.Epoch == f.Epoch && m.JobExpiry == f.JobExpiry && slices.Equal(m.URLs, s.urlsOf(f)) &&
+	return m.Epoch == f.Epoch && m.JobExpiry == f.JobExpiry && m.Spread == f.Spread && slices.Equal(m.URLs, s.urlsOf(f)) &&
 		time.Until(m.Expires) > s.ManifestLifetime*2/3 &&
 		slices.EqualFunc(m.Bridges, f.Holders, func(b record.Bridge, h record.Member) bool { return b.ID == h.Name.ID && b.Key.Equal(h.Key) })
 }
@@ -163,6 +164,7 @@ func (s *server) reconcile(ctx context.Context, name string, change func(*fleet)
 			return err
 		}
 		*m = record.Manifest{Fleet: name, Expires: time.Now().Add(s.ManifestLifetime), URLs: s.urlsOf(f), JobExpiry: f.JobExpiry, Epoch: f.Epoch}
+		m.Spread = f.Spread
 		return m.SetKeys(keys, f.Holders)
 	})
 	return f, err
@@ -194,7 +196,7 @@ func (s *server) reconcileAll(ctx context.Context) (err error) {
 func (s *server) describe(name string, f fleet) caapi.Fleet {
 	return caapi.Fleet{
 		Name: name, JobExpiry: f.JobExpiry.Seconds(), URLs: s.urlsOf(f), FleetEpoch: f.Epoch.Fleet, JobEpoch: f.Epoch.Job,
-		Rotated: f.Rotated, Expires: s.store.roster.Manifest(name).Value.Expires,
+		SpreadRequests: f.Spread, Rotated: f.Rotated, Expires: s.store.roster.Manifest(name).Value.Expires,
 	}
 }
 
@@ -223,12 +225,15 @@ func (s *server) setFleet(ctx context.Context, c *call, req caapi.FleetRequest) 
 		if req.ResetURLs || len(req.URLs) > 0 {
 			f.URLs = req.URLs
 		}
+		if req.SpreadRequests != nil {
+			f.Spread = *req.SpreadRequests
+		}
 		if req.Rotate {
 			return s.rotate(req.Fleet, f)
 		}
 		return nil
 	})
 	c.audit.Action, c.audit.Name.Fleet = "fleet", req.Fleet
-	c.audit.Detail = fmt.Sprintf("job expiry %s, URLs %q, new keys %t", f.JobExpiry, s.urlsOf(f), req.Rotate)
+	c.audit.Detail = fmt.Sprintf("job expiry %s, URLs %q, new keys %t, spread requests %t", f.JobExpiry, s.urlsOf(f), req.Rotate, f.Spread)
 	return s.describe(req.Fleet, f), err
 }

@@ -45,8 +45,9 @@ type indexes struct {
 	hooked  index[string, instance]      // by record key
 	asking  index[string, caapi.Request] // by record key
 	timed   index[identity.Name, record.Member]
-	untold  index[identity.Name, struct{}] // minions that may have an event
-	nudging index[string, struct{}]        // fleets
+	proxies index[identity.Name, record.Member] // the active ids of deltaproxies
+	untold  index[identity.Name, struct{}]      // minions that may have an event
+	nudging index[string, struct{}]             // fleets
 }
 
 // learnt runs under the store's lock.
@@ -64,6 +65,7 @@ func (x *indexes) learnt(key string, data []byte) {
 
 func (x *indexes) changed(m record.Member) {
 	x.timed.set(m.Name, m, m.State != record.Revoked && (m.Ephemeral > 0 || !m.Trial.IsZero()))
+	x.proxies.set(m.Name, m, m.State == record.Active && m.Parent != "")
 	if m.Name.Role == identity.Minion {
 		x.untold.set(m.Name, struct{}{}, true)
 		x.nudging.set(m.Name.Fleet, struct{}{}, true)

@@ -18,7 +18,7 @@ func (s *server) entry(m record.Member) caapi.Entry {
 	return caapi.Entry{
 		Name: m.Name, State: m.State, Reason: m.Reason, Changed: m.Changed, Enrolled: m.Enrolled,
 		Key: keyHash(m.Key), Token: m.Token, Serial: cert.Serial, Expires: cert.Expires,
-		Origin: m.Origin, Ephemeral: m.Ephemeral.Seconds(), Trial: m.Trial, Exit: m.Exit, Mandate: m.Mandate,
+		Origin: m.Origin, Ephemeral: m.Ephemeral.Seconds(), Trial: m.Trial, Exit: m.Exit, Mandate: m.Mandate, Parent: m.Parent,
 	}
 }
 

@@ -13,7 +13,6 @@ import (
 	"github.com/saltgate/saltgate/internal/identity"
 	"github.com/saltgate/saltgate/internal/record"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/saltconf"
 	"github.com/saltgate/saltgate/internal/seal"
 )
 
@@ -42,7 +41,7 @@ func (s *server) joinByMinionKey(ctx context.Context, c *call, req caapi.JoinReq
 		return none, refuse("check the key in the minion's pki_dir", "the signature of the minion's key is %w", err)
 	}
 	text := salt.PublicPEM(own)
-	r := caapi.Request{Name: name, Key: key, SaltKey: string(text), Finger: saltconf.Finger(text), From: c.audit.From}
+	r := caapi.Request{Name: name, Key: key, SaltKey: string(text), Finger: salt.Finger(text), From: c.audit.From}
 	c.audit.By = "minion's key " + r.Finger
 	stored, err := get[record.Member](ctx, s.store, record.MemberKey(name))
 	switch m := stored.Value; {
@@ -159,7 +158,7 @@ func (s *server) answer(ctx context.Context, c *call, req caapi.Answer) (caapi.E
 		req.Fleet = c.caller.Fleet
 	}
 	found := slices.DeleteFunc(s.waiting(caapi.Selector{Fleet: req.Fleet, ID: req.ID}), func(r caapi.Request) bool {
-		return req.ID == "" || req.Finger != "" && !strings.EqualFold(req.Finger, r.Finger)
+		return req.ID == "" || req.Finger != "" && !hasFinger(r, req.Finger)
 	})
 	if len(found) == 0 {
 		return caapi.Entry{}, refuse("see `saltgate ca list`", "no such request for the id %.80q is waiting", req.ID)
@@ -167,6 +166,10 @@ func (s *server) answer(ctx context.Context, c *call, req caapi.Answer) (caapi.E
 	r := found[0]
 	if slices.ContainsFunc(found, func(o caapi.Request) bool { return o.Name != r.Name || o.Finger != r.Finger }) {
 		return caapi.Entry{}, refuse("pass --fingerprint, from `salt-call --local key.finger` on the host, or --fleet", "%d hosts ask for the id %.80q", len(found), req.ID)
+	}
+	if req.Finger == "" && req.Verdict == caapi.Accept && s.hadRivalLately(r) {
+		return caapi.Entry{}, refuse("pass --fingerprint, from `salt-call --local key.finger` on the host",
+			"another key asked for the id %.80q until a moment ago", req.ID)
 	}
 	c.audit.Action, c.audit.Name, c.audit.Detail = string(req.Verdict), r.Name, "minion's key "+r.Finger
 	r.Rejected = req.Verdict == caapi.Reject
@@ -183,6 +186,17 @@ func (s *server) answer(ctx context.Context, c *call, req caapi.Answer) (caapi.E
 		return entry, refuse("check that the caller is Saltgate", "unknown verdict %.16q", req.Verdict)
 	}
 	return entry, s.closeRequest(ctx, r)
+}
+
+func hasFinger(r caapi.Request, finger string) bool {
+	return strings.EqualFold(finger, r.Finger) || strings.EqualFold(finger, salt.WholeFinger([]byte(r.SaltKey)))
+}
+
+// hadRivalLately reports whether the key that an admin saw under r's id could have been another, which has since expired.
+func (s *server) hadRivalLately(r caapi.Request) bool {
+	return slices.ContainsFunc(s.asking.values(), func(o caapi.Request) bool {
+		return o.Name == r.Name && o.Finger != r.Finger && time.Since(o.Expires) < time.Hour && !s.overtaken(o)
+	})
 }
 
 // closeRequest marks a rejected request as such, and frees the place of any other.

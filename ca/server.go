@@ -291,5 +291,5 @@ func (s *server) tend(ctx context.Context) error {
 	} else if err != nil {
 		_ = s.conn.CreateStreams(ctx, s.Replicas) // NATS may have come back empty
 	}
-	return errors.Join(err, s.store.flushJournal(), s.readInbox(ctx), s.reconcileAll(ctx))
+	return errors.Join(err, s.store.flushJournal(), s.readInbox(ctx), s.removeOrphans(ctx), s.reconcileAll(ctx))
 }

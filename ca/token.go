@@ -74,7 +74,7 @@ func (s *server) newToken(ctx context.Context, c *call, req caapi.TokenRequest) 
 	secret := seal.NewSecret()
 	pasted := enrol.Token{
 		Secret: secret[:20], Root: sha256.Sum256(s.trust.Root.Raw), Realm: s.trust.Realm,
-		Role: req.Role, ID: req.ID, Addresses: identity.Addresses{URLs: addresses.URLs, CA: addresses.CA},
+		Role: req.Role, ID: req.ID, Fleet: req.Fleet, Addresses: identity.Addresses{URLs: addresses.URLs, CA: addresses.CA},
 	}
 	key, id := tokenKey(pasted.Secret)
 	t, err := update(ctx, s.store, key, func(t *token) error {

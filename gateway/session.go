@@ -74,7 +74,7 @@ func newSession(g *gateway, socket *lean.Socket, carrier io.ReadWriter, m record
 		name: m.Name, key: m.Key, listed: target.KeyOf(m.Name.ID), admitted: m.Changed,
 		info: bus.Connection{
 			Instance: short(hello.Instance), Address: address, Since: time.Now(),
-			Software: short(hello.Software), Salt: short(hello.Salt), MinionDown: hello.MinionDown,
+			Software: short(hello.Software), Salt: short(hello.Salt), MinionDown: hello.MinionDown, Reported: hello.Reported,
 		},
 		control: [][]byte{g.welcome().Encode()}, credit: wire.JobWindow, probe: hello.Probe,
 	}
@@ -143,6 +143,7 @@ func (s *session) read() error {
 	case f.Hello != nil:
 		s.mu.Lock()
 		s.info.Salt, s.info.MinionDown = short(f.Hello.Salt), f.Hello.MinionDown
+		s.info.Reported = s.info.Reported || f.Hello.Reported
 		s.mu.Unlock()
 		s.g.sight(s, nil)
 	case f.Close != nil:

@@ -4,11 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
-	"slices"
-	"syscall"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/caapi"
@@ -16,8 +11,8 @@ import (
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/identity"
 	"github.com/saltgate/saltgate/internal/retry"
-	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/statedir"
+	"github.com/saltgate/saltgate/minionshim/internal/route"
 )
 
 // idleFor lets a job that has just ended send its return.
@@ -38,7 +33,7 @@ func (a *adoption) onTrial() bool { return a != nil && !a.Deadline.IsZero() }
 var errLapsed = errors.New("the adoption has failed")
 
 func (j *joining) adopt(ctx context.Context) (Joined, error) {
-	key, err := ownKey(j.minion, false)
+	key, err := ownKey(j.keyDir(), false)
 	if err == nil {
 		err = portsFree(ctx, j.Listen)
 	}
@@ -74,35 +69,16 @@ func clearLapsed(dir string) error {
 
 // awaitIdle lets the job that started the shim return before the master's key
 // for the minion changes. It uses up to half of the time that is left.
-func awaitIdle(ctx context.Context, s settings) {
-	left := time.Until(s.Adoption.Deadline)
+func (s *shim) awaitIdle(ctx context.Context) {
+	left := time.Until(s.settings.Adoption.Deadline)
 	ctx, cancel := context.WithTimeout(ctx, left/2)
 	defer cancel()
-	minion, _ := s.home().Load() // opening the minion reports that
+	s.loadMinion(ctx)
 	for busy := time.Now(); time.Since(busy) < min(idleFor, left/4) && retry.Sleep(ctx, 100*time.Millisecond); {
-		if runsJobs(filepath.Join(minion.CacheDir, "proc")) {
+		if route.Running(s.procDirs()...) {
 			busy = time.Now()
 		}
 	}
-}
-
-// runsJobs passes over the files of jobs that were killed.
-func runsJobs(dir string) bool {
-	jobs, _ := os.ReadDir(dir)
-	return slices.ContainsFunc(jobs, func(entry fs.DirEntry) bool {
-		data, _ := os.ReadFile(filepath.Join(dir, entry.Name()))
-		job, _ := salt.ParseMap(data)
-		pid, known := job.Get("pid").Int()
-		if !known {
-			return true
-		}
-		process, err := os.FindProcess(int(pid))
-		if err != nil {
-			return false
-		}
-		defer process.Release() //nolint:errcheck // only a handle
-		return !errors.Is(process.Signal(syscall.Signal(0)), os.ErrProcessDone)
-	})
 }
 
 func (s *shim) advance(ctx context.Context, step func(*adoption)) error {
@@ -122,24 +98,24 @@ func (s *shim) moveMinion(ctx context.Context) error {
 	if err := s.advance(ctx, func(a *adoption) { a.Switched = true }); err != nil {
 		return err
 	}
-	if s.view.changed.Until(ctx, func() (ok bool) { _, ok = s.view.pick(readyMaster); return ok }) != nil {
+	if s.view.changed.Until(ctx, func() (ok bool) { _, ok = s.view.Pick(); return ok }) != nil {
 		return errors.New("no master was ready")
 	}
 	if l := s.view.currentLink(); l != nil {
 		skew = l.skew
 	}
-	if err := redirect(s.Dir, s.settings, s.name.ID); err != nil {
+	if err := redirect(ctx, s.Dir, s.settings, s.home, s.name.ID, s.urls(), s.Log); err != nil {
 		return err
 	}
 	s.Log.Info("restarting the minion behind the shim")
 	if err := restartMinion(ctx, s.settings.Adoption.Restart); err != nil {
 		return err
 	}
-	if s.awaitMinion(ctx) != nil {
+	if s.local.AwaitMinion(ctx) != nil {
 		return errors.New("the minion did not answer the shim")
 	}
 	// The old process had ended by the time that the new one signed in.
-	s.since = s.minion.firstSignIn().Add(-skew)
+	s.since = s.local.FirstSignIn().Add(-skew)
 	return s.advance(ctx, func(a *adoption) { a.Since = s.since })
 }
 

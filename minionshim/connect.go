@@ -120,7 +120,8 @@ func (s *shim) dialAny(ctx context.Context, urls []string) (*link, error) {
 func (s *shim) hello() wire.Hello {
 	hello := wire.Hello{Version: wire.Version, Instance: s.instance, Software: s.Software, Probe: s.doctor}
 	if !s.doctor {
-		hello.Cursor, hello.MinionDown = s.queue.cursor(s.journal), !s.simulated && !s.listeners.present()
+		hello.Cursor, hello.MinionDown = s.queue.cursor(s.journal), !s.simulated && !s.local.Present()
+		hello.Reported = !s.simulated && s.journal.AllReported()
 	}
 	if version := s.saltVersion.Load(); version != nil {
 		hello.Salt = *version
@@ -146,21 +147,31 @@ func (s *shim) dial(ctx context.Context, url string) (*link, error) {
 	}
 	l := newLink(t, url, welcome)
 	l.minionDown = hello.MinionDown
+	l.reported.Store(hello.Reported)
 	return l, nil
 }
 
-// reportMinion tells the gateway when the daemon comes and goes.
+// reportMinion greets the gateway again when the daemon comes or goes, and once the ledger has all earlier verdicts.
 func (s *shim) reportMinion(ctx context.Context) {
 	for ctx.Err() == nil {
-		relinked, changed := s.view.changed.Next(), s.listeners.changed.Next()
-		if l := s.view.currentLink(); l != nil && l.minionDown == s.listeners.present() {
-			l.minionDown = !l.minionDown
-			l.greet.Store(true)
-			l.wake()
+		relinked, minionChanged := s.view.Changed(), s.local.Changed()
+		var journalChanged <-chan struct{}
+		if l := s.view.currentLink(); l != nil {
+			if !l.reported.Load() {
+				journalChanged = s.journal.Changed()
+			}
+			down, reported := !s.local.Present(), l.reported.Load() || s.journal.AllReported()
+			if down != l.minionDown || reported != l.reported.Load() {
+				l.minionDown = down
+				l.reported.Store(reported)
+				l.greet.Store(true)
+				l.wake()
+			}
 		}
 		select {
 		case <-relinked:
-		case <-changed:
+		case <-minionChanged:
+		case <-journalChanged:
 		case <-ctx.Done():
 		}
 	}

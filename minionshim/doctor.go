@@ -63,7 +63,7 @@ func examine(ctx context.Context, config Config, r *doctor.Report) error {
 		return fault.NotJoined.Wrap(err)
 	}
 	s.doctor, s.view.dir, s.dialer.Trace = true, "", r.Pass
-	status, err := s.examineHost(r)
+	status, err := s.examineHost(ctx, r)
 	if err == nil {
 		err = s.examineWay(ctx, r)
 	}
@@ -79,14 +79,18 @@ func (s *shim) hasOldMaster() bool {
 }
 
 // misdirected reports why the minion's files do not lead it to the shim.
-func (s *shim) misdirected() error {
-	return fault.MinionConfig.Wrap(fault.WithHint(checkRedirect(s.Dir, s.settings, s.name.ID), "mend that file, and restart the minion"))
+func (s *shim) misdirected(ctx context.Context) error {
+	r, err := newRedirection(s.Dir, s.settings, s.home, s.name.ID)
+	if err == nil {
+		err = r.check(ctx)
+	}
+	return fault.MinionConfig.Wrap(fault.WithHint(err, "mend that file, and restart the minion"))
 }
 
-func (s *shim) examineHost(r *doctor.Report) (Status, error) {
+func (s *shim) examineHost(ctx context.Context, r *doctor.Report) (Status, error) {
 	if s.hasOldMaster() {
 		r.Passf(doctor.Configuration, "%s is being adopted, and still has its old master", s.name)
-	} else if err := s.misdirected(); err != nil {
+	} else if err := s.misdirected(ctx); err != nil {
 		return Status{}, err
 	} else {
 		r.Passf(doctor.Configuration, "%s in %s points at the shim on %s", s.name, s.settings.MinionConfig, s.settings.Listen)

@@ -20,8 +20,7 @@ const (
 	// maxExchanges leaves a bridge room for the ones that the shim abandoned.
 	maxExchanges = message.MaxExchanges / 2
 
-	// How long a step is repeated at one bridge. Going to another splits a state
-	// run between masters, and starts a transfer again.
+	// How long a step is repeated at one bridge. A new try starts a transfer again.
 	blipPatience     = 3 * time.Second
 	busyPatience     = 10 * time.Second
 	transferPatience = 50 * time.Second
@@ -34,6 +33,7 @@ type request struct {
 	once    bool   // it runs something, so it is never sent again unless it surely did not
 	outbox  uint64 // lets the bridge drop a repeat
 	start   bool
+	pinned  bool // no other master would do as well
 	receipt bool // it is the return of a job in the journal
 }
 
@@ -63,11 +63,11 @@ func (s *shim) exchange(ctx context.Context, bridge wire.Bridge, r request) (mes
 	}
 	head := message.RequestHead{
 		Fleet: s.name.Fleet, Minion: s.name.ID, Bridge: bridge.ID, Boot: bridge.Boot,
-		Counter: s.nextCounter(0), Kind: r.kind, Hold: r.once, Outbox: r.outbox, Start: r.start, Receipt: r.receipt,
+		Counter: s.nextCounter(0), Kind: r.kind, Hold: r.once, Outbox: r.outbox, Start: r.start, Receipt: r.receipt, Pinned: r.pinned,
 	}
 	secret, sealed, err := message.SealRequest(head, r.body, manifest.RequestKey, s.identity.Current().Key)
 	if err != nil {
-		return message.Reply{Status: message.Refused, Reason: err.Error()}, nil
+		return message.Reply{Status: message.Refused, Reason: err.Error(), TooLarge: errors.Is(err, message.ErrTooLarge)}, nil
 	}
 	x := exchange{secret, s, bridge, r, len(sealed.Body) > message.PieceSize}
 	first, err := x.send(ctx, manifest.Epoch.Fleet, sealed)
@@ -113,9 +113,10 @@ func (x exchange) send(ctx context.Context, epoch uint32, sealed message.Sealed)
 // no other, one that seems hung may be merely slow.
 func (x exchange) hopeless() bool {
 	view := x.shim.view
-	now := view.find(x.bridge.ID)
-	_, other := view.pick(readyMaster)
-	return !now.Up && other && !x.request.once && (x.request.outbox == 0 || view.downFor(x.bridge.ID) > outbox.BridgeGrace)
+	now := view.Find(x.bridge.ID)
+	_, other := view.Pick()
+	patient := x.request.outbox != 0 || x.request.pinned
+	return !now.Up && other && !x.request.once && (!patient || view.DownFor(x.bridge.ID) > outbox.BridgeGrace)
 }
 
 func (x exchange) receive(ctx context.Context, first message.Progress) (message.Reply, error) {
@@ -170,7 +171,7 @@ func (x exchange) step(ctx context.Context, s message.Step) (message.Progress, e
 		if troubled = cmp.Or(troubled, asked); x.large || s.Index > 0 {
 			patience = transferPatience
 		}
-		now := x.shim.view.find(x.bridge.ID)
+		now := x.shim.view.Find(x.bridge.ID)
 		if !x.request.once && time.Since(troubled) > patience || now.Boot != x.bridge.Boot || !backoff.Wait(ctx) {
 			return p, errors.Join(err, context.Cause(ctx))
 		}
@@ -189,49 +190,70 @@ func eachPiece(ctx context.Context, from, to int, do func(context.Context, int) 
 	return context.Cause(ctx)
 }
 
-// ask puts r to the bridge named by prefer if that is up, or else to the best
-// one, and goes on to others for as long as that is safe.
-func (s *shim) ask(ctx context.Context, n need, prefer *string, r request) (message.Reply, wire.Bridge, error) {
+// way chooses the bridge for each try of a request. route.Route is one.
+type way interface {
+	Choose(ctx context.Context) (bridge wire.Bridge, pinned bool, err error)
+	// Accept reports whether the answer of bridge may be used.
+	Accept(bridge wire.Bridge) bool
+}
+
+// ask puts r to a bridge, and tries again for as long as that is safe.
+func (s *shim) ask(ctx context.Context, way way, r request) (message.Reply, error) {
 	backoff := retry.Backoff{Min: 20 * time.Millisecond, Max: 2 * time.Second}
 	last := errors.New("no master is ready")
 	for {
-		var bridge wire.Bridge
-		err := s.view.changed.Until(ctx, func() (ok bool) {
-			if prefer != nil {
-				if bridge = s.view.find(*prefer); bridge.Up {
-					return true
-				}
-			}
-			bridge, ok = s.view.pick(n)
-			return ok
-		})
+		bridge, pinned, err := way.Choose(ctx)
 		if err != nil {
-			return message.Reply{}, bridge, fmt.Errorf("%w: %w", last, err)
+			return message.Reply{}, fmt.Errorf("%w: %w", last, err)
 		}
+		r.pinned = pinned
 		reply, err := s.exchange(ctx, bridge, r)
-		switch reply.Status {
-		case message.OK, message.Declined:
-			if err == nil {
-				return reply, bridge, nil
+		switch {
+		case err != nil:
+			last = err
+		case reply.Status == message.OK, reply.Status == message.Declined:
+			if way.Accept(bridge) {
+				return reply, nil
 			}
-		case message.Untaken, message.Unsure, message.Stale, "":
-		default:
-			return reply, bridge, fmt.Errorf("%w: %.300s", errRefused, reply.Reason)
-		}
-		if last = err; err == nil {
+			continue
+		case reply.Status == message.Untaken, reply.Status == message.Unsure, reply.Status == message.Stale:
 			last = fmt.Errorf("bridge %.80q: %s: %.300s", bridge.ID, reply.Status, reply.Reason)
+		default:
+			return reply, fmt.Errorf("%w: %.300s", errRefused, reply.Reason)
 		}
-		if r.once && (err != nil || reply.Status != message.Untaken) || ctx.Err() != nil {
-			return reply, bridge, last
+		mayHaveRun := err != nil || reply.Status == message.Unsure
+		if r.once && mayHaveRun || ctx.Err() != nil {
+			return reply, last
 		}
 		if reply.Status != message.Stale {
 			s.view.shun(bridge.ID)
 			s.tally.Note("request is tried again", last)
 		}
 		if !backoff.Wait(ctx) {
-			return reply, bridge, last
+			return reply, last
 		}
 	}
 }
+
+// toAnyBridge is the way of a request that a bridge answers without its master. It starts with the bridge
+// that first names, if that is up.
+type toAnyBridge struct {
+	view  *view
+	first string
+}
+
+func (w *toAnyBridge) Choose(ctx context.Context) (bridge wire.Bridge, pinned bool, err error) {
+	bridge, w.first = w.view.Find(w.first), ""
+	if bridge.Up {
+		return bridge, false, nil
+	}
+	err = w.view.changed.Until(ctx, func() (ok bool) {
+		bridge, ok = w.view.pick(anyBridge)
+		return ok
+	})
+	return bridge, false, err
+}
+
+func (*toAnyBridge) Accept(wire.Bridge) bool { return true }
 
 var errRefused = errors.New("refused")

@@ -29,7 +29,7 @@ func (s *shim) jobKey(ctx context.Context, epoch record.Epoch) (seal.Secret, err
 	if known {
 		return key, nil
 	}
-	reply, _, err := s.ask(ctx, anyBridge, nil, request{kind: message.KindJobKey, body: pack.Encode(epoch)})
+	reply, err := s.ask(ctx, &toAnyBridge{view: s.view}, request{kind: message.KindJobKey, body: pack.Encode(epoch)})
 	if err != nil {
 		return key, err
 	}

@@ -1,11 +1,9 @@
 package minionshim
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/fault"
@@ -76,7 +74,7 @@ func (s *shim) deliver(w *waiting, head message.JobHead) error {
 	ctx, cancel := context.WithDeadlineCause(w.ctx, head.Expires, errExpired)
 	defer cancel()
 	entry := journal.Entry{ID: head.ID, JID: head.JID, Bridge: head.Bridge, Issued: head.Issued, Expires: head.Expires, Verdict: message.Unknown}
-	load, frame, err := s.prepare(ctx, w, head)
+	load, err := s.prepare(ctx, w, head)
 	if err == nil {
 		err = s.reserve(ctx, entry)
 	}
@@ -97,13 +95,10 @@ func (s *shim) deliver(w *waiting, head message.JobHead) error {
 	case err != nil:
 		return err
 	default:
-		if strings.HasPrefix(load.Get("fun").Text(), "cp.push") {
-			s.pushBridge.Store(&head.Bridge)
-		}
-		if err := s.listeners.publish(frame); err != nil {
+		s.router.Delivering(head.JID, head.Bridge, load)
+		if err := s.local.Deliver(load); err != nil {
 			return errors.Join(err, s.journal.Decide(entry))
 		}
-		s.probes.handed = cmp.Or(s.probes.handed, time.Now())
 		s.Log.Info("job delivered", "jid", head.JID, "bridge", head.Bridge)
 		entry.Verdict = message.Delivered
 	}
@@ -111,31 +106,27 @@ func (s *shim) deliver(w *waiting, head message.JobHead) error {
 	return errors.Join(err, s.journal.Decide(entry))
 }
 
-// prepare returns the job as the minion will get it, once that is listening.
-func (s *shim) prepare(ctx context.Context, w *waiting, head message.JobHead) (salt.Map, []byte, error) {
+// prepare returns the job, once the minion is listening.
+func (s *shim) prepare(ctx context.Context, w *waiting, head message.JobHead) (salt.Map, error) {
 	if err := context.Cause(ctx); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	if s.awaitMinion(ctx) != nil {
-		return nil, nil, errors.New("the minion is not running, or not ready")
+	if s.local.AwaitMinion(ctx) != nil {
+		return nil, errors.New("the minion is not running, or not ready")
 	}
 	var unfit error
 	if s.view.changed.Until(ctx, func() bool { unfit = s.view.current().Value.Fresh(time.Now()); return unfit == nil }) != nil {
-		return nil, nil, unfit
+		return nil, unfit
 	}
 	load, err := s.unseal(ctx, w, head)
 	if err == nil {
-		err = s.awaitMinion(ctx)
+		err = s.local.AwaitMinion(ctx)
 	}
 	// Its bridge may have been revoked while it waited.
 	if now := s.view.current(); err == nil && now.Version != w.manifest {
 		_, err = message.VerifyJob(w.Job, now.Value)
 	}
-	if err != nil {
-		return nil, nil, err
-	}
-	frame, err := s.minion.job(load)
-	return load, frame, err
+	return load, err
 }
 
 func (s *shim) unseal(ctx context.Context, w *waiting, head message.JobHead) (salt.Map, error) {

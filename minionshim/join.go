@@ -3,9 +3,11 @@ package minionshim
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"log/slog"
 	"net/netip"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,17 +17,19 @@ import (
 	"github.com/saltgate/saltgate/internal/enrol"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/saltconf"
+	"github.com/saltgate/saltgate/internal/seal"
 	"github.com/saltgate/saltgate/internal/statedir"
 	"github.com/saltgate/saltgate/internal/tunnel"
+	"github.com/saltgate/saltgate/minionshim/internal/minionconf"
 )
 
 // JoinConfig says how to enrol a host and which minion it serves.
 type JoinConfig struct {
 	Dir          string
-	Token        string // ignored once Dir holds an identity
+	Token        string // not needed once Dir holds an identity
 	ID           string
 	MinionConfig string
+	SaltPython   string // "" to look for it
 	Listen       netip.AddrPort
 	URLs         []string // tried before the fleet's own
 	ProxyID      string   // of a proxy minion
@@ -45,16 +49,18 @@ type JoinConfig struct {
 
 // Joined is how a join has ended.
 type Joined struct {
-	ID       string
-	Pending  string    // the fingerprint to compare, if a person has yet to accept it
-	Deadline time.Time // of an adoption that the shim has yet to carry out
+	ID            string
+	Pending       string    // the fingerprint to compare, if a person has yet to accept it
+	PendingOn3008 string    // the same, as salt-key of Salt 3008 shows it
+	Deadline      time.Time // of an adoption that the shim has yet to carry out
 }
 
 // joining is a join that has been checked, and has changed nothing yet.
 type joining struct {
 	JoinConfig
 	dialer   tunnel.Dialer
-	minion   saltconf.Minion
+	home     *minionconf.Home
+	minion   minionconf.Minion
 	token    enrol.Token
 	enrolled bool
 	settings settings
@@ -76,14 +82,14 @@ func Join(ctx context.Context, config JoinConfig) (Joined, error) {
 	if _, err := masterKey(j.Dir, true); err != nil {
 		return Joined{}, err
 	}
-	if _, _, err := planRedirect(j.Dir, j.settings, cmp.Or(j.ID, "id")); err != nil {
+	if err := j.rehearse(ctx); err != nil {
 		return Joined{}, err
 	}
 	joined, err := j.enrol(ctx)
 	if urls := j.request().Route.Addresses; err != nil && len(urls) > 0 {
 		err = j.dialer.Diagnose(ctx, urls[0], err)
 	}
-	if j.minion.Options.Text("transport") == "ws" {
+	if j.minion.Settings["transport"].Text == "ws" {
 		j.Log.Warn("a minion on `transport: ws` does not connect again by itself", "hint", "restart it whenever the shim restarts, or remove that setting")
 	}
 	if err == nil {
@@ -92,7 +98,46 @@ func Join(ctx context.Context, config JoinConfig) (Joined, error) {
 	if err != nil || j.settings.Adoption.onTrial() {
 		return joined, err
 	}
-	return joined, fault.WithHint(redirect(j.Dir, j.settings, joined.ID), "mend that and join again; the host needs no new token")
+	const hint = "mend that and join again; the host needs no new token"
+	if err := j.proveOwnKey(ctx, joined); err != nil {
+		return joined, fault.WithHint(err, hint)
+	}
+	urls := j.request().Route.Addresses
+	return joined, fault.WithHint(redirect(ctx, j.Dir, j.settings, j.home, joined.ID, urls, j.Log), hint)
+}
+
+// rehearse finds what is wrong with the minion's files before a token is spent.
+func (j *joining) rehearse(ctx context.Context) error {
+	r, err := newRedirection(j.Dir, j.settings, j.home, cmp.Or(j.ID, "id"))
+	if err == nil {
+		_, err = j.home.PlanDropIn(ctx, r.shim)
+	}
+	return err
+}
+
+func (j *joining) keyDir() string { return j.home.KeyDir(j.minion) }
+
+// proveOwnKey lets the bridges replace the minion's own key on a master that has accepted it.
+// They would leave that key alone, and the minion could not be served.
+func (j *joining) proveOwnKey(ctx context.Context, joined Joined) error {
+	key, err := ownKey(j.minion.PKIDir(), false)
+	if err != nil || joined.Pending != "" {
+		return nil //nolint:nilerr // a minion that has never run has no key on any master
+	}
+	s, err := open(Config{Dir: j.Dir, Log: j.Log})
+	if err != nil {
+		return err
+	}
+	var proof caapi.MinionProof
+	if err := proof.Sign(key, caapi.OwnKeyBinding(seal.PublicKeyOf(s.identity.Current().Key.Public()))); err != nil {
+		return err
+	}
+	_, err = caapi.ProveKey.Call(ctx, s.identity.Client(), proof)
+	if err != nil && j.enrolled { // joining again mends the minion's files, also with the centre down
+		j.Log.Warn("the CA was not told of the minion's own key", fault.Attr(err))
+		return nil
+	}
+	return err
 }
 
 func plan(ctx context.Context, config JoinConfig) (j *joining, err error) {
@@ -104,15 +149,16 @@ func plan(ctx context.Context, config JoinConfig) (j *joining, err error) {
 	if j.settings.MinionConfig, err = filepath.Abs(j.MinionConfig); err != nil {
 		return nil, err
 	}
-	if j.minion, err = j.settings.home().Load(); err != nil {
+	old, _ := readSettings(j.Dir) // absent before the first join, or if that stopped half-way
+	if err := j.askSalt(ctx, old.SaltPython); err != nil {
 		return nil, err
 	}
 	cred, err := identity.Hold(j.Dir, identity.Minion)
 	switch j.enrolled = err == nil; {
 	case j.enrolled:
-		old, _ := readSettings(j.Dir) // absent if the last join stopped half-way
 		j.token.ID, j.settings.Adoption = cred.Current().Name.ID, old.Adoption
 		j.token.Addresses = cred.Current().Addresses
+		err = j.checkSameIdentity(cred.Current())
 	case !errors.Is(err, identity.ErrNone):
 	default:
 		j.token, err = j.pin()
@@ -124,11 +170,55 @@ func plan(ctx context.Context, config JoinConfig) (j *joining, err error) {
 		return nil, err
 	}
 	if j.Proof == nil || j.enrolled {
-		j.ID, err = j.chooseID(ctx)
-	} else if j.ID != "" || j.minion.ID != "" && filepath.Base(j.minion.IDFile) != saltconf.DropInName {
-		err = fault.New("leave --id out, and `id` out of the minion's configuration", "the CA's rule sets this host's id, not %.80q", cmp.Or(j.ID, j.minion.ID))
+		j.ID, err = j.chooseID()
+	} else if j.ID != "" || j.minion.IDFile() != "" {
+		err = fault.New("leave --id out, and `id` out of the minion's configuration", "the CA's rule sets this host's id, not %.80q", cmp.Or(j.ID, j.minion.ID()))
 	}
 	return j, err
+}
+
+// askSalt finds the installed Salt, and has it resolve the minion's configuration.
+func (j *joining) askSalt(ctx context.Context, earlierPython string) (err error) {
+	if j.SaltPython != "" {
+		j.settings.SaltPython, err = namedProgram(j.SaltPython)
+	} else {
+		j.settings.SaltPython, err = minionconf.FindPython(earlierPython, j.settings.MinionConfig)
+	}
+	if err != nil {
+		return err
+	}
+	j.home = &minionconf.Home{Dir: j.settings.MinionConfig, Proxy: j.ProxyID, Python: j.settings.SaltPython}
+	j.minion, err = j.home.Load(ctx)
+	return err
+}
+
+func namedProgram(name string) (string, error) {
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return "", fault.WithHint(err, "check --salt-python")
+	}
+	return filepath.Abs(path)
+}
+
+// checkSameIdentity refuses a token that is for another host than the one that this has joined as.
+func (j *joining) checkSameIdentity(cred *identity.Credential) error {
+	if j.Token == "" {
+		return nil
+	}
+	token, err := enrol.ParseToken(j.Token)
+	if err != nil {
+		return nil //nolint:nilerr // an enrolled host needs none
+	}
+	const hint = "to change that, run `saltgate-shim leave`, join again with this token, and restart the shim and the minion"
+	switch {
+	case token.Root != sha256.Sum256(cred.Trust.Root.Raw), token.Realm != cred.Trust.Realm:
+		return fault.New(hint, "this host has joined another installation than the token's, as %q", cred.Name.ID)
+	case token.ID != "" && token.ID != cred.Name.ID:
+		return fault.New(hint, "this host has joined as %q, and the token is for %.80q", cred.Name.ID, token.ID)
+	case token.Fleet != "" && token.Fleet != cred.Name.Fleet:
+		return fault.New(hint, "this host has joined fleet %q, and the token is for fleet %.80q", cred.Name.Fleet, token.Fleet)
+	}
+	return nil
 }
 
 func (j *joining) checkProxyID() error {
@@ -162,21 +252,17 @@ func (j *joining) pin() (enrol.Token, error) {
 
 // chooseID keeps the id that the minion has, unless its certificate or token
 // fixes another and its configuration does not insist.
-func (j *joining) chooseID(ctx context.Context) (id string, err error) {
-	minion := j.minion
-	if filepath.Base(minion.IDFile) == saltconf.DropInName {
-		minion.ID, minion.CachedID = "", minion.ID
+func (j *joining) chooseID() (string, error) {
+	id, insistedBy := cmp.Or(j.token.ID, j.ID, j.minion.ID()), j.minion.IDFile()
+	if j.ProxyID != "" {
+		insistedBy = "--proxy-id"
 	}
-	id = cmp.Or(j.token.ID, j.ID, minion.ID, minion.CachedID)
 	switch {
 	case j.ID != "" && j.ID != id:
-		return "", fault.New("leave --id out", "the token or certificate is for %.80q, not %.80q", id, j.ID)
-	case minion.ID != "" && minion.ID != id:
-		return "", fault.New("make the two agree", "%s sets the id %.80q, and this host would join as %.80q", minion.IDFile, minion.ID, id)
-	case id == "":
-		if id, err = minion.DefaultID(ctx); err != nil {
-			return "", fault.WithHint(err, "pass --id")
-		}
+		return "", fault.New("leave --id out; to rename a host that has joined, run `saltgate-shim leave` first",
+			"the token or certificate is for %.80q, not %.80q", id, j.ID)
+	case insistedBy != "" && j.minion.ID() != id:
+		return "", fault.New("make the two agree", "%s sets the id %.80q, and this host would join as %.80q", insistedBy, j.minion.ID(), id)
 	}
 	return id, identity.CheckID(id)
 }

@@ -13,11 +13,11 @@ func (s *shim) runJournal(ctx context.Context) { s.journal.Run(ctx, journalWirin
 type journalWiring struct{ shim *shim }
 
 func (w journalWiring) StoreReceipts(ctx context.Context, receipts []message.Receipt) error {
-	_, _, err := w.shim.ask(ctx, anyBridge, nil, request{kind: message.KindReceipts, body: pack.Encode(receipts)})
+	_, err := w.shim.ask(ctx, &toAnyBridge{view: w.shim.view}, request{kind: message.KindReceipts, body: pack.Encode(receipts)})
 	return err
 }
 
 func (w journalWiring) ReturnsUnderWay() bool {
-	_, ready := w.shim.view.pick(readyMaster)
+	_, ready := w.shim.view.Pick()
 	return ready && w.shim.outbox.Size().Waiting > 0
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/saltgate/saltgate/internal/identity"
 	"github.com/saltgate/saltgate/internal/retry"
 	"github.com/saltgate/saltgate/internal/statedir"
+	"github.com/saltgate/saltgate/minionshim/internal/facts"
 	"github.com/saltgate/saltgate/minionshim/internal/outbox"
 )
 
@@ -109,7 +110,11 @@ func restoreMinion(ctx context.Context, dir string, s settings, handedBack bool)
 	if a.onTrial() && !a.Switched {
 		return nil, nil
 	}
-	if err := undoRedirect(dir, s, a != nil && !handedBack); err != nil || a == nil {
+	r, err := newRedirection(dir, s, s.home(dir), "")
+	if err != nil {
+		return nil, err
+	}
+	if err := r.undo(ctx, a != nil && !handedBack); err != nil || a == nil {
 		return nil, err
 	}
 	return restartMinion(ctx, a.Restart), ctx.Err()
@@ -155,13 +160,13 @@ func forget(dir string, s settings) (err error) {
 	}
 	for _, name := range []string{
 		identity.CertFile, identity.KeyFile, identity.NextKeyFile, oldMasterFile, oldSyndicFile, manifestFile, journalFile, statusFile,
-		"grains.json", "mine.json", "resources.json",
+		minionFile,
 	} {
 		if failed := os.Remove(filepath.Join(dir, name)); !errors.Is(failed, fs.ErrNotExist) {
 			err = errors.Join(err, failed)
 		}
 	}
-	if err != nil {
+	if err := errors.Join(err, facts.Remove(dir)); err != nil {
 		return err
 	}
 	s.Plea, s.Adoption, s.Leaving, s.Left = nil, nil, false, true

@@ -37,6 +37,7 @@ type link struct {
 	taken       atomic.Int64
 	pinged      atomic.Bool
 	greet       atomic.Bool
+	reported    atomic.Bool // as in wire.Hello; it stays true
 	retired     atomic.Bool
 	moved       chan struct{}
 	done        chan struct{}
@@ -167,7 +168,9 @@ func (s *shim) speak(ctx context.Context, l *link) {
 			_ = l.Send(wire.Frame{Ping: &wire.Ping{}})
 		}
 		if l.greet.Swap(false) {
-			_ = l.Send(wire.Frame{Hello: new(s.hello())})
+			hello := s.hello()
+			hello.Reported = l.reported.Load()
+			_ = l.Send(wire.Frame{Hello: &hello})
 		}
 		// Half a window at a time spares most jobs a frame.
 		if l.taken.Load() >= wire.JobWindow/2 {

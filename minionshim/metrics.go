@@ -1,20 +1,22 @@
 package minionshim
 
 import (
+	"context"
+
 	"github.com/saltgate/saltgate/internal/message"
 	"github.com/saltgate/saltgate/internal/metrics"
 )
 
-func (s *shim) measure() {
+func (s *shim) measure(ctx context.Context) {
 	part := s.Metrics.Part("shim")
 	part.Basics(func() bool {
-		status, problem := s.status()
+		status, problem := s.status(ctx)
 		return status.Connected && problem == nil
 	}, s.identity.Current, s.tally)
 	s.verdicts = metrics.Counters(part, "jobs_total", "Jobs, by what became of them.", "verdict", message.Delivered, message.Expired, message.Cancelled)
 	gauge := func(name, help string, read func(Status) float64) {
 		part.Gauge(name, help, func() float64 {
-			status, _ := s.status()
+			status, _ := s.status(ctx)
 			return read(status)
 		})
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/saltgate/saltgate/internal/caapi"
 	"github.com/saltgate/saltgate/internal/enrol"
 	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/saltconf"
+	"github.com/saltgate/saltgate/minionshim/internal/minionconf"
 )
 
 // Finding is something that an adoption would change, or fail on.
@@ -28,16 +28,16 @@ func Survey(ctx context.Context, config JoinConfig) ([]Finding, error) {
 	if j.enrolled {
 		return nil, fault.New("see `saltgate-shim status`", "this host has joined already, as %q", j.ID)
 	}
-	findings := overridden(j.minion.Options)
+	findings := overridden(j.minion.Settings)
 	blocked := func(setting string, err error) {
 		if err != nil {
 			findings = append(findings, Finding{setting, err.Error() + "; " + fault.Hint(err), true})
 		}
 	}
-	_, err = j.settings.home().PlanDropIn(saltconf.Shim{ID: j.ID, Listen: j.Listen})
+	_, err = j.home.PlanDropIn(ctx, minionconf.Shim{ID: j.ID, Listen: j.Listen})
 	blocked("minion.d", err)
 	blocked("--listen", portsFree(ctx, j.Listen))
-	key, err := ownKey(j.minion, false)
+	key, err := ownKey(j.keyDir(), false)
 	if err == nil {
 		r := j.request()
 		r.Proof, r.Impatient = enrol.MinionKey(key, caapi.MinionProof{Fleet: j.Fleet, ID: j.ID, Trial: j.Deadline, DryRun: true}), true
@@ -47,22 +47,22 @@ func Survey(ctx context.Context, config JoinConfig) ([]Finding, error) {
 	return findings, nil
 }
 
-func overridden(o saltconf.Options) (findings []Finding) {
+func overridden(o map[string]minionconf.Setting) (findings []Finding) {
 	found := func(is bool, key, effect string) {
 		if is {
-			findings = append(findings, Finding{Setting: key, Effect: "set in " + o.File(key) + ": " + effect})
+			findings = append(findings, Finding{Setting: key, Effect: "set in " + o[key].File + ": " + effect})
 		}
 	}
 	const lost = "is overridden, and a master with no bridge loses this minion"
-	found(o.Text("master_finger") != "", "master_finger", "is overridden with the shim's, until the host leaves")
+	found(o["master_finger"].IsOn(), "master_finger", "is overridden with the shim's, until the host leaves")
 	for _, key := range []string{"verify_master_pubkey_sign", "always_verify_signature"} {
-		found(o.Bool(key, false), key, "is turned off, as the shim has no such signature; it checks the CA's in its place")
+		found(o[key].IsOn(), key, "is turned off, as the shim has no such signature; it checks the CA's in its place")
 	}
-	found(len(o.List("master")) > 1, "master", "the list of masters "+lost)
-	found(!slices.Contains([]string{"", "str"}, o.Text("master_type")), "master_type", "failover, or any other choice of master, "+lost)
-	found(o.Int("master_alive_interval") > 0, "master_alive_interval", "watches the shim, and no longer a master")
-	found(o.Text("transport") == "ws", "transport", "is kept, and on ws Salt does not connect again after the shim restarts")
-	found(o.File("ssl") != "", "ssl", "is turned off on loopback; the shim has TLS of its own")
+	found(len(o["master"].Items) > 1, "master", "the list of masters "+lost)
+	found(!slices.Contains([]string{"", "str"}, o["master_type"].Text), "master_type", "failover, or any other choice of master, "+lost)
+	found(o["master_alive_interval"].IsOn(), "master_alive_interval", "watches the shim, and no longer a master")
+	found(o["transport"].Text == "ws", "transport", "is kept, and on ws Salt does not connect again after the shim restarts")
+	found(o["ssl"].IsOn(), "ssl", "is turned off on loopback; the shim has TLS of its own")
 	return findings
 }
 

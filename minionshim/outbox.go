@@ -53,7 +53,7 @@ func (w outboxWiring) Choose(ctx context.Context, id string, pinned, moveOn bool
 
 func (w outboxWiring) Send(ctx context.Context, bridge wire.Bridge, e outbox.Entry) (message.Reply, error) {
 	published := w.shim.journal.Find(e.JID).Bridge != ""
-	return w.shim.exchange(ctx, bridge, request{kind: message.KindSalt, body: e.Load, outbox: e.ID, start: e.Start, receipt: published})
+	return w.shim.exchange(ctx, bridge, request{kind: message.KindSalt, body: dated(e), outbox: e.ID, start: e.Start, receipt: published})
 }
 
 func (w outboxWiring) WasTaken(e outbox.Entry) bool {
@@ -61,7 +61,10 @@ func (w outboxWiring) WasTaken(e outbox.Entry) bool {
 }
 
 func (w outboxWiring) NoteTaken(e outbox.Entry, reply message.Reply) error {
-	load, _ := salt.ParseMap(e.Load) // a master has read it
+	load, _ := salt.ParseMap(e.Load)                                           // a master has read it
+	if load.Get("resource_id") != nil || w.shim.idOf(load) != w.shim.name.ID { // the bridge reports on those ids
+		return nil
+	}
 	var retcode *int64
 	if code, ok := load.Get("retcode").Int(); ok {
 		retcode = &code

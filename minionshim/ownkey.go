@@ -9,14 +9,13 @@ import (
 
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/saltconf"
 	"github.com/saltgate/saltgate/internal/statedir"
 )
 
 // ownKey reads the minion's own key. With create, it makes one for a minion that
 // has never run, as Salt would.
-func ownKey(minion saltconf.Minion, create bool) (*rsa.PrivateKey, error) {
-	path := filepath.Join(minion.PKIDir, "minion.pem")
+func ownKey(pkiDir string, create bool) (*rsa.PrivateKey, error) {
+	path := filepath.Join(pkiDir, "minion.pem")
 	text, err := os.ReadFile(path)
 	if create && errors.Is(err, fs.ErrNotExist) {
 		text, err = makeOwnKey(path)
@@ -50,4 +49,4 @@ func makeOwnKey(path string) ([]byte, error) {
 	return text, err
 }
 
-func fingerOf(key *rsa.PrivateKey) string { return saltconf.Finger(salt.PublicPEM(&key.PublicKey)) }
+func fingerOf(key *rsa.PrivateKey) string { return salt.Finger(salt.PublicPEM(&key.PublicKey)) }

@@ -12,6 +12,7 @@ import (
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/identity"
 	"github.com/saltgate/saltgate/internal/retry"
+	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/statedir"
 )
 
@@ -25,7 +26,7 @@ type plea struct {
 }
 
 func (j *joining) plead(ctx context.Context) (Joined, error) {
-	key, err := ownKey(j.minion, true)
+	key, err := ownKey(j.keyDir(), true)
 	if err != nil {
 		return Joined{}, err
 	}
@@ -35,7 +36,7 @@ func (j *joining) plead(ctx context.Context) (Joined, error) {
 		return Joined{ID: j.ID}, err
 	}
 	j.settings.Plea = &plea{j.Root, j.Realm, name.Fleet, name.ID, fingerOf(key)}
-	return Joined{ID: j.ID, Pending: fingerOf(key)}, nil
+	return Joined{ID: j.ID, Pending: fingerOf(key), PendingOn3008: salt.WholeFinger(salt.PublicPEM(&key.PublicKey))}, nil
 }
 
 // awaitAcceptance asks until the directory has an identity, or ctx ends.
@@ -52,12 +53,13 @@ func awaitAcceptance(ctx context.Context, config Config, s settings) error {
 		return err
 	}
 	r := enrol.Request{Dir: config.Dir, Token: pin, Role: identity.Minion, ID: s.Plea.ID, Route: caapi.Route{Addresses: s.URLs, Dial: dialer.Relay}, Log: config.Log}
+	home := s.home(config.Dir)
 	ask := func() error {
-		minion, err := s.home().Load()
+		minion, err := home.Load(ctx)
 		if err != nil {
 			return err
 		}
-		key, err := ownKey(minion, false)
+		key, err := ownKey(minion.PKIDir(), false)
 		if err != nil {
 			return err
 		}

@@ -2,41 +2,48 @@ package minionshim
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io/fs"
+	"log/slog"
+	"net/url"
 	"os"
 	"path/filepath"
 
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/identity"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/saltconf"
 	"github.com/saltgate/saltgate/internal/statedir"
+	"github.com/saltgate/saltgate/minionshim/internal/minionconf"
 )
 
 // redirection is what points a minion at the shim.
 type redirection struct {
-	shim saltconf.Shim
-	pins []pin
+	dir  string // the shim's
+	home *minionconf.Home
+	shim minionconf.Shim
 }
 
 // pin is a file with the key that Salt expects of its master, and where the shim
 // keeps the one that it replaced.
 type pin struct{ path, saved string }
 
-func newRedirection(dir string, s settings, id string) (r redirection, err error) {
+func newRedirection(dir string, s settings, home *minionconf.Home, id string) (redirection, error) {
 	key, err := masterKey(dir, false)
 	if err != nil {
-		return r, err
+		return redirection{}, err
 	}
 	cred, err := identity.Load(dir) // there is none before the first join has ended
-	r.shim = saltconf.Shim{ID: id, Listen: s.Listen, Key: salt.PublicPEM(&key.PublicKey), Syndic: err == nil && cred.Mandate() == identity.Syndic}
-	minion, err := s.home().Load()
-	r.pins = []pin{{filepath.Join(minion.PKIDir, "minion_master.pub"), filepath.Join(dir, oldMasterFile)}}
+	isSyndic := err == nil && cred.Mandate() == identity.Syndic
+	return redirection{dir, home, minionconf.Shim{ID: id, Listen: s.Listen, Key: salt.PublicPEM(&key.PublicKey), Syndic: isSyndic}}, nil
+}
+
+func (r redirection) pins(minion minionconf.Minion) []pin {
+	pins := []pin{{filepath.Join(minion.PKIDir(), "minion_master.pub"), filepath.Join(r.dir, oldMasterFile)}}
 	if r.shim.Syndic {
-		r.pins = append(r.pins, pin{filepath.Join(minion.PKIDir, "syndic_master.pub"), filepath.Join(dir, oldSyndicFile)})
+		pins = append(pins, pin{filepath.Join(minion.PKIDir(), "syndic_master.pub"), filepath.Join(r.dir, oldSyndicFile)})
 	}
-	return r, err
+	return pins
 }
 
 // other returns the key of another master, if that is what p holds.
@@ -48,25 +55,15 @@ func (r redirection) other(p pin) ([]byte, error) {
 	return key, err
 }
 
-func planRedirect(dir string, s settings, id string) (redirection, saltconf.DropIn, error) {
-	r, err := newRedirection(dir, s, id)
-	if err != nil {
-		return r, saltconf.DropIn{}, err
-	}
-	dropIn, err := s.home().PlanDropIn(r.shim)
-	return r, dropIn, err
-}
-
-// redirect writes the drop-in, and replaces the key of a master that the minion
-// had before, as it would refuse any other. That goes last, since putting it back
-// would change its owner.
-func redirect(dir string, s settings, id string) error {
-	r, dropIn, err := planRedirect(dir, s, id)
+// apply writes the drop-in, and replaces the key of a master that the minion had before, as it would refuse any other.
+// That goes last, since putting it back would change its owner.
+func (r redirection) apply(ctx context.Context) error {
+	dropIn, err := r.home.PlanDropIn(ctx, r.shim)
 	if err != nil {
 		return err
 	}
 	var others []pin
-	for _, p := range r.pins {
+	for _, p := range r.pins(dropIn.After) {
 		old, err := r.other(p)
 		if err == nil && old != nil {
 			others, err = append(others, p), statedir.Write(p.saved, old, 0o644)
@@ -76,38 +73,52 @@ func redirect(dir string, s settings, id string) error {
 		}
 	}
 	undo, err := dropIn.Write()
-	for _, p := range others {
-		if err != nil {
-			break
-		}
-		if err = statedir.Write(p.path, r.shim.Key, 0o644); err != nil {
-			err = errors.Join(err, undo())
-		}
-	}
-	return err
-}
-
-// checkRedirect reports why the minion, started now, would not take the shim for its master.
-func checkRedirect(dir string, s settings, id string) error {
-	r, err := newRedirection(dir, s, id)
-	if err == nil {
-		err = s.home().Check(r.shim)
-	}
-	for _, p := range r.pins {
-		if old, _ := r.other(p); err == nil && old != nil {
-			err = fault.New("delete that file, and restart the minion", "%s holds the key of another master than the shim", p.path)
-		}
-	}
-	return err
-}
-
-// undoRedirect can be repeated. A patient minion outwaits a master's refusal.
-func undoRedirect(dir string, s settings, patient bool) error {
-	r, err := newRedirection(dir, s, "")
 	if err != nil {
 		return err
 	}
-	for _, p := range r.pins {
+	for _, p := range others {
+		if err := statedir.Write(p.path, r.shim.Key, 0o644); err != nil {
+			return errors.Join(err, undo())
+		}
+	}
+	r.home.Written(dropIn)
+	return saveMinion(r.dir, r.home.Last())
+}
+
+// nameMaster gives the minion a grain with the name in the first of urls.
+func (r redirection) nameMaster(urls []string, log *slog.Logger) {
+	if len(urls) == 0 {
+		return
+	}
+	address, err := url.Parse(urls[0])
+	if err == nil {
+		err = r.home.SetMasterGrain(address.Hostname())
+	}
+	if err != nil {
+		log.Warn("the minion has no grain with the master's name", fault.Attr(err))
+	}
+}
+
+// check reports why the minion, started now, would not take the shim for its master.
+func (r redirection) check(ctx context.Context) error {
+	if err := r.home.Check(ctx, r.shim); err != nil {
+		return err
+	}
+	for _, p := range r.pins(r.home.Last()) {
+		if old, _ := r.other(p); old != nil {
+			return fault.New("delete that file, and restart the minion", "%s holds the key of another master than the shim", p.path)
+		}
+	}
+	return nil
+}
+
+// undo can be repeated. A patient minion outwaits a master's refusal.
+func (r redirection) undo(ctx context.Context, patient bool) error {
+	minion, err := r.home.Load(ctx)
+	if minion.PKIDir() == "" { // an earlier answer will do, as Salt may have been removed
+		return err
+	}
+	for _, p := range r.pins(minion) {
 		if now, _ := os.ReadFile(p.path); !bytes.Equal(bytes.TrimSpace(now), r.shim.Key) {
 			continue
 		}
@@ -121,5 +132,19 @@ func undoRedirect(dir string, s settings, patient bool) error {
 			return err
 		}
 	}
-	return s.home().RemoveDropIn(patient)
+	_ = r.home.SetMasterGrain("") // a grain that stays misleads no minion
+	return r.home.RemoveDropIn(patient)
+}
+
+// redirect points the minion at the shim.
+func redirect(ctx context.Context, dir string, s settings, home *minionconf.Home, id string, urls []string, log *slog.Logger) error {
+	r, err := newRedirection(dir, s, home, id)
+	if err != nil {
+		return err
+	}
+	if err := r.apply(ctx); err != nil {
+		return err
+	}
+	r.nameMaster(urls, log)
+	return nil
 }

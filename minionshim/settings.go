@@ -11,9 +11,9 @@ import (
 
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/saltconf"
 	"github.com/saltgate/saltgate/internal/statedir"
 	"github.com/saltgate/saltgate/internal/tunnel"
+	"github.com/saltgate/saltgate/minionshim/internal/minionconf"
 )
 
 // What a shim's directory holds besides its identity.
@@ -25,6 +25,7 @@ const (
 	manifestFile  = "manifest"
 	journalFile   = "jobs.log"
 	statusFile    = "status.json"
+	minionFile    = "minion-config.json" // what Salt last made of the minion's configuration
 	outboxDir     = "outbox"
 )
 
@@ -37,6 +38,7 @@ type settings struct {
 	Listen       netip.AddrPort `json:"listen"`
 	URLs         []string       `json:"urls,omitempty"`
 	ProxyID      string         `json:"proxy_id,omitempty"`
+	SaltPython   string         `json:"salt_python,omitempty"`
 	tunnel.Options
 
 	Plea     *plea     `json:"pending,omitempty"`
@@ -45,7 +47,22 @@ type settings struct {
 	Left     bool      `json:"left,omitempty"`
 }
 
-func (s settings) home() saltconf.Home { return saltconf.Home{Dir: s.MinionConfig, Proxy: s.ProxyID} }
+type storedMinion struct {
+	statedir.Format
+	Minion minionconf.Minion `json:"minion"`
+}
+
+// home starts from what join saw, since a service may lack the environment from which sdb:// takes its values.
+func (s settings) home(dir string) *minionconf.Home {
+	home := &minionconf.Home{Dir: s.MinionConfig, Proxy: s.ProxyID, Python: s.SaltPython}
+	stored, _ := statedir.ReadJSON[storedMinion](filepath.Join(dir, minionFile)) // without it, Salt is asked
+	home.Remember(stored.Minion)
+	return home
+}
+
+func saveMinion(dir string, minion minionconf.Minion) error {
+	return statedir.WriteJSON(filepath.Join(dir, minionFile), storedMinion{statedir.Current, minion})
+}
 
 func (s settings) save(dir string) error {
 	return statedir.WriteJSON(filepath.Join(dir, settingsFile), s)
@@ -75,7 +92,7 @@ func readSettings(dir string) (settings, error) {
 }
 
 // MinionDirs returns the minion's directories that the shim in dir may write to.
-func MinionDirs(dir string) ([]string, error) {
+func MinionDirs(ctx context.Context, dir string) ([]string, error) {
 	s, err := readSettings(dir)
 	if err != nil {
 		return nil, err
@@ -83,8 +100,8 @@ func MinionDirs(dir string) ([]string, error) {
 	if s.Left {
 		return nil, fault.New(joinHint, "this host has left")
 	}
-	minion, err := s.home().Load()
-	return []string{s.MinionConfig, minion.PKIDir}, err
+	minion, err := s.home(dir).Load(ctx)
+	return []string{s.MinionConfig, minion.PKIDir()}, err
 }
 
 func checkListen(listen netip.AddrPort) error {
@@ -110,4 +127,15 @@ func masterKey(dir string, create bool) (*rsa.PrivateKey, error) {
 		return nil, fault.New("delete it, join again, and restart the minion", "%s: %w", path, err)
 	}
 	return key, nil
+}
+
+// DefaultMinionConfig is the directory of the minion's configuration on this system.
+func DefaultMinionConfig() string { return minionconf.DefaultDir() }
+
+// MinionService is the name of the minion's service on Linux.
+func MinionService() string {
+	if minionconf.IsUyuni() {
+		return "venv-salt-minion"
+	}
+	return "salt-minion"
 }

@@ -27,8 +27,12 @@ import (
 	"github.com/saltgate/saltgate/internal/statedir"
 	"github.com/saltgate/saltgate/internal/tally"
 	"github.com/saltgate/saltgate/internal/tunnel"
+	"github.com/saltgate/saltgate/minionshim/internal/facts"
 	"github.com/saltgate/saltgate/minionshim/internal/journal"
+	"github.com/saltgate/saltgate/minionshim/internal/local"
+	"github.com/saltgate/saltgate/minionshim/internal/minionconf"
 	"github.com/saltgate/saltgate/minionshim/internal/outbox"
+	"github.com/saltgate/saltgate/minionshim/internal/route"
 )
 
 // DefaultOutboxSize holds a few of the largest messages.
@@ -71,21 +75,19 @@ type shim struct {
 	view      *view
 	journal   *journal.Journal
 	outbox    *outbox.Outbox
-	facts     *facts
+	facts     *facts.Store
 	queue     queue
-	minion    *minion
-	listeners subscribers
-	probes    probes
+	home      *minionconf.Home
+	local     *local.Server
+	router    *route.Router
 	diagnosis diagnosis
 	jobKeys   jobKeys
 
 	counter     atomic.Uint64 // of the last request
 	exchanges   chan struct{}
 	saltVersion atomic.Pointer[string]
-	pushBridge  atomic.Pointer[string] // published the latest cp.push
-	peerBridge  atomic.Pointer[string] // took the latest minion_pub
-	answered    atomic.Bool            // a master has answered the minion
-	since       time.Time              // an earlier job may have reached the minion directly
+	answered    atomic.Bool // a master has answered the minion
+	since       time.Time   // an earlier job may have reached the minion directly
 }
 
 // open loads what running and changing the key both need.
@@ -101,6 +103,7 @@ func open(config Config) (*shim, error) {
 	if s.settings, err = readSettings(s.Dir); err != nil {
 		return nil, err
 	}
+	s.home = s.settings.home(s.Dir)
 	if len(s.URLs) == 0 {
 		s.URLs = s.settings.URLs
 	}
@@ -176,7 +179,7 @@ func serve(ctx context.Context, config Config) error {
 		return s.run(ctx)
 	}
 	if config.Started(); !a.Switched {
-		awaitIdle(ctx, s.settings)
+		s.awaitIdle(ctx)
 	}
 	if time.Now().After(a.Deadline) {
 		return fmt.Errorf("%w: its deadline passed while the shim was not running", errLapsed)
@@ -189,21 +192,17 @@ func serve(ctx context.Context, config Config) error {
 
 // run returns why it has stopped.
 func (s *shim) run(ctx context.Context) (err error) {
-	if s.minion, err = openMinion(s.Dir, s.name.ID, s.settings); err != nil {
-		return err
-	}
 	if s.outbox, err = s.openOutbox(); err != nil {
 		return err
 	}
-	if s.facts, err = openFacts(s.Dir); err != nil {
+	if s.facts, err = facts.Open(s.Dir, s.name.ID); err != nil {
 		return err
 	}
-	s.learnVersion(s.facts.grains())
+	s.learnVersion(s.facts.Grains())
 	if s.journal, err = journal.Open(filepath.Join(s.Dir, journalFile), s.Log); err != nil {
 		return err
 	}
 	defer s.journal.Close()
-	s.measure()
 
 	ctx, stop := context.WithCancelCause(ctx)
 	defer s.workers.Wait()
@@ -211,6 +210,7 @@ func (s *shim) run(ctx context.Context) (err error) {
 	if err := s.listen(ctx); err != nil {
 		return err
 	}
+	s.measure(ctx)
 	s.Log.Info("shim is running", "id", s.name.ID, "fleet", s.name.Fleet, "listen", s.settings.Listen)
 	s.Started()
 	deliver := s.deliverJobs
@@ -218,7 +218,7 @@ func (s *shim) run(ctx context.Context) (err error) {
 		deliver = func(ctx context.Context) { s.tryMinion(ctx, stop) }
 	}
 	for _, work := range []func(context.Context){
-		s.identity.Run, s.stayConnected, deliver, s.prefetchJobKeys, s.outbox.Run, s.runJournal, s.sendFacts, s.writeStatus, s.reportMinion,
+		s.local.Run, s.identity.Run, s.stayConnected, deliver, s.prefetchJobKeys, s.outbox.Run, s.runJournal, s.sendFacts, s.writeStatus, s.reportMinion,
 		func(ctx context.Context) {
 			retry.Every(ctx, time.Minute, func() {
 				debug.FreeOSMemory() // an idle process would keep what its last job needed

@@ -18,6 +18,7 @@ import (
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/tally"
 	"github.com/saltgate/saltgate/internal/tunnel"
+	"github.com/saltgate/saltgate/minionshim/internal/route"
 )
 
 const (
@@ -83,7 +84,7 @@ func (m *Simulated) ConnectedSince() time.Time {
 
 // HasMaster reports whether a request would find one.
 func (m *Simulated) HasMaster() bool {
-	_, ok := m.s.view.pick(readyMaster)
+	_, ok := m.s.view.Pick()
 	return ok
 }
 
@@ -128,7 +129,7 @@ func (m *Simulated) open(ctx context.Context, w *waiting) (openJob, error) {
 
 // Ask puts a request to a master, as the minion's own.
 func (m *Simulated) Ask(ctx context.Context, load salt.Map) (salt.Value, error) {
-	reply, _, err := m.s.ask(ctx, readyMaster, nil, request{kind: message.KindSalt, body: load.Pack()})
+	reply, err := m.s.ask(ctx, route.Anywhere(m.s.view), request{kind: message.KindSalt, body: load.Pack()})
 	if err == nil && reply.Status != message.OK {
 		err = errors.New(reply.Reason)
 	}
@@ -152,7 +153,7 @@ func (m *Simulated) post(ctx context.Context, bridge string, load salt.Map) erro
 			return nil
 		default:
 			receipts := []message.Receipt{{JID: load.Get("jid").Text(), Verdict: message.Returned}}
-			_, _, err := m.s.ask(ctx, anyBridge, nil, request{kind: message.KindReceipts, body: pack.Encode(receipts)})
+			_, err := m.s.ask(ctx, &toAnyBridge{view: m.s.view}, request{kind: message.KindReceipts, body: pack.Encode(receipts)})
 			return err
 		}
 	}

@@ -50,27 +50,27 @@ type storedStatus struct {
 // joinedStatus is what a shim stores once it has an identity. Only its user can read it.
 type joinedStatus struct {
 	storedStatus
-	Way way `json:"way"`
+	Way dialing `json:"way"`
 }
 
-// way is how a running shim dials. Its flags and environment are seldom those
+// dialing is how a running shim dials. Its flags and environment are seldom those
 // of the shell in which a doctor runs.
-type way struct {
+type dialing struct {
 	URLs    []string       `json:"urls,omitempty"`
 	Network tunnel.Options `json:"network"`
 }
 
-func (s *shim) way() way {
+func (s *shim) dialing() dialing {
 	network, _ := s.Network.Or(s.settings.Options).Portable(s.urls()) // it has made a dialer of them
 	network.Proxy = cmp.Or(network.Proxy, "none")
-	return way{s.URLs, network}
+	return dialing{s.URLs, network}
 }
 
-// runningWay returns the zero way if no shim runs in dir.
-func runningWay(dir string) way {
+// runningWay returns nothing if no shim runs in dir.
+func runningWay(dir string) dialing {
 	stored, err := statedir.ReadJSON[joinedStatus](filepath.Join(dir, statusFile))
 	if err != nil || !statedir.Claimed(dir) {
-		return way{}
+		return dialing{}
 	}
 	return stored.Way
 }
@@ -103,14 +103,14 @@ func ReadStatus(dir string) (Status, error) {
 	return status, nil
 }
 
-func (s *shim) status() (Status, error) {
-	status := Status{Running: true, MinionConnected: s.listeners.present(), Bridges: []string{}, WaitingJobs: s.queue.size(), Counters: s.tally.Counts()}
+func (s *shim) status(ctx context.Context) (Status, error) {
+	status := Status{Running: true, MinionConnected: s.local.Present(), Bridges: []string{}, WaitingJobs: s.queue.size(), Counters: s.tally.Counts()}
 	held := s.outbox.Size()
 	status.OutboxMessages, status.OutboxSetAside, status.OutboxBytes = held.Waiting, held.SetAside, held.Bytes
 	var absent error
 	if !status.MinionConnected {
 		if absent = errMinionStopped; !s.settings.Adoption.onTrial() { // a trial changes the files itself
-			absent = cmp.Or(s.misdirected(), absent)
+			absent = cmp.Or(s.misdirected(ctx), absent)
 		}
 	}
 	v := s.view
@@ -136,14 +136,14 @@ func (s *shim) status() (Status, error) {
 func (s *shim) writeStatus(ctx context.Context) {
 	var written string
 	var lasting lasting
-	way := s.way()
+	how := s.dialing()
 	for ctx.Err() == nil {
-		view, listeners := s.view.changed.Next(), s.listeners.changed.Next()
-		status, problem := s.status()
+		view, listeners := s.view.changed.Next(), s.local.Changed()
+		status, problem := s.status(ctx)
 		if status.Connected { // every failure to connect is logged as it happens
 			lasting.watch(s.Log, problem)
 		}
-		stored := joinedStatus{storedStatus{statedir.Current, status}, way}
+		stored := joinedStatus{storedStatus{statedir.Current, status}, how}
 		if text, _ := json.Marshal(stored); string(text) != written {
 			if err := statedir.WriteJSON(filepath.Join(s.Dir, statusFile), stored); err == nil {
 				written = string(text)

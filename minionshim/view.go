@@ -124,8 +124,8 @@ func (v *view) takeBridges(from *link, live []wire.Bridge) {
 	})
 }
 
-// find returns the live bridge with id, or the zero Bridge.
-func (v *view) find(id string) wire.Bridge {
+// Find returns the live bridge with id, or the zero Bridge.
+func (v *view) Find(id string) wire.Bridge {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	i := slices.IndexFunc(v.live, func(b wire.Bridge) bool { return b.ID == id })
@@ -135,8 +135,8 @@ func (v *view) find(id string) wire.Bridge {
 	return v.live[i]
 }
 
-// downFor is how long the shim has been able to see that a bridge is not up.
-func (v *view) downFor(id string) time.Duration {
+// DownFor is how long the shim has been able to see that a bridge is not up.
+func (v *view) DownFor(id string) time.Duration {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.link == nil {
@@ -153,11 +153,18 @@ type need int
 const (
 	anyBridge   need = iota // the bridge answers it alone
 	readyMaster             // its master must
-	warmMaster              // better one that has the whole fleet's mine
 )
 
-// pick returns the same bridge for as long as it is the best, so that one state
-// run sees one master. The hash spreads a fleet's minions over its bridges.
+// Pick returns the best bridge whose master is ready.
+func (v *view) Pick() (wire.Bridge, bool) { return v.pick(readyMaster) }
+
+// Spread reports whether the fleet's masters share their files and pillar.
+func (v *view) Spread() bool { return v.current().Value.Spread }
+
+// Changed is closed at the next change.
+func (v *view) Changed() <-chan struct{} { return v.changed.Next() }
+
+// pick returns the same bridge for as long as it is the best. The hash spreads a fleet's minions over its bridges.
 func (v *view) pick(n need) (wire.Bridge, bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -166,7 +173,7 @@ func (v *view) pick(n need) (wire.Bridge, bool) {
 		return wire.Bridge{}, false
 	}
 	rank := func(b wire.Bridge) (rank int) {
-		for _, good := range []bool{time.Since(v.shunned[b.ID]) > shunFor, b.Ready, n != warmMaster || b.Warm, b.Region == v.link.region} {
+		for _, good := range []bool{time.Since(v.shunned[b.ID]) > shunFor, b.Ready, b.Region == v.link.region} {
 			if rank *= 2; good {
 				rank++
 			}

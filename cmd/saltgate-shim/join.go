@@ -14,7 +14,6 @@ import (
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/identity"
 	"github.com/saltgate/saltgate/internal/joinflags"
-	"github.com/saltgate/saltgate/internal/saltconf"
 	"github.com/saltgate/saltgate/internal/tunnel"
 	"github.com/saltgate/saltgate/minionshim"
 )
@@ -30,10 +29,11 @@ func joinCommand() *cobra.Command {
 	var j minionshim.JoinConfig
 	flags := cmd.Flags()
 	dirFlag(cmd, &j.Dir)
-	token, tokenless := cli.Secret(cmd, "token", "`token` from \"saltgate ca token\"; ignored once enrolled"), joinflags.Add(cmd)
+	token, tokenless := cli.Secret(cmd, "token", "`token` from \"saltgate ca token\"; not needed once enrolled"), joinflags.Add(cmd)
 	flags.StringVar(&j.ID, "id", "", "minion `id` (default: the token's, the minion's own, or the host's name)")
 	flags.StringVar(&j.Fleet, "fleet", "", "`fleet` to ask, for a pending request or an adoption (default \"default\")")
-	flags.StringVar(&j.MinionConfig, "minion-config", saltconf.DefaultDir(), "`directory` of the minion's configuration")
+	flags.StringVar(&j.MinionConfig, "minion-config", minionshim.DefaultMinionConfig(), "`directory` of the minion's configuration")
+	flags.StringVar(&j.SaltPython, "salt-python", "", "`file` of the Python that runs Salt (default: that of salt-minion on PATH, or of Salt's package)")
 	var listen string
 	cli.Address(cmd, &listen, "listen", "127.0.0.1:4606", "loopback `address` for the minion's requests; jobs use the port below")
 	cli.Strings(cmd, &j.URLs, "url", "`URL` of the gateways; with a token, the one to prefer, such as this region's", tunnel.CheckURL)
@@ -53,8 +53,11 @@ func joinCommand() *cobra.Command {
 		if j.Network, err = network(); err != nil {
 			return err
 		}
-		if _, err := identity.Load(j.Dir); err != nil { // once enrolled, the token's file may be gone
-			if j.Token, err = token(); err != nil {
+		_, err = identity.Load(j.Dir)
+		enrolled := err == nil
+		j.Token, err = token()
+		if !enrolled { // after that, the token's file may be gone
+			if err != nil {
 				return err
 			}
 			if j.Proof, err = tokenless.Proof(); err != nil {
@@ -81,7 +84,8 @@ func nextStep(j minionshim.Joined) string {
 	switch {
 	case j.Pending != "":
 		return fmt.Sprintf("The request of %q is pending. Accept it with salt-key or `saltgate ca accept`, if they show this fingerprint:\n  %s\n"+
-			"Meanwhile start the shim, and start or restart salt-minion", j.ID, j.Pending)
+			"salt-key of Salt 3008 shows the same key as:\n  %s\n"+
+			"Meanwhile start the shim, and start or restart salt-minion", j.ID, j.Pending, j.PendingOn3008)
 	case !j.Deadline.IsZero():
 		return fmt.Sprintf("Enrolled as %q, on trial until %s. Start the shim, which moves the minion over and restarts it", j.ID, cli.Time(j.Deadline))
 	}

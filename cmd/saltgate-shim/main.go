@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/saltgate/saltgate/internal/cli"
+	"github.com/saltgate/saltgate/minionshim"
 )
 
 func main() { os.Exit(cli.Main(program)) }
@@ -37,7 +38,7 @@ func defaults() system {
 	case "darwin":
 		return system{"/Library/Application Support/Saltgate", "launchctl kickstart -k system/com.saltstack.salt.minion"}
 	}
-	return system{"/var/lib/saltgate-shim", "systemctl restart salt-minion"}
+	return system{"/var/lib/saltgate-shim", "systemctl restart " + minionshim.MinionService()}
 }
 
 func dirFlag(cmd *cobra.Command, p *string) {

@@ -68,7 +68,7 @@ func describeShim(cmd *cobra.Command) (s service.Shim, err error) {
 		return before
 	}
 	dir, config := choice("dir", was.Dir), choice("config", was.Config)
-	if s.Writes, err = minionshim.MinionDirs(dir); err != nil {
+	if s.Writes, err = minionshim.MinionDirs(cmd.Context(), dir); err != nil {
 		return s, err
 	}
 	var err1, err2, err3 error

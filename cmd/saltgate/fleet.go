@@ -17,7 +17,7 @@ import (
 
 func fleetCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "fleet [NAME]", Short: "Show the fleets, or change one's job expiry, URLs or keys", Args: cobra.MaximumNArgs(1),
+		Use: "fleet [NAME]", Short: "Show the fleets, or change one's settings or keys", Args: cobra.MaximumNArgs(1),
 		Example: "  saltgate ca fleet\n  saltgate ca fleet laptops --job-expiry 8h\n  saltgate ca fleet default --rotate",
 	}
 	req := caapi.FleetRequest{Fleet: identity.DefaultFleet}
@@ -26,8 +26,9 @@ func fleetCommand() *cobra.Command {
 	cli.Strings(cmd, &req.URLs, "url", "`URL` that the fleet's shims dial; one for each region", tunnel.CheckURL)
 	cmd.Flags().BoolVar(&req.ResetURLs, "reset-urls", false, "go back to the URLs of \"ca serve\"")
 	cmd.Flags().BoolVar(&req.Rotate, "rotate", false, "change the fleet's request key and job key now")
+	spread := cmd.Flags().Bool("spread-requests", false, "let any master serve a job's files and pillar; only for masters that share both")
 	cmd.MarkFlagsMutuallyExclusive("url", "reset-urls")
-	changes := []string{"job-expiry", "url", "reset-urls", "rotate"}
+	changes := []string{"job-expiry", "url", "reset-urls", "rotate", "spread-requests"}
 	cli.CommandLineOnly(cmd, changes...)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) > 0 {
@@ -35,6 +36,9 @@ func fleetCommand() *cobra.Command {
 		}
 		if cmd.Flags().Changed("job-expiry") && req.JobExpiry == 0 {
 			return fault.New("pass a --job-expiry from 1s to 7d", "a job needs some time to arrive")
+		}
+		if cmd.Flags().Changed("spread-requests") {
+			req.SpreadRequests = spread
 		}
 		if slices.ContainsFunc(changes, cmd.Flags().Changed) {
 			if _, err := ask(o, caapi.SetFleet, req); err != nil {
@@ -48,10 +52,18 @@ func fleetCommand() *cobra.Command {
 		if fleets = slices.DeleteFunc(fleets, func(f caapi.Fleet) bool { return len(args) > 0 && f.Name != req.Fleet }); len(fleets) == 0 {
 			return fault.New("a fleet begins with its first token or setting", "there is no fleet %.80q", req.Fleet)
 		}
-		return cli.List(cmd.OutOrStdout(), *asJSON, fleets, []string{"FLEET", "JOB EXPIRY", "KEYS", "ROTATED", "URLS"}, func(f caapi.Fleet) []string {
-			expiry := time.Duration(f.JobExpiry * float64(time.Second))
-			return []string{f.Name, expiry.String(), fmt.Sprintf("%d.%d", f.FleetEpoch, f.JobEpoch), cli.Time(f.Rotated), strings.Join(f.URLs, " ")}
-		})
+		columns := []string{"FLEET", "JOB EXPIRY", "KEYS", "ROTATED", "URLS", "REQUESTS"}
+		return cli.List(cmd.OutOrStdout(), *asJSON, fleets, columns, fleetRow)
 	}
 	return cmd
+}
+
+func fleetRow(f caapi.Fleet) []string {
+	expiry := time.Duration(f.JobExpiry * float64(time.Second))
+	requests := "to the job's master"
+	if f.SpreadRequests {
+		requests = "spread"
+	}
+	keys := fmt.Sprintf("%d.%d", f.FleetEpoch, f.JobEpoch)
+	return []string{f.Name, expiry.String(), keys, cli.Time(f.Rotated), strings.Join(f.URLs, " "), requests}
 }

@@ -18,7 +18,7 @@ import (
 )
 
 func mandateFlag(cmd *cobra.Command, p *identity.Mandate) {
-	cmd.Flags().StringVar((*string)(p), "mandate", "", "`kind` of minion that gets every job and returns for other ids: syndic or resources")
+	cmd.Flags().StringVar((*string)(p), "mandate", "", "`kind` of minion that gets every job and returns for other ids: syndic, resources or proxies")
 	cli.CommandLineOnly(cmd, "mandate")
 }
 

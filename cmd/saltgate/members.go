@@ -66,6 +66,9 @@ func inspectCommand() *cobra.Command {
 			{"by", string(e.By)}, {"account", e.Account}, {"group", e.Group}, {"instance", e.Instance}, {"issuer", e.Issuer}, {"subject", e.Subject},
 			{"fingerprint", e.Finger}, {"from", e.From}, {"trial ends", cli.Time(e.Trial)},
 		}
+		if e.Parent != "" {
+			more = append(more, []string{"deltaproxy", e.Parent})
+		}
 		if e.Mandate != "" {
 			more = append(more, []string{"mandate", string(e.Mandate)})
 		}
@@ -111,12 +114,12 @@ func changeCommand(method caapi.Method[caapi.ChangeRequest, caapi.Entry], req *c
 
 func deletionsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "deletions", Short: "List, confirm or dismiss mass deletions by salt-key", Args: cobra.NoArgs,
-		Example: "  saltgate ca deletions\n  saltgate ca deletions --confirm k3f9x2ab",
+		Use: "deletions", Short: "List mass deletions by salt-key, and undo one or make it final", Args: cobra.NoArgs,
+		Example: "  saltgate ca deletions\n  saltgate ca deletions --dismiss k3f9x2ab",
 	}
 	o, asJSON := operatorFlags(cmd), jsonFlag(cmd)
-	confirm := cmd.Flags().String("confirm", "", "suspend the minions of the deletion with this `id`")
-	dismiss := cmd.Flags().String("dismiss", "", "forget the deletion with this `id`")
+	confirm := cmd.Flags().String("confirm", "", "make the deletion with this `id` final")
+	dismiss := cmd.Flags().String("dismiss", "", "let back the minions of the deletion with this `id`")
 	cmd.MarkFlagsMutuallyExclusive("confirm", "dismiss")
 	cli.CommandLineOnly(cmd, "confirm", "dismiss")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -8,7 +8,6 @@ import (
 	"github.com/saltgate/saltgate/internal/lab"
 	"github.com/saltgate/saltgate/internal/lab/labtest"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/saltconf"
 )
 
 func signIns(events *lab.Events, id string) int {
@@ -19,7 +18,7 @@ func TestAdoptLeaveAndAdoptAgain(t *testing.T) {
 	s := newSite(t, labtest.New(t), 2)
 	other := s.Masters[1]
 	events := s.old.Listen()
-	web := s.newHost("web", "master_finger: '"+saltconf.Finger([]byte(content(s.old.Dir, "pki", "master.pub")))+"'\n")
+	web := s.newHost("web", "master_finger: '"+salt.Finger([]byte(content(s.old.Dir, "pki", "master.pub")))+"'\n")
 	neighbour := s.newHost("neighbour", "").accept()
 	web.accept()
 	before := signIns(events, neighbour.ID)

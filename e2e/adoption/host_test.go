@@ -11,7 +11,6 @@ import (
 
 	"github.com/saltgate/saltgate/internal/lab"
 	"github.com/saltgate/saltgate/internal/lab/labtest"
-	"github.com/saltgate/saltgate/internal/saltconf"
 	"github.com/saltgate/saltgate/minionshim"
 )
 
@@ -42,7 +41,7 @@ func (h *host) accept() *host {
 	return h
 }
 
-func (h *host) dropIn() string { return filepath.Join(h.Dir, "minion.d", saltconf.DropInName) }
+func (h *host) dropIn() string { return filepath.Join(h.Dir, "minion.d", "zz-saltgate.conf") }
 
 func (h *host) savedKey() string {
 	return filepath.Join(h.site.old.Dir, "pki", "saltgate", "adopted", h.ID)

@@ -84,8 +84,7 @@ func (m *minion) take(ctx context.Context, session *salt.Session, frame []byte) 
 		return session
 	}
 	p, w := pair{m.ID, load.Get("jid").Text()}, m.world
-	if load.Get("user").Text() == "saltgate-shim" {
-		w.work.Go(func() { m.sendReturn(ctx, load) })
+	if p.jid == "" { // the shim's probe
 		return session
 	}
 	w.note(func(r *record) { r.handed[p] = append(r.handed[p], at) })

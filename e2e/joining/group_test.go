@@ -86,7 +86,8 @@ func (g *group) launch(ctx context.Context) {
 func (g *group) boot(ctx context.Context, m *member) error {
 	quiet := slog.New(slog.DiscardHandler)
 	if _, err := minionshim.Join(ctx, minionshim.JoinConfig{
-		Dir: m.ShimDir, MinionConfig: m.Dir, Listen: netip.MustParseAddrPort(fmt.Sprint("127.0.0.1:", m.Port)), URLs: []string{g.URL},
+		SaltPython: m.Salt.Python(),
+		Dir:        m.ShimDir, MinionConfig: m.Dir, Listen: netip.MustParseAddrPort(fmt.Sprint("127.0.0.1:", m.Port)), URLs: []string{g.URL},
 		Root: g.root, Proof: enrol.Document(metadata.Service(m.instance.MetadataURL)), Wait: enrol.ProofWait, Log: quiet,
 	}); err != nil {
 		return err

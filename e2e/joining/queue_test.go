@@ -1,7 +1,6 @@
 package joining
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -141,9 +140,7 @@ func bootBeforeNotice(t *testing.T, s *site) {
 	i := s.web()
 	labtest.Refused(t, s.tryAs(i, "--wait", "0s"), "no notice of the launch")
 	m := s.host(idOf(i))
-	join := s.Daemon("join", append([]string{
-		s.Shim, "join", "--dir", m.ShimDir, "--minion-config", m.Dir, "--listen", fmt.Sprint("127.0.0.1:", m.Port), "--url", s.URL, "--root", s.root,
-	}, byAWS(i)...)...).Start()
+	join := s.Daemon("join", m.JoinCommand(append([]string{"--url", s.URL, "--root", s.root}, byAWS(i)...)...)...).Start()
 	join.Says("no notice of the launch")
 	s.tell(launch(i).Raw())
 	if join.Wait() != 0 {

@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -109,8 +110,7 @@ func checkNoPassword(t *testing.T, what, text string) {
 }
 
 func tryJoin(l *lab.Lab, m *lab.Minion, env []string, flags ...string) lab.Result {
-	args := append(append([]string{"env"}, env...), l.Shim, "join", "--dir", m.ShimDir, "--minion-config", m.Dir,
-		"--listen", fmt.Sprint("127.0.0.1:", m.Port), "--token", l.Token("--id", m.ID))
+	args := slices.Concat([]string{"env"}, env, m.JoinCommand("--token", l.Token("--id", m.ID)))
 	return l.Try(append(args, flags...)...)
 }
 

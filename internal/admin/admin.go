@@ -25,6 +25,7 @@ const rollCallTime = time.Second
 
 // Console is an admin's connection, with the roster as it was on opening.
 type Console struct {
+	watched  bool
 	conn     *bus.Conn
 	roster   *roster.Roster
 	presence presence.Table

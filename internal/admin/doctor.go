@@ -100,9 +100,12 @@ func (c *Console) examineBridges() (string, error) {
 }
 
 func (s Status) examineMasters() (string, error) {
-	ready := 0
+	ready, notices := 0, ""
 	for _, b := range s.Bridges {
 		name := identity.NewName(identity.Bridge, b.Fleet, b.ID)
+		if b.Notice != "" {
+			notices += fmt.Sprintf("; %s: %.300s", name, b.Notice)
+		}
 		switch {
 		case !b.Running:
 		case !b.MasterUp:
@@ -113,7 +116,7 @@ func (s Status) examineMasters() (string, error) {
 			ready++
 		}
 	}
-	return fmt.Sprintf("each running bridge has a master that is ready: %d in all", ready), nil
+	return fmt.Sprintf("each running bridge has a master that is ready: %d in all%s", ready, notices), nil
 }
 
 // compareFiles asks the fleets that have more than one master.

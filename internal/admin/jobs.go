@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/saltgate/saltgate/internal/presence"
+
 	"github.com/saltgate/saltgate/internal/bus"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/identity"
@@ -68,6 +70,7 @@ type history struct {
 	copies   []bus.LedgerEntry // a master may publish a jid more than once
 	expected map[string]bool   // nil if the master's list was not recorded
 	receipts map[string]message.Receipt
+	managers map[string]string // of the expected resources
 }
 
 // finality orders verdicts, as receipts may arrive in any order.
@@ -77,9 +80,10 @@ func (h *history) add(m bus.Stored, e bus.LedgerEntry) {
 	switch bus.LedgerKind(bus.Part(m.Subject, 3)) {
 	case bus.JobEntry:
 		if e.Job != nil && e.Target != nil {
-			cancelled := h.Cancelled
-			h.Job, h.copies, h.fleets[bus.FleetOf(m.Subject)] = jobOf(m, e), append(h.copies, e), true
-			h.Cancelled = cancelled
+			// A batch is one jid that is published in parts. It lasts from the first to the end of the last.
+			job := jobOf(m, e)
+			job.Issued, job.Cancelled = cmp.Or(h.Issued, job.Issued), h.Cancelled
+			h.Job, h.copies, h.fleets[job.Fleet] = job, append(h.copies, e), true
 		}
 	case bus.CancelEntry:
 		h.Cancelled = cmp.Or(h.Cancelled, m.Time)
@@ -90,6 +94,7 @@ func (h *history) add(m bus.Stored, e bus.LedgerEntry) {
 		for _, id := range e.Minions {
 			h.expected[id] = true
 		}
+		maps.Copy(h.managers, e.Managers)
 	case bus.ReceiptEntry:
 		for _, id := range e.Minions {
 			if e.Receipt != nil && slices.Index(finality, e.Receipt.Verdict) > slices.Index(finality, h.receipts[id].Verdict) {
@@ -100,7 +105,7 @@ func (h *history) add(m bus.Stored, e bus.LedgerEntry) {
 }
 
 func (c *Console) history(ctx context.Context, fleet, jid string) (*history, error) {
-	h := &history{fleets: map[string]bool{}, receipts: map[string]message.Receipt{}}
+	h := &history{fleets: map[string]bool{}, receipts: map[string]message.Receipt{}, managers: map[string]string{}}
 	err := c.checkFleet(fleet)
 	if err == nil && jid != "" && len(jid) <= 255 {
 		err = c.scan(ctx, bus.Ledger(cmp.Or(fleet, bus.Any), "*", jid), h.add)
@@ -124,24 +129,68 @@ func (c *Console) Job(ctx context.Context, fleet, jid string) (Job, error) {
 	if err != nil {
 		return Job{}, err
 	}
-	silent := message.Waiting
-	if !h.Cancelled.IsZero() {
-		silent = message.Cancelled
-	} else if time.Now().After(h.Expires) {
-		silent = message.Expired
+	job := c.judge(h)
+	// Only the verdict of a minion that has said nothing depends on its presence.
+	if !slices.ContainsFunc(job.Minions, func(v Verdict) bool { return h.receipts[v.ID].Verdict == "" && v.Verdict != message.Waiting }) {
+		return job, nil
 	}
+	if err := c.readPresence(ctx); err != nil {
+		return Job{}, err
+	}
+	return c.judge(h), nil
+}
+
+func (c *Console) judge(h *history) Job {
+	job := h.Job
 	for _, m := range c.roster.Select(identity.Name{Role: identity.Minion, Fleet: h.Fleet}) {
 		id := m.Name.ID
-		receipt, targeted := h.receipts[id], h.expected[id]
+		targeted := h.expected[id]
 		if h.expected == nil && m.Enrolled.Before(h.Issued) && (m.State == record.Active || m.Changed.After(h.Issued)) {
 			targeted = slices.ContainsFunc(h.copies, func(e bus.LedgerEntry) bool { return e.Target.Matches(id, target.KeyOf(id)) })
 		}
 		// A job by grain is handed to every minion, and most ignore it.
-		if targeted || receipt.Verdict == message.Returned {
-			h.Minions = append(h.Minions, Verdict{id, cmp.Or(receipt.Verdict, silent), receipt.Retcode})
+		if targeted || h.receipts[id].Verdict == message.Returned {
+			job.Minions = append(job.Minions, c.verdict(h, id, cmp.Or(m.Parent, id)))
 		}
 	}
-	return h.Job, nil
+	for _, id := range slices.Sorted(maps.Keys(h.managers)) {
+		job.Minions = append(job.Minions, c.verdict(h, id, h.managers[id]))
+	}
+	return job
+}
+
+// verdict returns that of id, whose jobs go through the shim of the minion host.
+func (c *Console) verdict(h *history, id, host string) Verdict {
+	own, hosts := h.receipts[id], h.receipts[host]
+	switch {
+	case own.Verdict != "":
+		return Verdict{id, own.Verdict, own.Retcode}
+	case hosts.Verdict == message.Returned:
+		return Verdict{ID: id, Verdict: message.Delivered}
+	case hosts.Verdict != "":
+		return Verdict{ID: id, Verdict: hosts.Verdict}
+	}
+	return Verdict{ID: id, Verdict: h.silence(c.presence.Of(identity.NewName(identity.Minion, h.Fleet, host)), time.Now())}
+}
+
+// silence returns what it means that a shim has said nothing of the job. It may have run it, and been cut off.
+func (h *history) silence(shim presence.Minion, now time.Time) message.Verdict {
+	end, notRun := h.Expires, message.Expired
+	if !h.Cancelled.IsZero() {
+		end, notRun = h.Cancelled, message.Cancelled
+	} else if now.Before(end) {
+		return message.Waiting
+	}
+	lastSeen := shim.LastSeen
+	if shim.Lost {
+		lastSeen = lastSeen.Add(bus.AdvertLife) // its gateway may have outlived its last word
+	}
+	wasAway := !shim.Connected && lastSeen.Before(h.Issued)
+	hasReportedAll := shim.Reported && shim.Since.After(end)
+	if wasAway || hasReportedAll {
+		return notRun
+	}
+	return message.Unknown
 }
 
 // Cancel keeps a job from the minions that have not been given it.

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/saltgate/saltgate/internal/presence"
+
 	"github.com/saltgate/saltgate/internal/bus"
 	"github.com/saltgate/saltgate/internal/identity"
 	"github.com/saltgate/saltgate/internal/record"
@@ -51,15 +53,13 @@ type Bridge struct {
 	Fleet    string `json:"fleet"`
 	MasterUp bool   `json:"master_up"`
 	Warm     bool   `json:"warm"`
-	Why      string `json:"why,omitempty"` // it is not ready
+	Why      string `json:"why,omitempty"`    // it is not ready
+	Notice   string `json:"notice,omitempty"` // what an operator should do, though it is ready
 }
 
 // Note is what a person should know of the bridge.
 func (b Bridge) Note() string {
-	if b.Ready && !b.Warm {
-		return "its master is being given grains and mine"
-	}
-	return b.Why
+	return cmp.Or(b.Why, b.Notice)
 }
 
 // Status calls the roll.
@@ -82,7 +82,7 @@ func (c *Console) status() Status {
 	for _, m := range c.active(identity.Bridge) {
 		a, running := bridges[m.Name]
 		part := Part{m.Name.ID, running, a.Bridge.Ready, a.Bridge.Region, a.Software, a.Counters}
-		s.Bridges = append(s.Bridges, Bridge{part, m.Name.Fleet, a.Bridge.Up, a.Bridge.Warm, a.Why})
+		s.Bridges = append(s.Bridges, Bridge{part, m.Name.Fleet, a.Bridge.Up, a.Bridge.Warm, a.Why, a.Notice})
 	}
 	return s
 }
@@ -120,15 +120,23 @@ func (m Minion) Note() string {
 func (c *Console) Minions(ctx context.Context, fleet string, gone bool) ([]Minion, error) {
 	err := c.checkFleet(fleet)
 	if err == nil {
-		err = c.conn.Scan(ctx, c.sightings())
-	}
-	if err == nil {
-		err = c.rollCall(ctx)
+		err = c.readPresence(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
 	return c.minions(fleet, gone), nil
+}
+
+// readPresence brings the table up to date, unless a Watch keeps it so.
+func (c *Console) readPresence(ctx context.Context) error {
+	if c.watched {
+		return nil
+	}
+	if err := c.conn.Scan(ctx, c.sightings()); err != nil {
+		return err
+	}
+	return c.rollCall(ctx)
 }
 
 func (c *Console) sightings() bus.Reader {
@@ -140,7 +148,7 @@ func (c *Console) minions(fleet string, gone bool) (all []Minion) {
 		if member.Exit != "" && !gone {
 			continue
 		}
-		p := c.presence.Of(member.Name)
+		p := c.presenceOf(member)
 		m := Minion{member.Name.ID, member.Name.Fleet, "disconnected", p.Gateway, p.Address, p.Software, p.Salt, p.Since, p.LastSeen, p.Why, p.Clones, p.Connected && p.MinionDown}
 		switch {
 		case p.Connected:
@@ -153,4 +161,12 @@ func (c *Console) minions(fleet string, gone bool) (all []Minion) {
 		all = append(all, m)
 	}
 	return all
+}
+
+// presenceOf returns that of the shim that speaks for a minion.
+func (c *Console) presenceOf(m record.Member) presence.Minion {
+	if m.Parent != "" && m.State == record.Active {
+		return c.presence.Of(identity.NewName(identity.Minion, m.Name.Fleet, m.Parent))
+	}
+	return c.presence.Of(m.Name)
 }

@@ -29,7 +29,9 @@ type Watch struct {
 
 // NewWatch returns one that must be run.
 func NewWatch(self *enrol.Keeper, urls []string) *Watch {
-	return &Watch{console: newConsole(self.Current().Trust), self: self, urls: urls}
+	console := newConsole(self.Current().Trust)
+	console.watched = true
+	return &Watch{console: console, self: self, urls: urls}
 }
 
 // Run follows NATS until ctx ends.

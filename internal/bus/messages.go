@@ -51,7 +51,8 @@ type JobMessage struct {
 type BridgeAdvert struct {
 	Bridge   wire.Bridge `msgpack:"bridge"`
 	Time     time.Time   `msgpack:"time"`
-	Why      string      `msgpack:"why,omitempty"` // it is not ready
+	Why      string      `msgpack:"why,omitempty"`    // it is not ready
+	Notice   string      `msgpack:"notice,omitempty"` // what an operator should do, though it is ready
 	Files    bool        `msgpack:"files,omitempty"`
 	Gone     bool        `msgpack:"gone,omitempty"`
 	Software string      `msgpack:"software"`
@@ -139,12 +140,15 @@ type Connection struct {
 	Cloned   bool      `msgpack:"cloned,omitempty"` // it answered after another instance had joined
 
 	MinionDown bool `msgpack:"minion_down,omitempty"`
+	Reported   bool `msgpack:"reported,omitempty"` // as in wire.Hello
 }
 
 // StoredFacts is a minion's SignedFacts, sealed under a secret of its fleet.
 type StoredFacts struct {
 	Epoch  uint32 `msgpack:"epoch"`
 	Sealed []byte `msgpack:"sealed"`
+	// More lists the topics that hold the rest of Sealed, if that does not fit one message.
+	More []message.Topic `msgpack:"more,omitempty"`
 }
 
 // LedgerKind says which fields of a LedgerEntry are set.
@@ -167,4 +171,6 @@ type LedgerEntry struct {
 	Target  *target.Hint     `msgpack:"target,omitempty"`
 	Minions []string         `msgpack:"minions,omitempty"`
 	Receipt *message.Receipt `msgpack:"receipt,omitempty"`
+	// Managers has, for each of Minions that is a resource, the minion that manages it.
+	Managers map[string]string `msgpack:"managers,omitempty"`
 }

@@ -61,12 +61,17 @@ func (c *Conn) moveStream(ctx context.Context, from Stream, to jetstream.StreamC
 			return err
 		}
 		if copied != nil && copied.State.Msgs >= source.State.Msgs {
-			return c.js.DeleteStream(ctx, string(from))
+			break
 		}
 		if !retry.Sleep(ctx, 20*time.Millisecond) {
 			return ctx.Err()
 		}
 	}
+	to.Sources = nil
+	if _, err := c.js.UpdateStream(ctx, to); err != nil {
+		return err
+	}
+	return c.js.DeleteStream(ctx, string(from))
 }
 
 // streamInfo returns nil if there is no such stream.

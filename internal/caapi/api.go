@@ -23,6 +23,9 @@ const (
 const (
 	SetBox  Method[BoxRequest, None]        = "/v1/box"
 	Suspend Method[SuspendRequest, Outcome] = "/v1/suspend"
+	// Reinstate undoes Suspend, for keys that salt-key has accepted again.
+	Reinstate  Method[SuspendRequest, None] = "/v1/reinstate"
+	SetProxies Method[ProxiesRequest, None] = "/v1/proxies"
 )
 
 // For admins.
@@ -80,9 +83,18 @@ type SuspendRequest struct {
 	IDs []string `json:"ids"`
 }
 
-// Outcome says whether a deletion was carried out or waits for a person.
+// Outcome names the Deletion that the keys are part of, if they were many.
 type Outcome struct {
-	Held string `json:"held,omitempty"` // the Deletion's ID
+	Deletion string `json:"deletion,omitempty"`
+}
+
+// MaxProxies bounds the ids of one deltaproxy.
+const MaxProxies = 2000
+
+// ProxiesRequest reports the ids that a master's pillar gives a deltaproxy.
+type ProxiesRequest struct {
+	Parent string   `json:"parent"`
+	IDs    []string `json:"ids"`
 }
 
 // TokenRequest asks for a token. With no ID and no Pattern it admits any id.
@@ -142,6 +154,7 @@ type Entry struct {
 	Expires  time.Time    `json:"expires,omitzero"`
 
 	Mandate identity.Mandate `json:"mandate,omitempty"`
+	Parent  string           `json:"parent,omitempty"`
 	record.Origin
 	Ephemeral float64     `json:"ephemeral_seconds,omitempty"`
 	Trial     time.Time   `json:"trial_ends,omitzero"`
@@ -166,6 +179,8 @@ type FleetRequest struct {
 	URLs      []string      `json:"urls,omitempty"`
 	ResetURLs bool          `json:"reset_urls,omitempty"`
 	Rotate    bool          `json:"rotate,omitempty"`
+
+	SpreadRequests *bool `json:"spread_requests,omitempty"`
 }
 
 // Fleet is a fleet's settings and the state of its keys.
@@ -177,9 +192,11 @@ type Fleet struct {
 	JobEpoch   uint32    `json:"job_epoch"`
 	Rotated    time.Time `json:"rotated"`
 	Expires    time.Time `json:"manifest_expires"`
+
+	SpreadRequests bool `json:"spread_requests"`
 }
 
-// Deletion is a mass deletion by salt-key that waits for a decision.
+// Deletion is a mass deletion by salt-key. Its minions are cut off, and it can still be undone in one step.
 type Deletion struct {
 	ID      string    `json:"id" msgpack:"id"`
 	Fleet   string    `json:"fleet" msgpack:"fleet"`
@@ -188,7 +205,7 @@ type Deletion struct {
 	Minions []string  `json:"minions" msgpack:"minions"`
 }
 
-// Decision carries a Deletion out, or dismisses it.
+// Decision makes a Deletion final, or undoes it.
 type Decision struct {
 	ID      string `json:"id"`
 	Confirm bool   `json:"confirm"`

@@ -22,6 +22,8 @@ const (
 const (
 	Settle Method[None, None]     = "/v1/settle" // ends an adoption's trial
 	Leave  Method[None, Farewell] = "/v1/leave"
+	// ProveKey shows that the caller holds a salt-minion's own key, so that bridges may replace it on their masters.
+	ProveKey Method[MinionProof, None] = "/v1/prove-key"
 )
 
 // For bridges.
@@ -50,6 +52,9 @@ type Challenge struct {
 func Binding(nonce []byte, key seal.PublicKey) string {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%x %x", nonce, []byte(key))))
 }
+
+// OwnKeyBinding is what the proof of ProveKey signs. It needs no challenge, as only the holder of key can send it.
+func OwnKeyBinding(key seal.PublicKey) string { return "own key " + Binding(nil, key) }
 
 // JoinRequest has one kind of proof. Asking again with the same key is harmless.
 type JoinRequest struct {

@@ -16,13 +16,14 @@ import (
 const tokenPrefix = "sg1_"
 
 // Token is what a new part is given. The CA keeps the rules of its use; the
-// role and id here only let a mistake be named before anything is dialled.
+// role, id and fleet here only let a mistake be named before anything is dialled.
 type Token struct {
 	Secret    []byte             `msgpack:"s"`
 	Root      [sha256.Size]byte  `msgpack:"f"` // pins the CA before the secret is sent
 	Realm     string             `msgpack:"m"`
 	Role      identity.Role      `msgpack:"r"`
 	ID        string             `msgpack:"i,omitempty"`
+	Fleet     string             `msgpack:"l,omitempty"`
 	Addresses identity.Addresses `msgpack:"a"`
 }
 

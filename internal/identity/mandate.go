@@ -16,6 +16,7 @@ type Mandate string
 const (
 	Syndic    Mandate = "syndic"
 	Resources Mandate = "resources" // of Salt 3008
+	Proxies   Mandate = "proxies"   // a deltaproxy, which also speaks as the ids that its pillar lists
 )
 
 const mandateHost = "mandate"
@@ -24,8 +25,8 @@ const mandateHost = "mandate"
 func (m Mandate) Check(role Role) error {
 	switch {
 	case m == "":
-	case m != Syndic && m != Resources:
-		return fault.New("use syndic or resources", "unknown mandate %.32q", m)
+	case m != Syndic && m != Resources && m != Proxies:
+		return fault.New("use syndic, resources or proxies", "unknown mandate %.32q", m)
 	case role != Minion:
 		return fault.New("leave --mandate out", "only a minion has a mandate, and not a %s", role)
 	}

@@ -41,7 +41,14 @@ func (m *Minion) Use(s Salt) *Minion {
 
 // TryJoin runs `saltgate-shim join`.
 func (m *Minion) TryJoin(flags ...string) Result {
-	return m.lab.Try(append([]string{m.lab.Shim, "join", "--dir", m.ShimDir, "--minion-config", m.Dir, "--listen", loopback(m.Port)}, flags...)...)
+	return m.lab.Try(m.JoinCommand(flags...)...)
+}
+
+// JoinCommand returns the words of `saltgate-shim join`.
+func (m *Minion) JoinCommand(flags ...string) []string {
+	return append([]string{
+		m.lab.Shim, "join", "--dir", m.ShimDir, "--minion-config", m.Dir, "--listen", loopback(m.Port), "--salt-python", m.Salt.Python(),
+	}, flags...)
 }
 
 // Join enrols the minion with a token of its own.

@@ -45,7 +45,7 @@ func Build(ctx context.Context, dir string) (Programs, error) {
 	if err := goBuild(ctx, dir, args...); err != nil {
 		return Programs{}, err
 	}
-	for _, name := range []string{"salt", "salt-master", "salt-minion", "salt-call", "salt-key"} {
+	for _, name := range []string{"salt", "salt-master", "salt-minion", "salt-call", "salt-key", "python3"} {
 		if err := os.Symlink("cmd", filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrExist) {
 			return Programs{}, err
 		}

@@ -23,6 +23,9 @@ const (
 	Resources Topic = "resources" // the load is a _register_resources request
 )
 
+// MaxFacts bounds what one minion says on one topic.
+const MaxFacts = 32 << 20
+
 // Topics returns them all, the most urgent first.
 func Topics() []Topic { return []Topic{Mine, Grains, Resources} }
 
@@ -33,6 +36,8 @@ type Facts struct {
 	Topic   Topic         `msgpack:"topic"`
 	Version uint64        `msgpack:"version"`
 	Load    []byte        `msgpack:"load"`
+	// Changed is the Version at which each function of a mine was last set. One that is missing counts as set now.
+	Changed map[string]uint64 `msgpack:"changed,omitempty"`
 }
 
 // SignedFacts is the body of a KindFacts request.
@@ -43,6 +48,13 @@ func (f Facts) Sign(key *ecdsa.PrivateKey) (SignedFacts, error) {
 	packed := pack.Encode(f)
 	sig, err := seal.Sign(key, factsLabel, packed)
 	return pack.Encode(signedHead{packed, sig}), err
+}
+
+// Minion returns whom the facts claim to be of.
+func (s SignedFacts) Minion() identity.Name {
+	signed, _ := pack.Decode[signedHead](s) // Verify says what is wrong
+	f, _ := pack.Decode[Facts](signed.Head)
+	return f.Minion
 }
 
 // Verify returns the facts if minion, who holds key, signed them.

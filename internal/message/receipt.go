@@ -10,7 +10,7 @@ const (
 	Returned  Verdict = "returned"
 	Expired   Verdict = "expired"
 	Cancelled Verdict = "cancelled"
-	Unknown   Verdict = "unknown" // the shim crashed as it handed the job over
+	Unknown   Verdict = "unknown" // it may have run: the shim crashed as it handed it over, or has said nothing
 )
 
 // MaxReceipts bounds the list in one request.

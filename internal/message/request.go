@@ -45,6 +45,7 @@ type RequestHead struct {
 	Outbox   uint64     `msgpack:"outbox,omitempty"`  // the same each time that one return or event is sent
 	Start    bool       `msgpack:"start,omitempty"`   // it is a start event, which may be paced
 	Receipt  bool       `msgpack:"receipt,omitempty"` // it is a job's return, whose receipt the bridge may write
+	Pinned   bool       `msgpack:"pinned,omitempty"`  // it belongs to this master, which serves it even if it takes no new work
 	Body     Extent     `msgpack:"body"`
 }
 
@@ -141,6 +142,7 @@ type Reply struct {
 	Body   []byte `msgpack:"-"`
 	Packed Packed `msgpack:"-"` // in place of Body
 
+	TooLarge  bool `msgpack:"too_large,omitempty"` // it is Refused, as the answer is above MaxSize
 	Receipted bool `msgpack:"receipted,omitempty"` // the ledger has the return's receipt
 }
 
@@ -150,7 +152,7 @@ func (x Exchange) SealReply(r Reply) Sealed {
 	head := r
 	body, err := sealBody(key, replyBodyLabel, r.Body)
 	if err != nil {
-		return x.SealReply(Reply{Status: Refused, Reason: "the master's reply: " + err.Error()})
+		return x.SealReply(Reply{Status: Refused, TooLarge: true, Reason: "the master's reply: " + err.Error()})
 	}
 	if r.Packed != nil {
 		body = key.Seal(replyBodyLabel, r.Packed)

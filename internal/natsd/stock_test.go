@@ -63,8 +63,8 @@ func TestAClusterKeepsThreeCopiesAndOutlivesANode(t *testing.T) {
 	}
 	eventually(t, func() error {
 		for _, node := range nodes {
-			if info, err := node.Jsz(nil); err != nil || info.Messages != 1 {
-				return errors.Join(fmt.Errorf("%s has no copy", node.Name()), err)
+			if info, err := node.Jsz(nil); err != nil || info.Messages != 1 || !info.Config.SyncAlways {
+				return errors.Join(fmt.Errorf("%s has no copy on disk", node.Name()), err)
 			}
 		}
 		return nil

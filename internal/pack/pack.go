@@ -16,7 +16,8 @@ const MaxDepth = 512
 var (
 	errShort = errors.New("MessagePack value is cut short")
 	errCount = errors.New("MessagePack value is cut short, or above the limit")
-	errDeep  = fmt.Errorf("MessagePack value nests deeper than %d", MaxDepth)
+	// ErrDeep marks a value that is sound but for its depth.
+	ErrDeep = fmt.Errorf("MessagePack value nests deeper than %d", MaxDepth)
 )
 
 // Kind is the family of a packed value.
@@ -99,6 +100,33 @@ func Split(b []byte) (first, rest []byte, err error) {
 	return b[:n:n], rest, nil
 }
 
+// SplitAnyDepth is Split for a value that will only be passed over.
+func SplitAnyDepth(b []byte) (first, rest []byte, err error) {
+	rest = b
+	for left := 1; left > 0; left-- {
+		h, err := ReadHead(rest)
+		if err != nil {
+			return nil, nil, err
+		}
+		rest = rest[h.Size:]
+		switch h.Kind {
+		case Map:
+			left += 2 * h.Len
+		case List:
+			left += h.Len
+		case Scalar, Text:
+			if h.Len > len(rest) {
+				return nil, nil, errShort
+			}
+			rest = rest[h.Len:]
+		}
+		if left > len(rest)+1 { // each value takes a byte
+			return nil, nil, errShort
+		}
+	}
+	return b[:len(b)-len(rest)], rest, nil
+}
+
 func skip(b []byte, depth int) ([]byte, error) {
 	h, err := ReadHead(b)
 	if err != nil {
@@ -116,7 +144,7 @@ func skip(b []byte, depth int) ([]byte, error) {
 	case List:
 	}
 	if depth == 0 {
-		return nil, errDeep
+		return nil, ErrDeep
 	}
 	for range h.Len {
 		if b, err = skip(b, depth-1); err != nil {

@@ -68,7 +68,7 @@ func TestDepthLimit(t *testing.T) {
 		if err := Check([]byte(deepest)); err != nil {
 			t.Errorf("%q at the limit: %v", level, err)
 		}
-		if _, err := Decode[note]([]byte(level + deepest)); !errors.Is(err, errDeep) {
+		if _, err := Decode[note]([]byte(level + deepest)); !errors.Is(err, ErrDeep) {
 			t.Errorf("%q past the limit: %v", level, err)
 		}
 	}

@@ -96,10 +96,18 @@ func (t *Table) Read(m bus.Stored) {
 	all[gateway] = s
 }
 
+// Forget drops what is known of one minion.
+func (t *Table) Forget(name identity.Name) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.sightings, name)
+}
+
 // Minion is one minion's presence. The Connection is its newest.
 type Minion struct {
 	bus.Connection
 	Connected bool
+	Lost      bool // its gateway stopped without notice, so LastSeen is a moment early
 	Gateway   string
 	LastSeen  time.Time // zero if it never connected
 	Why       string    // it left
@@ -121,6 +129,7 @@ func (t *Table) Of(name identity.Name) Minion {
 				m.Connected, m.LastSeen = true, time.Now()
 				instances[c.Instance], cloned = c.Address, cloned || c.Cloned
 			default:
+				m.Lost = true
 				m.LastSeen, m.Why = cmp.Or(t.lastWord[s.Boot], c.Since), "its gateway stopped without notice"
 			}
 			if m.Connected && !best.Connected || m.Connected == best.Connected && !m.Since.Before(best.Since) {

@@ -32,6 +32,8 @@ type Manifest struct {
 	Epoch      Epoch         `msgpack:"epoch"`
 	RequestKey seal.BoxKey   `msgpack:"request_key"`
 	Bridges    []Bridge      `msgpack:"bridges"`
+	// Spread says that the masters share their files and pillar, so any of them may serve a job.
+	Spread bool `msgpack:"spread,omitempty"`
 	// Keyring is sealed under the current secret. Bridges get their keys with
 	// the manifest, so no shim is ever ahead of them while `ca` is down.
 	Keyring []byte `msgpack:"keyring"`

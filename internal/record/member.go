@@ -34,6 +34,8 @@ type Member struct {
 	Box      seal.BoxKey    `msgpack:"box,omitempty"`     // a bridge's, for the fleet's secret
 
 	Mandate identity.Mandate `msgpack:"mandate,omitempty"` // as in its certificate; fixed for a key
+	// Parent is the id of the deltaproxy that speaks for this minion, which then has no key.
+	Parent string `msgpack:"parent,omitempty"`
 
 	Origin    Origin        `msgpack:"origin"`
 	Ephemeral time.Duration `msgpack:"ephemeral,omitempty"` // how long it may be gone
@@ -61,6 +63,7 @@ const (
 	ByJWT    Way = "jwt"
 	Accepted Way = "accepted"
 	Adopted  Way = "adopted"
+	ByProxy  Way = "deltaproxy"
 )
 
 // Origin is what a member showed when it enrolled.

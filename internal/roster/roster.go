@@ -174,3 +174,19 @@ func (r *Roster) MinionCuts(fleet string) int {
 	defer r.mu.RUnlock()
 	return r.cuts[fleet]
 }
+
+// Speaker returns the minion whose shim speaks for name: name itself, or its deltaproxy.
+// It is the zero Member unless both are active.
+func (r *Roster) Speaker(name identity.Name) record.Member {
+	m := r.Member(name)
+	if m.State == record.Active && m.Parent != "" {
+		m = r.Member(identity.NewName(identity.Minion, name.Fleet, m.Parent))
+		if m.Mandate != identity.Proxies {
+			return record.Member{}
+		}
+	}
+	if m.State != record.Active {
+		return record.Member{}
+	}
+	return m
+}

@@ -3,7 +3,6 @@ package salt
 import (
 	"bufio"
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"io"
 
@@ -20,17 +19,11 @@ const maxEvent = 16 << 20
 type Event struct {
 	Tag  string
 	Data Value
-	// Counted is set for a bus that puts a 4-byte length before each frame.
-	Counted bool
 }
 
-// Frame packs the event as it goes to the master's event publisher, and comes from it.
+// Frame packs the event as it comes from the master's event publisher.
 func (e Event) Frame() []byte {
-	frame := Map{{"head", Map{}.Pack()}, {"body", pack.Encode([]byte(e.Tag + "\n\n" + string(e.Data)))}}.Pack()
-	if e.Counted {
-		return append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...)
-	}
-	return frame
+	return Map{{"head", Map{}.Pack()}, {"body", pack.Encode([]byte(e.Tag + "\n\n" + string(e.Data)))}}.Pack()
 }
 
 // ReadEvent returns the next event of a master's event socket. One that is too
@@ -40,8 +33,7 @@ func ReadEvent(r *bufio.Reader) (Event, error) {
 	if err != nil {
 		return Event{}, err
 	}
-	counted := first[0] < 0x80 // no length starts like a map
-	if counted {
+	if first[0] < 0x80 { // some releases put a length first, and none starts like a map
 		if _, err := r.Discard(4); err != nil {
 			return Event{}, err
 		}
@@ -68,7 +60,7 @@ func ReadEvent(r *bufio.Reader) (Event, error) {
 			return Event{}, err
 		}
 		tag, data, _ := bytes.Cut(body, []byte("\n\n"))
-		event = Event{string(tag), data, counted}
+		event = Event{string(tag), data}
 	}
 	return event, nil
 }

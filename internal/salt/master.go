@@ -6,6 +6,9 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
+
+	"github.com/saltgate/saltgate/internal/pack"
 )
 
 // BadLoad is the clear reply that makes a minion sign in again.
@@ -62,7 +65,10 @@ func (e Envelope) SignIn() (SignIn, error) {
 
 // Request is a decrypted request.
 type Request struct {
-	Load  Map // without nonce, ts and tok, which belong to one hop
+	Load Map // without nonce, ts and tok, which belong to one hop
+	// TooDeep says that a field was nested too deeply to be carried, and is None in Load.
+	TooDeep bool
+
 	tok   Value
 	nonce string
 	algos Algos
@@ -77,6 +83,14 @@ func (r Request) SignedBy(key *rsa.PublicKey) bool { return x931Verify(key, []by
 
 // Reply packs the answer to any request but _pillar.
 func (r Request) Reply(v Value) []byte { return Str(r.key.Seal(v, r.nonce)) }
+
+// Failure packs an answer on which the minion raises an error at once.
+//
+// Salt has no reply that says that a request has failed, and takes any value for an answer. But it raises on a wrong
+// nonce, and prints that nonce. So the first 32 characters of why stand in its place.
+func (r Request) Failure(why string) []byte {
+	return Str(r.key.Seal(Nil(), fmt.Sprintf("%-32.32s", why)))
+}
 
 // Master makes a master's messages. Its job key lasts as long as it does.
 type Master struct {
@@ -148,10 +162,33 @@ func (m *Master) Open(e Envelope, session Key) (Request, error) {
 		return Request{}, err
 	}
 	load, err := ParseMap(v)
+	tooDeep := errors.Is(err, pack.ErrDeep)
+	if tooDeep {
+		load, err = withoutDeepFields(v)
+	}
 	if err != nil {
 		return Request{}, err
 	}
-	return Request{load.Without("nonce", "ts", "tok"), load.Get("tok"), load.Get("nonce").Text(), e.Algos, session}, nil
+	return Request{load.Without("nonce", "ts", "tok"), tooDeep, load.Get("tok"), load.Get("nonce").Text(), e.Algos, session}, nil
+}
+
+func withoutDeepFields(v Value) (Map, error) {
+	h, isMap := v.is(pack.Map)
+	if !isMap {
+		return nil, errors.New("not a map")
+	}
+	kept, rest := slices.Clone(v[:h.Size]), []byte(v[h.Size:])
+	for range 2 * h.Len {
+		item, after, err := pack.SplitAnyDepth(rest)
+		if err != nil {
+			return nil, err
+		}
+		if pack.Check(List(item)) != nil {
+			item = Nil()
+		}
+		kept, rest = append(kept, item...), after
+	}
+	return ParseMap(kept)
 }
 
 // PillarReply packs the answer to _pillar, which only the key to can read.

@@ -2,6 +2,7 @@ package salt
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rsa"
 	"errors"
 	"fmt"
@@ -72,6 +73,11 @@ func clearFrame(load Map) []byte {
 // Ping is a request that any worker of a master answers, with no sign-in.
 func Ping() []byte { return clearFrame(Map{{"cmd", Str("ping")}}) }
 
+// Wheel is a request to run a wheel function, with the key that the master keeps for its own user.
+func Wheel(fun string, arguments Map, userKey []byte) []byte {
+	return clearFrame(Map{{"cmd", Str("wheel")}, {"fun", Str(fun)}, {"arg", List()}, {"kwarg", arguments.Pack()}, {"key", Str(userKey)}})
+}
+
 // SignIn makes the _auth request for id.
 func (m *Minion) SignIn(id string) Call {
 	nonce := newNonce()
@@ -124,23 +130,26 @@ func (m *Minion) OpenSignIn(id string, call Call, frame []byte) (*Session, error
 }
 
 // Request encrypts load, under the session's id whatever the load says.
-func (m *Minion) Request(s *Session, load Map) Call { return m.request(s, load, false) }
+func (m *Minion) Request(s *Session, load Map) Call {
+	return m.seal(s, m.stamp(s, m.withVaultSignature(s.ID, load)))
+}
 
-// SignedRequest is Request for a return to a master that wants it signed.
-func (m *Minion) SignedRequest(s *Session, load Map) Call { return m.request(s, load, true) }
+// SignedRequest is Request for a return to a master that wants it signed, with that master's signing_algorithm or "".
+func (m *Minion) SignedRequest(s *Session, load Map, algorithm string) Call {
+	return m.seal(s, m.signReturn(s, m.stamp(s, load), Algos{Sig: cmp.Or(algorithm, m.algos.Sig)}))
+}
 
-func (m *Minion) request(s *Session, load Map, sign bool) Call {
-	nonce := newNonce()
-	load = append(load.Without("nonce", "ts", "tok").With("id", Str(s.ID)),
-		Field{"nonce", Str(nonce)}, Field{"ts", Int(time.Now().Unix())}, Field{"tok", m.tok})
-	if sign {
-		load = m.signReturn(s, load)
-	}
+func (m *Minion) stamp(s *Session, load Map) Map {
+	return append(load.Without("nonce", "ts", "tok").With("id", Str(s.ID)),
+		Field{"nonce", Str(newNonce())}, Field{"ts", Int(time.Now().Unix())}, Field{"tok", m.tok})
+}
+
+func (m *Minion) seal(s *Session, load Map) Call {
 	frame := m.withAlgos(Map{
 		{"enc", Str("aes")}, {"load", Str(s.requestKey.Seal(load.Pack(), ""))},
 		{"version", Int(s.version)}, {"id", Str(s.ID)},
 	})
-	return Call{frame.Pack(), nonce, load.Get("cmd").Text() == "_pillar"}
+	return Call{frame.Pack(), load.Get("nonce").Text(), load.Get("cmd").Text() == "_pillar"}
 }
 
 // OpenReply reads the answer to Request. The error is a *ClearReply if the

@@ -9,12 +9,12 @@ import (
 
 // signReturn adds what a master with require_minion_sign_messages wants: a
 // signature of the load as Python packs it again, less what its channel took out.
-func (m *Minion) signReturn(s *Session, load Map) Map {
+func (m *Minion) signReturn(s *Session, load Map, algos Algos) Map {
 	seen := load.Without("nonce")
 	if s.version >= 3 {
 		seen = seen.Without("tok")
 	}
-	sig, err := m.algos.sign(m.key, repack(seen.Pack()))
+	sig, err := algos.sign(m.key, repack(seen.Pack()))
 	if err != nil {
 		return load // the master says what it lacks
 	}

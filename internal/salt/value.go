@@ -142,6 +142,25 @@ func (v Value) Pairs() iter.Seq2[Value, Value] {
 	}
 }
 
+// Get returns the value under a text key of a map, or nil. It checks nothing, so the guard uses ParseMap.
+func (v Value) Get(key string) Value {
+	for name, value := range v.Pairs() {
+		if name.Text() == key {
+			return value
+		}
+	}
+	return nil
+}
+
+// WithField returns a map with one more field, whatever its other keys are. Anything else stays as it is.
+func (v Value) WithField(key string, value Value) Value {
+	h, isMap := v.is(pack.Map)
+	if !isMap || v.Get(key) != nil {
+		return v
+	}
+	return slices.Concat(head(nil, h.Len+1, 16, 0x80, 0xde), v[h.Size:], Str(key), value)
+}
+
 // Field is one entry of a Map.
 type Field struct {
 	Key   string

@@ -1,5 +1,5 @@
-// Package saltconf reads Salt's configuration as Salt does, and writes the one
-// file that points a minion at its shim.
+// Package saltconf reads a salt-master's configuration as Salt does. A bridge may run in a container that has no Salt
+// to ask. It keeps no state.
 package saltconf
 
 import (
@@ -15,6 +15,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/saltgate/saltgate/internal/fault"
+	"github.com/saltgate/saltgate/internal/textfile"
+	"github.com/saltgate/saltgate/internal/yamlfile"
 )
 
 const maxIncludeDepth = 16
@@ -83,24 +85,24 @@ func (o Options) List(key string) []string {
 	return items
 }
 
-// loader reads files, with pending ones taken to be there already.
-type loader struct{ pending map[string][]byte }
-
-// load reads the main file, then its default_include, then its include.
-func (l loader) load(dir, name string) (Options, error) {
+// Load reads the file name in dir, then its default_include, then its include.
+func Load(dir, name string) (Options, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
 	}
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
-		return nil, fault.New("pass the directory that holds Salt's `"+name+"` file, such as "+DefaultDir(), "%s is not a directory", dir)
+		return nil, fault.New("pass the directory that holds Salt's `"+name+"` file, such as /etc/salt", "%s is not a directory", dir)
 	}
 	path := filepath.Join(dir, name)
-	main, err := l.read(path)
+	main, err := ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	return main, l.includeBoth(main, main.defaultInclude(name), dir)
+	if err := include(main, main.defaultInclude(name), dir, maxIncludeDepth); err != nil {
+		return nil, err
+	}
+	return main, include(main, main.List("include"), dir, maxIncludeDepth)
 }
 
 func (o Options) defaultInclude(name string) []string {
@@ -110,30 +112,21 @@ func (o Options) defaultInclude(name string) []string {
 	return []string{filepath.Join(name+".d", "*.conf")}
 }
 
-func (l loader) includeBoth(into Options, defaults []string, dir string) error {
-	for _, patterns := range [][]string{defaults, into.List("include")} {
-		if err := l.include(into, patterns, dir, maxIncludeDepth); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // include merges the files of one list with each other, and the result replaces
 // the includer's own values whole.
-func (l loader) include(into Options, patterns []string, dir string, depth int) error {
+func include(into Options, patterns []string, dir string, depth int) error {
 	included := Options{}
 	for _, pattern := range patterns {
 		if depth == 0 {
 			return fault.New("remove the circle", "the files in %s include each other without end", dir)
 		}
-		for _, path := range l.glob(dir, pattern) {
-			options, err := l.read(path)
+		for _, path := range glob(dir, pattern) {
+			options, err := ReadFile(path)
 			if err != nil && strings.HasSuffix(path, "_schedule.conf") {
-				continue // the minion's own file, which it sets aside if damaged
+				continue // Salt sets this one aside if it is damaged
 			}
 			if err == nil {
-				err = l.include(options, options.List("include"), filepath.Dir(path), depth-1)
+				err = include(options, options.List("include"), filepath.Dir(path), depth-1)
 			}
 			if err != nil {
 				return err
@@ -147,21 +140,19 @@ func (l loader) include(into Options, patterns []string, dir string, depth int) 
 	return nil
 }
 
-func (l loader) read(path string) (Options, error) {
+// ReadFile returns the settings of one file, without those that it includes.
+func ReadFile(path string) (Options, error) {
 	options := Options{}
-	text, ok := l.pending[path]
-	if !ok {
-		var err error
-		if text, err = os.ReadFile(path); err != nil {
-			return options, fault.WithHint(err, "run this as the user that Salt runs as")
-		}
-	}
-	pairs, err := parse(text)
+	text, err := textfile.Read(path)
 	if err != nil {
-		return options, fault.WithHint(fmt.Errorf("%s: %w", path, err), "mend the file: Salt cannot read it either")
+		return options, fault.WithHint(err, "run this as the user that Salt runs as")
+	}
+	var pairs map[string]yaml.Node
+	if err := yamlfile.Decode(text, &pairs); err != nil {
+		return options, fault.WithHint(fmt.Errorf("%s: %w", path, err), "mend that file")
 	}
 	for key, node := range pairs {
-		options[key] = setting{resolve(&node), path}
+		options[key] = setting{yamlfile.Resolve(&node), path}
 	}
 	return options, nil
 }

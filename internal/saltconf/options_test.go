@@ -2,7 +2,6 @@ package saltconf
 
 import (
 	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -71,16 +70,17 @@ func TestFilesOfOneIncludeMergeDeeply(t *testing.T) {
 
 func TestWhatCannotBeReadIsNamed(t *testing.T) {
 	for want, f := range map[string]files{
-		"a.conf: yaml":           {"master.d/a.conf": "a: [\n"},
+		"a.conf: invalid YAML":   {"master.d/a.conf": "a: [\n"},
 		"not a map":              {"master": "- a\n"},
-		"already defined":        {"master": "ret_port: 1\nret_port: 2\n"},
+		"set twice":              {"master": "ret_port: 1\nret_port: 2\n"},
 		"second YAML document":   {"master": "ret_port: 1\n---\nret_port: 2\n"},
 		"include each other":     {"master": "include: a", "a": "include: b", "b": "include: a"},
 		`ret_port is "http"`:     {"master": "ret_port: http"},
 		`publish_port is "65536`: {"master": "publish_port: 65536"},
 		"needs ZeroMQ":           {"master": "transport: tcp"},
 		"sock_dir of its own":    {"master": "transport: tcp\ntransport_opts: {zeromq: {ret_port: 1, publish_port: 2}}"},
-		"Salt cluster":           {"master": "cluster_id: c\ncluster_pki_dir: /p"},
+		"Salt cluster":           {"master": "cluster_id: c"},
+		"max_minions counts":     {"master": "max_minions: 100"},
 		"keeps no key files":     {"master": "keys.cache_driver: mmap_key"},
 	} {
 		if _, err := LoadMaster(f.write(t)); fault.Hint(err) == "" || !strings.Contains(err.Error(), want) {
@@ -92,34 +92,37 @@ func TestWhatCannotBeReadIsNamed(t *testing.T) {
 	}
 }
 
-// FuzzConfig reads its input as a master's file and as a minion's, and plans a
-// drop-in for any id.
+func TestWorkersAreThoseThatServePillar(t *testing.T) {
+	const pools = "worker_pools:\n  auth: {worker_count: 1, commands: [_auth]}\n  rest: {worker_count: 7, commands: ['*']}\n"
+	for config, want := range map[string]int{
+		"":                          5,
+		"worker_threads: 9":         9,
+		pools + "worker_threads: 9": 7,
+		pools + "  pillar: {worker_count: 2, commands: [_pillar]}": 2,
+		pools + "worker_pools_enabled: False\nworker_threads: 9":   9,
+	} {
+		if m, err := LoadMaster(files{"master": config}.write(t)); err != nil || m.WorkerThreads != want {
+			t.Errorf("%q gave %d, %v", config, m.WorkerThreads, err)
+		}
+	}
+}
+
 func FuzzConfig(f *testing.F) {
-	f.Add("\ufeffinterface: '::'\r\nret_port: '4706'\r\nipc_mode: tcp\r\n", "web")
-	f.Add("transport: tcp\ntransport_opts: {zeromq: &z {interface: 127.0.0.1, ret_port: 1}}\nx: *z\n", "007")
-	f.Add("id: a\nmaster: [a, b]\nhash_type: md5\nminion_id_caching: off\n", "é\"\n#")
+	f.Add("\ufeffinterface: '::'\r\nret_port: '4706'\r\nipc_mode: tcp\r\n")
+	f.Add("transport: tcp\ntransport_opts: {zeromq: &z {interface: 127.0.0.1, ret_port: 1}}\nx: *z\n")
 	dir := f.TempDir()
-	f.Fuzz(func(t *testing.T, text, id string) {
+	f.Fuzz(func(t *testing.T, text string) {
+		path := filepath.Join(dir, "master")
+		check(t, os.WriteFile(path, []byte(text), 0o600))
 		// These keys would have the fuzzer read files outside dir.
-		o, _ := loader{map[string][]byte{"": []byte(text)}}.read("")
-		if o.List("include") != nil || o.List("default_include") != nil || o["root_dir"].node != nil {
+		o, _ := ReadFile(path)
+		if o.List("include") != nil || o.List("default_include") != nil {
 			return
 		}
-		master, minion := filepath.Join(dir, "master"), filepath.Join(dir, "minion")
-		check(t, os.WriteFile(master, []byte(text), 0o600))
 		if m, err := LoadMaster(dir); err == nil {
 			_, port, _ := net.SplitHostPort(m.RequestAddr)
 			if port == "0" || m.WorkerThreads < 1 || !filepath.IsAbs(m.KeyDir) {
 				t.Errorf("loaded %+v", m)
-			}
-		}
-		check(t, os.Rename(master, minion))
-		defer os.Remove(minion)
-		id = strings.ToValidUTF8(id, "?")
-		if d, err := (Home{Dir: dir}).PlanDropIn(Shim{ID: id, Listen: netip.MustParseAddrPort("127.0.0.1:4606"), Key: []byte(text)}); err == nil {
-			after, err := loader{map[string][]byte{d.Path: d.Text}}.load(dir, "minion")
-			if err != nil || after.Text("id") != id || after.Int("master_port") != 4606 {
-				t.Errorf("%s gave id %q, %v", d.Text, after.Text("id"), err)
 			}
 		}
 	})

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/saltconf"
 	"github.com/saltgate/saltgate/internal/zmtp"
 )
 
@@ -93,7 +92,7 @@ func (m *minion) signInOnce(ctx context.Context) error {
 	if !pinned.Equal(s.Master) {
 		return errors.New("the master's key is not the one in minion_master.pub")
 	}
-	if finger := m.Options.Text("master_finger"); finger != "" && finger != saltconf.Finger(pem) {
+	if finger := m.Options.Text("master_finger"); finger != "" && finger != salt.Finger(pem) {
 		return errFinger
 	}
 	m.session.Store(s)

@@ -69,7 +69,7 @@ func runMaster(ctx context.Context, in invocation) error {
 	}{
 		{"tcp", m.PublishAddr, m.serveJobs},
 		{m.EventNetwork, m.EventAddr, m.serveEvents},
-		{m.EventNetwork, conf.FireAddr, m.takeEvents},
+		{m.EventNetwork, fireAddr(conf), m.takeEvents},
 		{"tcp", m.RequestAddr, m.serveRequests},
 	} {
 		if port.network == "unix" {
@@ -144,6 +144,8 @@ func (m *master) answer(frame []byte) []byte {
 		reply, err = m.signIn(e)
 	case load.Get("cmd").Text() == "ping":
 		reply = e.Load
+	case load.Get("cmd").Text() == "wheel" && load.Get("key").Text() == m.rootKey:
+		reply = dict(field("data", dict(field("success", salt.Bool(true)), field("return", m.wheel(load)))))
 	case load.Get("cmd").Text() == "publish":
 		reply, err = m.publish(load)
 	default:

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"log"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,7 +14,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/saltconf"
 	"github.com/saltgate/saltgate/internal/zmtp"
 )
 
@@ -25,7 +23,7 @@ const (
 )
 
 type minion struct {
-	saltconf.Minion
+	minionConfig
 	log      *log.Logger
 	verbose  bool
 	wire     *salt.Minion
@@ -44,24 +42,19 @@ type minion struct {
 
 // startMinion signs in and fetches the pillar.
 func startMinion(ctx context.Context, in invocation, patience time.Duration, quit context.CancelCauseFunc) (*minion, error) {
-	conf, err := saltconf.LoadMinion(in.dir)
+	conf, err := loadMinion(in.dir)
 	if err != nil {
 		return nil, err
 	}
 	if conf.Options.Text("master") == "" {
 		return nil, errors.New("set master to one host")
 	}
-	if conf.ID = cmp.Or(conf.ID, conf.CachedID); conf.ID == "" {
-		if conf.ID, err = os.Hostname(); err != nil {
-			return nil, err
-		}
-	}
 	key, err := ownKey(conf.PKIDir, "minion")
 	if err != nil {
 		return nil, err
 	}
-	m := &minion{Minion: conf, log: in.log, verbose: in.level == "info", patience: patience, quit: quit}
-	m.wire = salt.NewMinion(key, salt.Algos{Enc: conf.Options.Text("encryption_algorithm"), Sig: conf.SigningAlgorithm})
+	m := &minion{minionConfig: conf, log: in.log, verbose: in.level == "info", patience: patience, quit: quit}
+	m.wire = salt.NewMinion(key, salt.Algos{Enc: conf.Options.Text("encryption_algorithm"), Sig: conf.Options.Text("signing_algorithm")})
 	m.grains = m.setting("grains").With("id", salt.Str(m.ID)).Pack()
 	if err := m.signIn(ctx); err != nil {
 		return nil, err
@@ -123,7 +116,7 @@ func (m *minion) listen(ctx context.Context, conn *zmtp.Conn) {
 			continue
 		}
 		jid := job.Get("jid").Text()
-		if !matches(job.Get("tgt"), job.Get("tgt_type").Text(), m.ID, m.grains) || slices.Contains(m.seen, jid) {
+		if jid == "" || !matches(job.Get("tgt"), job.Get("tgt_type").Text(), m.ID, m.grains) || slices.Contains(m.seen, jid) {
 			continue
 		}
 		m.seen = append(m.seen[max(0, len(m.seen)+1-rememberedIDs):], jid)

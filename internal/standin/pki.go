@@ -11,7 +11,6 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/saltconf"
 )
 
 // The directories of a master's pki_dir.
@@ -81,7 +80,7 @@ func finger(path string) string {
 	if err != nil {
 		return ""
 	}
-	return saltconf.Finger(pem)
+	return salt.Finger(pem)
 }
 
 func exists(path string) bool {

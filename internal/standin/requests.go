@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/salt"
@@ -102,6 +103,17 @@ func (m *master) syndicReturn(load salt.Map) (salt.Value, error) {
 		}
 	}
 	return salt.Nil(), nil
+}
+
+// wheel stands in for the bridge's own wheel module. It flushes only whole minions.
+func (m *master) wheel(load salt.Map) salt.Value {
+	for id := range load.Get("kwarg").Get("banks").Pairs() {
+		_ = os.RemoveAll(filepath.Dir(m.cachePath(id.Text(), "data")))
+	}
+	holders := func(bank string) salt.Value {
+		return textList(slices.DeleteFunc(keyIDs(m.PKIDir, accepted), func(id string) bool { return m.cached(id, bank) == nil }))
+	}
+	return dict(field("grains", holders("data")), field("mine", holders("mine")))
 }
 
 func (m *master) cachePath(id, bank string) string {

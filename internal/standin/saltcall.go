@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/saltconf"
 	"github.com/saltgate/saltgate/internal/zmtp"
 )
 
@@ -49,7 +48,7 @@ func callLocally(in invocation) error {
 	if in.args[0] != "key.finger" {
 		return errors.New("with --local, the stand-in has only key.finger")
 	}
-	conf, err := saltconf.LoadMinion(in.dir)
+	conf, err := loadMinion(in.dir)
 	if err == nil {
 		in.println(toJSON(dict(text("local", finger(filepath.Join(conf.PKIDir, "minion.pub"))))))
 	}

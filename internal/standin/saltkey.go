@@ -98,7 +98,7 @@ func changeKeys(ctx context.Context, in invocation, conf saltconf.Master, act, g
 // fireAt puts an event on the master's bus, if the master is running.
 func fireAt(ctx context.Context, conf saltconf.Master, event salt.Event) {
 	dialer := net.Dialer{Timeout: time.Second}
-	if conn, err := dialer.DialContext(ctx, conf.EventNetwork, conf.FireAddr); err == nil {
+	if conn, err := dialer.DialContext(ctx, conf.EventNetwork, fireAddr(conf)); err == nil {
 		_, _ = conn.Write(event.Frame())
 		conn.Close()
 	}

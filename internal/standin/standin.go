@@ -41,6 +41,13 @@ type invocation struct {
 func Main(ctx context.Context, argv []string, stdout, stderr io.Writer) int {
 	name := filepath.Base(argv[0])
 	in := invocation{out: stdout, log: log.New(stderr, "", 0)}
+	if name == "python3" {
+		if err := answerShim(argv[len(argv)-1], stdout); err != nil {
+			in.log.Print(err)
+			return 1
+		}
+		return 0
+	}
 	run := map[string]func(context.Context, invocation) error{
 		"salt-master": runMaster, "salt-minion": runMinion, "salt": runSalt, "salt-call": runCall, "salt-key": runKey,
 	}[name]

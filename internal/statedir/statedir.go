@@ -76,6 +76,11 @@ func ReadJSON[T any](path string) (v T, err error) {
 	if err != nil {
 		return v, err
 	}
+	return ParseJSON[T](path, data)
+}
+
+// ParseJSON is ReadJSON for a file that has been read.
+func ParseJSON[T any](path string, data []byte) (v T, err error) {
 	var format Format
 	if err = json.Unmarshal(data, &format); err == nil {
 		if format.Version > Current.Version {

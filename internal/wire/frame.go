@@ -85,6 +85,8 @@ type Hello struct {
 	Salt     string `msgpack:"salt,omitempty"` // the minion's version, once known
 
 	MinionDown bool `msgpack:"minion_down,omitempty"` // no daemon listens for jobs
+	// Reported says that the ledger has the verdict of every job from before this connection.
+	Reported bool `msgpack:"reported,omitempty"`
 	// Probe is a doctor's: it gets no job, is not the minion's presence, and ends soon.
 	Probe bool `msgpack:"probe,omitempty"`
 	// Quiet is an admin's: for this many seconds the gateway sends nothing, and

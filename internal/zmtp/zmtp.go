@@ -59,6 +59,9 @@ type Conn struct {
 	writing sync.Mutex
 }
 
+// ErrTooLarge marks a message that was not read for its size.
+var ErrTooLarge = errors.New("above the limit")
+
 // Dial connects to addr as a socket of type self. Recv refuses messages larger
 // than limit. A Sub is subscribed to everything.
 func Dial(ctx context.Context, addr string, self SocketType, limit int) (*Conn, error) {
@@ -204,7 +207,7 @@ func (c *Conn) readFrame(limit int) (flags byte, body []byte, err error) {
 	}
 	size := binary.BigEndian.Uint64(length[:])
 	if size > uint64(limit) {
-		return 0, nil, fmt.Errorf("ZeroMQ frame of %d bytes is above the limit of %d", size, limit)
+		return 0, nil, fmt.Errorf("ZeroMQ frame of %d bytes is %w of %d", size, ErrTooLarge, limit)
 	}
 	// Memory follows the bytes that arrive, not the size that was declared.
 	body = []byte{}

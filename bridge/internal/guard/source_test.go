@@ -3,9 +3,10 @@ package guard
 import (
 	"encoding/json"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/saltgate/saltgate/internal/lab/salts"
 
 	"github.com/saltgate/saltgate/internal/identity"
 )
@@ -61,14 +62,10 @@ func isHarmless(use tagUse) bool {
 }
 
 func TestTheGuardKnowsSaltsTags(t *testing.T) {
-	pythons, err := filepath.Glob("../../../bin/salt/*/bin/python")
-	if err != nil || len(pythons) == 0 {
-		t.Skip("no Salt is installed")
-	}
-	for _, python := range pythons {
-		t.Run(filepath.Base(filepath.Dir(filepath.Dir(python))), func(t *testing.T) {
+	for _, s := range salts.Need(t) {
+		t.Run(s.Version, func(t *testing.T) {
 			t.Parallel()
-			listens, fires := scanSalt(t, python)
+			listens, fires := scanSalt(t, s.Python())
 			for _, use := range listens {
 				if passesInAnyForm(use.Tag) && !isHarmless(use) {
 					t.Errorf("a minion can fire %q, for which %s listens", use.Tag, use.Place)

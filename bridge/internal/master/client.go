@@ -119,6 +119,10 @@ func (c *Client) call(ctx context.Context, frame []byte) ([]byte, error) {
 	}
 	defer c.Timed(time.Now())
 	reply, err := conn.Call(ctx, frame)
+	if errors.Is(err, zmtp.ErrTooLarge) {
+		conn.Close()
+		return nil, fmt.Errorf("the master's answer: %w", message.ErrTooLarge)
+	}
 	if err != nil {
 		conn.Close()
 		return nil, fault.New("see the master's log", "the master gave no answer: %w", err)
@@ -188,10 +192,8 @@ func (c *Client) Request(ctx context.Context, id string, load salt.Map) (salt.Va
 	if cmd == "minion_runner" || cmd == "minion_publish" {
 		timeout = runnerTimeout
 	}
-	seal := (*salt.Minion).Request
-	if cmd == "_return" && c.Config().Options.Bool("require_minion_sign_messages", false) {
-		seal = (*salt.Minion).SignedRequest
-	}
+	options := c.Config().Options
+	signed := cmd == "_return" && options.Bool("require_minion_sign_messages", false)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for range 3 {
@@ -199,7 +201,12 @@ func (c *Client) Request(ctx context.Context, id string, load salt.Map) (salt.Va
 		if err != nil {
 			return nil, Untaken(err)
 		}
-		call := seal(s.as, s.Session, load)
+		var call salt.Call
+		if signed {
+			call = s.as.SignedRequest(s.Session, load, options.Text("signing_algorithm"))
+		} else {
+			call = s.as.Request(s.Session, load)
+		}
 		reply, err := c.call(ctx, call.Frame)
 		if err != nil {
 			return nil, err

@@ -76,6 +76,30 @@ func CreateFile(path string, data []byte, mode fs.FileMode) error {
 	})
 }
 
+// Link gives the file at from a second name. It fails with fs.ErrExist if that is taken.
+func Link(from, to string) error { return inParents(from, to, linkAt) }
+
+// Rename moves a file, and replaces any that is at to.
+func Rename(from, to string) error { return inParents(from, to, renameAt) }
+
+func inParents(from, to string, do func(fromDir *os.File, from string, toDir *os.File, to string) error) error {
+	return inParent(from, func(fromRoot *os.Root, fromName string) error {
+		fromDir, err := fromRoot.Open(".")
+		if err != nil {
+			return err
+		}
+		defer fromDir.Close()
+		return inParent(to, func(toRoot *os.Root, toName string) error {
+			toDir, err := toRoot.Open(".")
+			if err != nil {
+				return err
+			}
+			defer toDir.Close()
+			return do(fromDir, fromName, toDir, toName)
+		})
+	})
+}
+
 // MkdirAll makes a directory and any missing parents.
 func MkdirAll(path string, mode fs.FileMode) error {
 	info, err := os.Stat(path)

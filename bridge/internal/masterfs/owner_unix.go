@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // maxLinks is Linux's own limit for one path.
@@ -117,3 +119,14 @@ func tryLock(file *os.File) error {
 	}
 	return err
 }
+
+func linkAt(fromDir *os.File, from string, toDir *os.File, to string) error {
+	return unix.Linkat(int(fromDir.Fd()), from, int(toDir.Fd()), to, 0)
+}
+
+func renameAt(fromDir *os.File, from string, toDir *os.File, to string) error {
+	return unix.Renameat(int(fromDir.Fd()), from, int(toDir.Fd()), to)
+}
+
+// Inode tells a directory from another that has taken its place.
+func Inode(info fs.FileInfo) uint64 { return statOf(info).Ino }

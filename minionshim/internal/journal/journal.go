@@ -176,6 +176,21 @@ func (j *Journal) LastID() []byte {
 	return slices.Clone(j.last.ID[:])
 }
 
+// AllReported reports whether the ledger has the verdict of every job here.
+func (j *Journal) AllReported() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, e := range j.jobs {
+		if !e.Reported {
+			return false
+		}
+	}
+	return true
+}
+
+// Changed is closed when a verdict is next decided or reported.
+func (j *Journal) Changed() <-chan struct{} { return j.changed.Next() }
+
 func (j *Journal) unreported() (entries []Entry) {
 	j.mu.Lock()
 	defer j.mu.Unlock()

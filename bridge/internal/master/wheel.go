@@ -1,0 +1,51 @@
+package master
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+
+	"github.com/saltgate/saltgate/bridge/internal/masterfs"
+	"github.com/saltgate/saltgate/internal/fault"
+	"github.com/saltgate/saltgate/internal/salt"
+)
+
+// Wheel runs a wheel function as the master's own user, and returns its result.
+func (c *Client) Wheel(ctx context.Context, fun string, arguments salt.Map) (salt.Value, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	// The key travels in clear, so whoever holds the port must first show that it is the master.
+	if err := c.verify(ctx); err != nil {
+		return nil, err
+	}
+	conf := c.Config()
+	key, err := masterfs.ReadFile(filepath.Join(conf.CacheDir, "."+conf.User()+"_key"))
+	if err != nil {
+		return nil, fault.WithHint(err, "run the bridge as root or as the master's user")
+	}
+	reply, err := c.call(ctx, salt.Wheel(fun, arguments, key))
+	if err != nil {
+		return nil, err
+	}
+	data := salt.Value(reply).Get("data")
+	if success, _ := data.Get("success").Bool(); !success {
+		why := cmp.Or(data.Get("return").Text(), salt.Value(reply).Get("error").Get("message").Text())
+		return nil, fault.New("see the master's log", "wheel.%s failed: %q", fun, why[max(0, len(why)-300):])
+	}
+	return data.Get("return"), nil
+}
+
+func (c *Client) verify(ctx context.Context) error {
+	id, err := c.keys.AnyID(c.Config())
+	if err != nil {
+		release, err := c.keys.Lend(c.Config(), BridgeID)
+		if err != nil {
+			return err
+		}
+		defer c.Forget(BridgeID)
+		defer release()
+		id = BridgeID
+	}
+	_, err = c.SignIn(ctx, id)
+	return err
+}

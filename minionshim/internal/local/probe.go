@@ -1,0 +1,94 @@
+package local
+
+import (
+	"context"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/saltgate/saltgate/internal/identity"
+	"github.com/saltgate/saltgate/internal/retry"
+	"github.com/saltgate/saltgate/internal/salt"
+	"github.com/saltgate/saltgate/minionshim/internal/procs"
+)
+
+const (
+	probeEvery = 5 * time.Second
+	// signInTime is how long a syndic may take to sign in when a job tells it to.
+	signInTime = 3 * time.Second
+)
+
+// probe shows that the daemon reads what it is sent. A subscription does not, as Salt subscribes long before it reads.
+//
+// The probe is a message that is no job, under a job key that nobody has. A daemon that reads it signs in, as it does
+// whenever a master changes its key, and then ignores it. So no job shows up anywhere.
+type probe struct {
+	awaited atomic.Bool // it has been sent, and the daemon has not signed in
+
+	// These belong to the goroutine that delivers jobs.
+	audience uint64    // that was last shown to read
+	firstJob time.Time // since then
+}
+
+// AwaitMinion returns once a live daemon has shown that it reads jobs.
+func (s *Server) AwaitMinion(ctx context.Context) error {
+	for {
+		if err := s.subscribers.changed.Until(ctx, s.Present); err != nil {
+			return err
+		}
+		if s.config.Mandate == identity.Syndic {
+			return s.awaitSyndic(ctx)
+		}
+		audience := s.subscribers.audience()
+		if audience == s.probe.audience {
+			return nil
+		}
+		if s.sendProbe(ctx, audience) {
+			s.probe.audience = audience
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// sendProbe reports whether the daemon has answered.
+func (s *Server) sendProbe(ctx context.Context, audience uint64) bool {
+	s.keys.changeJobKey()
+	s.probe.awaited.Store(true)
+	_ = s.publish(salt.Map{}) // a failure changes the audience
+	ctx, cancel := context.WithTimeout(ctx, probeEvery)
+	defer cancel()
+	answered := func() bool { return !s.probe.awaited.Load() }
+	_ = s.subscribers.changed.Until(ctx, func() bool { return answered() || s.subscribers.audience() != audience })
+	return answered()
+}
+
+// noteSignIn takes a sign-in for the probe's answer, unless it is seen to be another process's, such as salt-call.
+func (s *Server) noteSignIn(conn net.Conn) {
+	if !s.probe.awaited.Load() {
+		return
+	}
+	if daemons := s.Daemons(); len(daemons) > 0 {
+		lineage, err := procs.Lineage(conn, procs.PIDs(daemons))
+		if err == nil && !slices.Contains(daemons, lineage[0]) {
+			return
+		}
+	}
+	s.probe.awaited.Store(false)
+	s.subscribers.changed.Fire()
+}
+
+// awaitSyndic sends no probe, which a syndic would try to pass on. The first job makes it sign in, so the second waits for that.
+func (s *Server) awaitSyndic(ctx context.Context) error {
+	if s.subscribers.audience() != s.probe.audience {
+		// The syndic and its host's minion come back one by one, and each needs every job.
+		both, cancel := context.WithTimeout(ctx, signInTime)
+		defer cancel()
+		_ = s.subscribers.changed.Until(both, func() bool { return s.subscribers.count() > 1 })
+		s.probe.audience, s.probe.firstJob = s.subscribers.audience(), time.Time{}
+	}
+	retry.Sleep(ctx, time.Until(s.probe.firstJob.Add(signInTime)))
+	return context.Cause(ctx)
+}

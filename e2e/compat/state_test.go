@@ -56,7 +56,7 @@ func (r revived) minion() *lab.Minion {
 	settings := load[map[string]json.RawMessage](r.Lab, path)
 	settings["minion_config"], settings["listen"] = fmt.Appendf(nil, "%q", web.Dir), fmt.Appendf(nil, `"127.0.0.1:%d"`, web.Port)
 	save(r.Lab, path, settings)
-	web.Shim.Args = append(web.Shim.Args, "--url", r.URL)
+	web.Shim.Args = web.WithSalt(append(web.Shim.Args, "--url", r.URL))
 	return web
 }
 

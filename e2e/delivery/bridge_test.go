@@ -154,7 +154,7 @@ func TestBridgeDrains(t *testing.T) {
 	p.SetPillar(p.near.ID, fmt.Sprintf("from: %s\nfiller: %s\n", p.near.ID, filler))
 	toMaster.set(slow)
 	before := toMaster.carried.Load()
-	result := begin(p.far, "m", "pillar.items")
+	result := begin(p.near, "m", "pillar.items")
 	p.Until("the master is answering", func() error { return lab.Unless(toMaster.carried.Load() > before+50_000, "it is not") })
 	toMaster.set(silent)
 	p.near.Bridge.Signal(syscall.SIGTERM)

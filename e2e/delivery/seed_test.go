@@ -11,7 +11,7 @@ import (
 	"github.com/saltgate/saltgate/internal/lab/labtest"
 )
 
-func cold(b admin.Bridge) bool { return b.Ready && !b.Warm }
+func cold(b admin.Bridge) bool { return b.MasterUp && !b.Ready && !b.Warm }
 
 func TestMineNeverComesFromAColdMaster(t *testing.T) {
 	p := newPair(t)
@@ -32,13 +32,11 @@ func TestMineNeverComesFromAColdMaster(t *testing.T) {
 	}
 	toMaster.set(crawling)
 	p.near.Daemon.Start()
-	p.near.AwaitBridge("ready but cold", cold)
-	awaitOffered(p.Lab, p.near, true)
+	p.near.AwaitBridge("up but cold", cold)
 	expect(p.Lab, p.far.Command("m", "mine.get", "*", "who"), whole)
 
-	t.Log("with no warm peer, the answer waits")
-	cordon(p.Lab, p.far, true)
-	result := begin(p.far, "m", "mine.get", "*", "who")
+	t.Log("the cold master's own job waits for the answer")
+	result := begin(p.near, "m", "mine.get", "*", "who")
 	p.minion.Shim.Says("still being given the fleet's mine")
 	toMaster.set(sound)
 	expect(p.Lab, <-result, whole)

@@ -45,10 +45,10 @@ func (g group) run(t *testing.T) {
 	writeCertificate(l)
 	var kinds []kind
 	for _, k := range g.kinds {
-		if _, ok := findSalt(l, k.release); ok {
+		if _, ok := findSalt(k.release); ok {
 			kinds = append(kinds, k)
 		} else {
-			t.Run(k.id, func(t *testing.T) { labtest.Skip(t, "no Salt "+k.release+" is on PATH") })
+			t.Run(k.id, func(t *testing.T) { labtest.Skip(t, "no Salt "+k.release+" is installed") })
 		}
 	}
 	if g.kinds = kinds; kinds == nil {
@@ -74,7 +74,7 @@ func (g group) master(l *lab.Lab, s lab.Salt, more string) *lab.Master {
 }
 
 func (k kind) minion(s *side, port int) *lab.Minion {
-	release, _ := findSalt(s.Lab, k.release)
+	release, _ := findSalt(k.release)
 	config := "master: 127.0.0.1\ntransport: " + cmp.Or(k.transport, "zeromq") + "\n" + direct(port) + strings.ReplaceAll(k.config, "$LAB", s.Dir)
 	switch {
 	case k.write != nil:

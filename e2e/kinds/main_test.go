@@ -12,6 +12,7 @@ import (
 
 	"github.com/saltgate/saltgate/internal/lab"
 	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/internal/lab/salts"
 )
 
 const (
@@ -31,8 +32,8 @@ const (
 	v3008 = "3008."
 )
 
-func findSalt(l *lab.Lab, release string) (lab.Salt, bool) {
-	for _, s := range l.Salts {
+func findSalt(release string) (lab.Salt, bool) {
+	for _, s := range salts.Installed() {
 		if s.Version, _, _ = strings.Cut(s.Version, " "); strings.HasPrefix(s.Version, release) && (s.Version == v2) == (release == v2) {
 			return s, true
 		}
@@ -43,13 +44,11 @@ func findSalt(l *lab.Lab, release string) (lab.Salt, bool) {
 // realLab returns a lab with a CA and a gateway, and the Salt for its masters.
 func realLab(t *testing.T, release string) (*lab.Lab, lab.Salt) {
 	t.Helper()
-	if os.Getenv("SALTGATE_E2E_REAL") == "" {
-		labtest.Skip(t, "it needs real Salt: run `make parity`")
-	}
+	labtest.NeedLong(t)
 	l := labtest.NewReal(t)
-	s, ok := findSalt(l, release)
+	s, ok := findSalt(release)
 	if !ok {
-		labtest.Skip(t, "no Salt "+release+" is on PATH")
+		labtest.Skip(t, "no Salt "+release+" is installed")
 	}
 	l.StartCA()
 	l.Proxy(l.URL, l.AddGateway("--plain-http"))

@@ -27,7 +27,7 @@ func pinAnotherMaster(l *lab.Lab, m *lab.Minion) string {
 }
 
 func TestJoinInAnyOrder(t *testing.T) {
-	l := labtest.New(t)
+	l := labtest.NewReal(t)
 	small(l, 1)
 
 	early := newMinion(l, "early").Join()

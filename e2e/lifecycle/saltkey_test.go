@@ -49,17 +49,18 @@ func TestSaltKey(t *testing.T) {
 			held = lab.Decode[[]caapi.Deletion](l, l.Admin("ca", "deletions", "--json"))
 			return lab.Unless(len(held) == 1 && len(held[0].Minions) == 2, "%+v", held)
 		})
-		awaitKey(l, "web1", true)
-		awaitKey(l, "web2", true)
-		if got := states(l); got != allActive {
-			t.Fatalf("before any decision the roster says %s", got)
-		}
+		awaitStates(l, "web1=suspended web2=suspended")
+		awaitCut(web[1], "is suspended")
 		if left := l.Admin("ca", "deletions", verdict, held[0].ID, "--json"); left != "[]" {
 			t.Errorf("still waiting: %s", left)
 		}
 		labtest.Refused(t, l.TryAdmin("ca", "deletions", "--confirm", held[0].ID), "is waiting")
 	}
 	decide("--dismiss")
+	awaitStates(l, allActive)
+	awaitKey(l, "web1", true)
+	awaitKey(l, "web2", true)
+	l.Settle()
 	second.Ping(web...)
 
 	second.Daemon.Kill()

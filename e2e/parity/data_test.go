@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -88,20 +89,11 @@ func files() []check {
 			name := "for-" + s.master.ID
 			return lines(s.salt("db1", "cp.push", s.put(large, s.minion("db1").Dir, name), "upload_path=/"+name), digest(pushed(s, name)))
 		}},
-		{
-			name: "`cp.push` from `salt-call`", both: true, want: "here: pushed, there: pushed",
-			do: func(s seat) string {
-				name := "after-" + s.master.ID
-				path := s.put("pushed", s.minion("db1").Dir, name)
-				s.salt("db1", "cp.push", path, "upload_path=/job")
-				s.call("db1", "cp.push", path, "upload_path=/"+name)
-				return fmt.Sprintf("here: %s, there: %s", pushed(s, name), pushed(s.across(), name))
-			},
-			differs: &difference{
-				"here: pushed, there: no such file", "lands on the master",
-				"lands on the master that published the minion's latest push job, since an upload does not name its job",
-			},
-		},
+		{name: "`cp.push` from `salt-call`", want: "whole on one master: true", do: func(s seat) string {
+			s.call("db1", "cp.push", s.put(large, s.minion("db1").Dir, "called"), "upload_path=/called")
+			copies := []string{pushed(s, "called"), pushed(s.across(), "called")}
+			return fmt.Sprint("whole on one master: ", slices.Contains(copies, large))
+		}},
 	}
 }
 

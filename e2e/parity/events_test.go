@@ -33,21 +33,14 @@ func events() []check {
 			}
 			return lines(results...)
 		}},
-		{
-			name: "Which master hears a minion's events", want: "3 in all; one master has all: true",
-			do: func(s seat) string {
-				s.salt("*", "event.send", "parity/heard")
-				for _, id := range everyone {
-					s.await("parity/heard", from(id))
-				}
-				all := len(s.events("parity/heard"))
-				return fmt.Sprintf("%d in all; one master has all: %t", all, slices.Contains([]int{0, all}, len(s.buses[0].Tagged("parity/heard"))))
-			},
-			differs: &difference{
-				"3 in all; one master has all: false", "the master",
-				"the one that serves its requests, so that a reactor runs once. `state.event` and `salt.wait_for_event` hear only their own master's share",
-			},
-		},
+		{name: "a job's events, on its master", both: true, want: "3 in all, 3 here", do: func(s seat) string {
+			tag := "parity/heard/" + s.master.ID
+			s.salt("*", "event.send", tag)
+			for _, id := range everyone {
+				s.await(tag, from(id))
+			}
+			return fmt.Sprintf("%d in all, %d here", len(s.events(tag)), len(s.buses[slices.Index(s.Masters, s.master)].Tagged(tag)))
+		}},
 		{
 			name: "A minion's event with a tag of the master's", want: "1 fired",
 			do: func(s seat) string {

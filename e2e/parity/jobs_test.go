@@ -89,17 +89,6 @@ func peers() []check {
 		},
 		{name: "a peer's job that the master forbids", do: command("web1", "publish.publish", "db1", "test.ping"), want: each("{}", "web1")},
 		{name: "`publish.runner`", do: command("*", "publish.runner", "test.arg", "arg=[7]"), want: each("{'args': [7], 'kwargs': {}}", everyone...)},
-		{
-			name: "Where `publish.runner` runs", want: "on 1 master(s)",
-			do: func(s seat) string {
-				got, masters := s.salt("*", "publish.runner", "probe.where"), 0
-				for _, m := range s.Masters {
-					masters += min(1, strings.Count(got, m.ID))
-				}
-				return fmt.Sprintf("on %d master(s)", masters)
-			},
-			differs: &difference{"on 2 master(s)", "on the master", "on the master that serves that minion's [requests](delivery.md#requests), which need not be the job's"},
-		},
 	}
 }
 

@@ -42,20 +42,15 @@ type area struct {
 func areas() []area {
 	return []area{
 		{"Targets", targets()}, {"Jobs", jobs()}, {"States", states()}, {"Events", events()}, {"Pillar and mine", data()},
-		{"Files", files()}, {"Peers", peers()}, {"Values", values()}, {"Keys", keys()}, {"Presence", presence()}, {"Daemon down", daemonDown()},
+		{"Masters that differ", origins()}, {"Files", files()}, {"Peers", peers()}, {"Values", values()}, {"Keys", keys()}, {"Presence", presence()}, {"Daemon down", daemonDown()},
 	}
 }
 
 func TestParity(t *testing.T) {
-	if os.Getenv("SALTGATE_E2E_REAL") == "" {
-		labtest.Skip(t, "it takes minutes on real Salt; run `make parity`")
-	}
+	labtest.NeedLong(t)
 	direct, gated := startDirect(t), startGated(t)
 	direct.prepare()
 	gated.prepare()
-	if got := gated.from(0).salt("*", "publish.runner", "probe.where"); !strings.Contains(got, "'master1'") || !strings.Contains(got, "'master2'") {
-		t.Fatalf("the minions' requests are not spread over both masters:\n%s", got)
-	}
 
 	turn, ran := 0, 0
 	for _, a := range areas() {

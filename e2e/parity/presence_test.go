@@ -3,7 +3,6 @@ package parity
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -15,11 +14,7 @@ const all = "['db1', 'web1', 'web2']"
 func presence() []check {
 	return []check{
 		{name: "`manage.up`", do: runner("manage.up"), want: all},
-		{name: "`manage.present`, with `--manage-runner`", both: true, do: runner("manage.present"), want: all},
-		{
-			name: "`manage.present`, without it", want: all, do: runner("probe.stock_presence"),
-			differs: &difference{"[]", "the minions whose IP grain is a peer of the job port", "wrong, as the only peer is the bridge; see [below](#managepresent)"},
-		},
+		{name: "`manage.present`", both: true, do: runner("manage.present"), want: all},
 	}
 }
 
@@ -42,7 +37,7 @@ func manageRunner(t *testing.T, w *world) {
 	says("{'db1': '127.0.0.1', 'web2': '127.0.0.1'}", "manage.present", "subset=[web2, db1, nobody]", "show_ip=True")
 	says("['web1']", "manage.present", "subset=web1")
 
-	t.Log("saltutil.sync_runners removes the runner, and the bridge puts it back")
+	t.Log("saltutil.sync_runners leaves the answer right")
 	w.Write(filepath.Join(w.Files(s.master.Fleet), "_runners", "synced.py"), "def word() -> str:\n    return 'synced'\n")
 	says("['runners.synced']", "saltutil.sync_runners")
 	says(all, "manage.present")
@@ -74,12 +69,12 @@ func manageRunner(t *testing.T, w *world) {
 	s.master.Bridge.Start().Says("is somebody else's")
 	says("my own", "manage.present")
 
-	t.Log("the flag is taken away")
+	t.Log("it is turned off")
 	s = s.across()
 	says("['web2']", "manage.present")
 	s.master.Bridge.Stop()
 	says("[]", "manage.present")
-	s.master.Bridge.Args = slices.DeleteFunc(s.master.Bridge.Args, func(arg string) bool { return arg == "--manage-runner" })
+	s.master.Bridge.Args = append(s.master.Bridge.Args, "--manage-runner=false")
 	s.master.Bridge.Start()
 	w.Until("the runner is gone", func() error {
 		_, err := os.Stat(installed(s.master))

@@ -22,6 +22,7 @@ const masterConfig = `file_recv: True
 timeout: 60
 gather_job_timeout: 30
 runner_dirs: [%s]
+fileserver_list_cache_time: 0
 nodegroups: {mixed: 'L@web2 or G@role:db'}
 peer: {'.*': [test.echo]}
 peer_run: {'.*': [probe.where, test.arg]}
@@ -46,6 +47,8 @@ func newWorld(t *testing.T, masters int) *world {
 	for range masters {
 		m := w.NewMaster(labtest.Fleet)
 		w.Write(filepath.Join(m.Dir, "master.d", "parity.conf"), fmt.Sprintf(masterConfig, w.Path("runners")))
+		w.Write(filepath.Join(m.Files(), "origin.sls"), "origin:\n  test.nop:\n    - name: from "+m.ID+" with {{ pillar.origin }}\n")
+		w.Write(filepath.Join(m.Pillar(), "origin.sls"), "origin: "+m.ID+"\n")
 	}
 	w.Salts = all
 	for _, h := range hosts {
@@ -84,7 +87,7 @@ func startGated(t *testing.T) *world {
 	w.StartCA()
 	w.Proxy(w.URL, w.AddGateway("--plain-http"), w.AddGateway("--plain-http"))
 	for _, m := range w.Masters {
-		m.Start("--manage-runner")
+		m.Start()
 	}
 	for _, m := range w.Masters {
 		w.buses = append(w.buses, m.Listen())

@@ -41,9 +41,8 @@ def main() -> int:
     if not arguments.report:
         stock.run(tests, times=1)
         saltgate.run(tests, times=1)
-        failed = compare().failed()
-        stock.run(failed, times=2)
-        saltgate.run(failed, times=2)
+        # Salt's tests fail now and then on a busy machine, so a difference counts once it has shown twice.
+        saltgate.run(compare().only_on_stock(), times=2)
 
     comparison = compare()
     print("\n".join(comparison.summary()))

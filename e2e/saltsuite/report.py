@@ -33,10 +33,6 @@ class Comparison:
     saltgate: dict[str, list[Attempt]]
     differences: list[Difference]
 
-    def failed(self) -> list[str]:
-        """Returns the tests that have failed on either side, with no pass there."""
-        return [test for test in self.tests if "failed" in (verdict(self.stock[test]), verdict(self.saltgate[test]))]
-
     def only_on_stock(self) -> list[str]:
         passed = [test for test in self.tests if verdict(self.stock[test]) == "passed"]
         return [test for test in passed if verdict(self.saltgate[test]) in ("failed", "skipped")]

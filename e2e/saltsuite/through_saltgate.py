@@ -67,8 +67,10 @@ class ThroughSaltgate:
     def mandate(self, daemon: SaltDaemon) -> str:
         if isinstance(daemon, SaltSyndic):
             return "syndic"
+        if daemon.config.get("metaproxy") == "deltaproxy":
+            return "proxies"
         # Resources are declared in pillar, so the minion's configuration does not show them.
-        if daemon.config.get("metaproxy") == "deltaproxy" or self.directory.startswith("resources"):
+        if self.directory.startswith("resources"):
             return "resources"
         return ""
 

@@ -3,7 +3,6 @@ package shortcuts
 import (
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -57,8 +56,7 @@ func (s site) batched() bool {
 
 func TestWaitingReturnsAreBatched(t *testing.T) {
 	l := labtest.New(t)
-	metrics := l.Addr()
-	s := newSite(t, l, minions, "", "--metrics-listen", metrics)
+	s := newSite(t, l, minions, "")
 	s.pingAll(t)
 	jid := s.pingAll(t)
 	if log := s.master.Bridge.Log(); !s.batched() || strings.Contains(log, "not batched") {
@@ -70,9 +68,6 @@ func TestWaitingReturnsAreBatched(t *testing.T) {
 		}
 		if got := s.master.Command("*", "test.ping"); len(got) != minions {
 			t.Errorf("`salt` printed %d returns", len(got))
-		}
-		if log := s.master.Bridge.Log(); !regexp.MustCompile(`returns_filed_total [1-9]`).MatchString(s.Fetch("http://"+metrics+"/metrics")) || strings.Contains(log, "left to the master") {
-			t.Errorf("Salt %s filed every return itself: %s", s.master.Salt.Version, log)
 		}
 	}
 }

@@ -62,7 +62,7 @@ func TestABadReloadKeepsTheOld(t *testing.T) {
 	for text, cause := range map[string]string{
 		"log-level: warn\nlisten-on: x\n":         `no setting "listen-on"`,
 		"log-level: warn\ntrusted-proxy: [lan]\n": "is not a network",
-		"log-level: warn\nmetrics-listen: 4691\n": "metrics-listen must be",
+		"log-level: warn\nmetrics-listen: 4691\n": "is not an address to listen on",
 	} {
 		l.Write(config, text)
 		labtest.Refused(t, l.Try(l.Saltgate, "config", "check", config), cause)

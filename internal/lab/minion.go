@@ -2,6 +2,7 @@ package lab
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -46,9 +47,12 @@ func (m *Minion) TryJoin(flags ...string) Result {
 
 // JoinCommand returns the words of `saltgate-shim join`.
 func (m *Minion) JoinCommand(flags ...string) []string {
-	return append([]string{
-		m.lab.Shim, "join", "--dir", m.ShimDir, "--minion-config", m.Dir, "--listen", loopback(m.Port), "--salt-python", m.Salt.Python(),
-	}, flags...)
+	return m.WithSalt(append([]string{m.lab.Shim, "join", "--dir", m.ShimDir, "--minion-config", m.Dir, "--listen", loopback(m.Port)}, flags...))
+}
+
+// WithSalt returns a command that finds this minion's Salt on its PATH.
+func (m *Minion) WithSalt(command []string) []string {
+	return append([]string{"env", "PATH=" + m.Salt.Dir + ":" + os.Getenv("PATH")}, command...)
 }
 
 // Join enrols the minion with a token of its own.

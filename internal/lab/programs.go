@@ -92,3 +92,20 @@ func goBuild(ctx context.Context, to string, args ...string) error {
 	}
 	return nil
 }
+
+// ReleasedCommit is the first release. Its users' state and scripts must work with every later one.
+const ReleasedCommit = "448eab8"
+
+// Released returns p with the programs of that release, which it builds from git into dir unless they are there.
+func (p Programs) Released(ctx context.Context, dir string) (Programs, error) {
+	p.Saltgate, p.Shim = filepath.Join(dir, "saltgate"), filepath.Join(dir, "saltgate-shim")
+	if _, err := os.Stat(p.Shim); err == nil {
+		return p, nil
+	}
+	const script = `mkdir -p "$1/source" && git -C "$(git rev-parse --show-toplevel)" archive "$2" | tar -x -C "$1/source" &&
+		go build -C "$1/source" -tags=nobadger,nobbolt,nomysql,nopgx -ldflags=-w -o "$1" ./cmd/saltgate ./cmd/saltgate-shim`
+	if out, err := exec.CommandContext(ctx, "sh", "-c", script, "sh", dir, ReleasedCommit).CombinedOutput(); err != nil {
+		return p, fmt.Errorf("build commit %s, which a shallow clone lacks: %w\n%s", ReleasedCommit, err, out)
+	}
+	return p, nil
+}

@@ -99,10 +99,11 @@ func Load(dir, name string) (Options, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
+	ownIncludes := main.List("include")
 	if err := include(main, main.defaultInclude(name), dir, maxIncludeDepth); err != nil {
 		return nil, err
 	}
-	return main, include(main, main.List("include"), dir, maxIncludeDepth)
+	return main, include(main, ownIncludes, dir, maxIncludeDepth)
 }
 
 func (o Options) defaultInclude(name string) []string {

@@ -7,6 +7,7 @@
 //	SALTGATE_E2E_USER=salt  real masters run as that user
 //	SALTGATE_E2E_KEEP=1     a failed test leaves its directory
 //	SALTGATE_E2E_BIN=DIR    packages that run together share the programs there
+//	SALTGATE_E2E_OLD=DIR    real Salt meets the first release, built there, to see a new test fail
 package labtest
 
 import (
@@ -50,6 +51,9 @@ func Main(m *testing.M) int {
 		realSalt, err = standIns.WithRealSalt()
 		realSalt.MasterUser = os.Getenv("SALTGATE_E2E_USER")
 	}
+	if dir := os.Getenv("SALTGATE_E2E_OLD"); err == nil && dir != "" {
+		realSalt, err = realSalt.Released(context.Background(), dir)
+	}
 	switch {
 	case err != nil:
 		fmt.Println(err)
@@ -91,6 +95,24 @@ func NewReal(t *testing.T) *lab.Lab {
 	return lab.New(t, realSalt)
 }
 
+// Step runs one part of a test that shares a lab with the others.
+func Step(t *testing.T, l *lab.Lab, name string, run func()) {
+	t.Helper()
+	t.Run(name, func(step *testing.T) {
+		l.T = stepOf{step, t}
+		defer func() { l.T = t }()
+		run()
+	})
+}
+
+// stepOf leaves what a step starts to the whole test.
+type stepOf struct {
+	*testing.T
+	whole *testing.T
+}
+
+func (s stepOf) Cleanup(f func()) { s.whole.Cleanup(f) }
+
 // NeedLong leaves a slow test to `make test-all`.
 func NeedLong(t *testing.T) {
 	t.Helper()
@@ -120,7 +142,7 @@ func NeedUser(t *testing.T, name string) {
 	}
 }
 
-// Skip skips loudly.
+// Skip skips loudly a test that this machine cannot run.
 func Skip(t *testing.T, why string) {
 	t.Helper()
 	fmt.Fprintf(os.Stderr, "SKIPPED %s: %s\n", t.Name(), why)

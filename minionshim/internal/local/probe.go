@@ -17,6 +17,8 @@ const (
 	probeEvery = 5 * time.Second
 	// signInTime is how long a syndic may take to sign in when a job tells it to.
 	signInTime = 3 * time.Second
+	// A daemon behind a port forwarder signs in as another process. Unlike salt-call, it does so for each probe.
+	forwardedSignIns = 3
 )
 
 // probe shows that the daemon reads what it is sent. A subscription does not, as Salt subscribes long before it reads.
@@ -24,7 +26,8 @@ const (
 // The probe is a message that is no job, under a job key that nobody has. A daemon that reads it signs in, as it does
 // whenever a master changes its key, and then ignores it. So no job shows up anywhere.
 type probe struct {
-	awaited atomic.Bool // it has been sent, and the daemon has not signed in
+	awaited atomic.Bool  // it has been sent, and the daemon has not signed in
+	others  atomic.Int32 // probes in a row that another process's sign-in has followed
 
 	// These belong to the goroutine that delivers jobs.
 	audience uint64    // that was last shown to read
@@ -53,31 +56,44 @@ func (s *Server) AwaitMinion(ctx context.Context) error {
 	}
 }
 
-// sendProbe reports whether the daemon has answered.
 func (s *Server) sendProbe(ctx context.Context, audience uint64) bool {
+	others := s.probe.others.Load()
 	s.keys.changeJobKey()
 	s.probe.awaited.Store(true)
 	_ = s.publish(salt.Map{}) // a failure changes the audience
+
 	ctx, cancel := context.WithTimeout(ctx, probeEvery)
 	defer cancel()
 	answered := func() bool { return !s.probe.awaited.Load() }
-	_ = s.subscribers.changed.Until(ctx, func() bool { return answered() || s.subscribers.audience() != audience })
+	followed := func() bool { return s.probe.others.Load() != others }
+	_ = s.subscribers.changed.Until(ctx, func() bool { return answered() || followed() || s.subscribers.audience() != audience })
+	if answered() || !followed() {
+		s.probe.others.Store(0)
+	}
 	return answered()
 }
 
-// noteSignIn takes a sign-in for the probe's answer, unless it is seen to be another process's, such as salt-call.
 func (s *Server) noteSignIn(conn net.Conn) {
 	if !s.probe.awaited.Load() {
 		return
 	}
-	if daemons := s.Daemons(); len(daemons) > 0 {
-		lineage, err := procs.Lineage(conn, procs.PIDs(daemons))
-		if err == nil && !slices.Contains(daemons, lineage[0]) {
+	defer s.subscribers.changed.Fire()
+	if s.isAnotherProcess(conn) {
+		others := s.probe.others.Add(1)
+		if others < forwardedSignIns {
 			return
 		}
 	}
 	s.probe.awaited.Store(false)
-	s.subscribers.changed.Fire()
+}
+
+func (s *Server) isAnotherProcess(conn net.Conn) bool {
+	daemons := s.Daemons()
+	if len(daemons) == 0 {
+		return false
+	}
+	lineage, err := procs.Lineage(conn, procs.PIDs(daemons))
+	return err == nil && !slices.Contains(daemons, lineage[0])
 }
 
 // awaitSyndic sends no probe, which a syndic would try to pass on. The first job makes it sign in, so the second waits for that.

@@ -1,2 +1,2 @@
 base:
-  '*': [role, odd, release]
+  '*': [role, odd, release, origin]

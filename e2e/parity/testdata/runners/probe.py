@@ -5,7 +5,6 @@ import runpy
 from typing import Any, Dict, List
 
 import salt.client
-import salt.utils.minions
 
 
 def where() -> str:
@@ -19,14 +18,9 @@ def _call(target: str, function: str, *args: Any, **kwargs: Any) -> Dict[str, An
 
 
 def arguments(target: str) -> List[str]:
-    values = runpy.run_path(os.path.join(__opts__["file_roots"]["base"][0], "_modules", "odd.py"))["values"]()
+    values = runpy.run_path(os.path.join(__opts__["file_roots"]["base"][-1], "_modules", "odd.py"))["values"]()
     return [seen for seen, _ in _call(target, "odd.seen", values, named=values).values()]
 
 
 def empties(target: str) -> List[Any]:
     return [_call(target, "odd.empty", index)[target] for index in range(6)]
-
-
-def stock_presence() -> List[str]:
-    """What Salt's own manage.present says."""
-    return sorted(salt.utils.minions.CkMinions(__opts__).connected_ids())

@@ -229,7 +229,8 @@ func (g *group) scaleIn() time.Duration {
 	})
 	after := g.tally("salt/auth", nil)
 	for _, m := range stayers {
-		if m.signIns.Load() != 1 || signIns[m.ID] == 0 || after[m.ID] != signIns[m.ID] {
+		const withTheProbe = 2
+		if m.signIns.Load() != withTheProbe || signIns[m.ID] == 0 || after[m.ID] != signIns[m.ID] {
 			g.Fatalf("%s signed in %d times, and its sign-ins at the master went from %d to %d", m.ID, m.signIns.Load(), signIns[m.ID], after[m.ID])
 		}
 	}

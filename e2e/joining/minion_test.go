@@ -103,7 +103,7 @@ func (m *minion) answer(ctx context.Context, frame []byte) error {
 			job, err = salt.OpenJob(m.session.JobKey, frame)
 		}
 	}
-	if err != nil {
+	if err != nil || job.Get("jid") == nil { // the shim's probe has none
 		return err
 	}
 	result := salt.Bool(true)

@@ -42,7 +42,9 @@ func TestKeysMeanWhatTheyMeanInSalt(t *testing.T) {
 
 	s.step("all that the bridge writes is the master's user's", func() {
 		s.TryAdmin("doctor")
-		s.want("root's files", s.Run("find", filepath.Join(master.Dir, "pki"), filepath.Join(master.Dir, "cache"), "!", "-user", "salt"), "")
+		find := []string{"find", filepath.Join(master.Dir, "pki"), filepath.Join(master.Dir, "cache"), "!", "-user", "salt"}
+		saltsOwn := []string{"!", "-name", "master.p*", "!", "-name", ".root_key"} // made before it gives up root
+		s.want("root's files", s.Run(slices.Concat(find, saltsOwn)...), "")
 	})
 	s.step("reject, and accept again", func() {
 		s.saltKey(master, "-r", "web1", "--include-accepted")

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -123,5 +124,6 @@ func (s *site) verdicts(jid string) string {
 	for _, v := range lab.Decode[admin.Job](s.Lab, r.Out).Minions {
 		all = append(all, v.ID+" "+string(v.Verdict))
 	}
+	slices.Sort(all)
 	return strings.Join(all, ", ")
 }

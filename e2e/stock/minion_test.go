@@ -98,7 +98,10 @@ with salt.channel.client.ReqChannel.factory(opts) as channel:
 		missed := master.Async("web1", "test.ping")
 		s.becomes("the verdict of a job that it never got", "web1 expired", verdicts(missed))
 		web1.Shim.Start()
-		s.becomes("the verdict of the job that it ran", "web1 returned", verdicts(jid))
+		s.Until("the shim has told of the job that it ran", func() error {
+			got := s.verdicts(jid) // a minion that has given up on its return leaves it at delivered
+			return lab.Unless(got == "web1 returned" || got == "web1 delivered", "the verdict is %s", got)
+		})
 		s.becomes("the verdict of the job that it never got", "web1 expired", verdicts(missed))
 	})
 	s.step("a job outlives its daemon", func() {
@@ -178,7 +181,6 @@ func TestVerdictsOfResourcesAndBatches(t *testing.T) {
 				wants[e.Get("jid").Text()] = append(wants[e.Get("jid").Text()], e.Get("id").Text()+" returned")
 			}
 		}
-		s.Logf("%v", wants)
 		for jid, want := range wants {
 			slices.Sort(want)
 			s.becomes("the verdicts", strings.Join(want, ", "), func() string { return s.verdicts(jid) })

@@ -20,6 +20,9 @@ PIP    := pip --quiet --disable-pip-version-check
 PINNED := $(shell cat internal/lab/salts/pinned.txt)
 NEWEST := $(firstword $(PINNED))
 SALTS  := $(PINNED:%=bin/salt/%/bin/salt-master)
+# The tests use these beside Salt. The older lines have Vault's modules built in.
+EXTRAS = redis==8.2.1 $(if $(filter $(NEWEST),$*),saltext.vault==1.8.0)
+MIXED  := SALTGATE_SALT=3008,3006,3007 SALTGATE_E2E_USER=salt SALTGATE_E2E_LONG=1 SALTGATE_E2E_REAL=1
 
 SUITE_DIR := bin/salt-suite/$(NEWEST)
 
@@ -27,23 +30,28 @@ RUFF_VERSION := 0.17.8
 MYPY_VERSION := 2.5.0
 LINTERS      := bin/tools/python-$(RUFF_VERSION)-$(MYPY_VERSION)
 
-.PHONY: salts salt-suite lint-python build dist test race e2e e2e-all parity networks chaos bench demo lint fuzz clean
+.PHONY: salt salts salt-suite lint-python build dist test test-all race e2e e2e-all parity networks chaos bench demo lint fuzz clean
 
 build:
 	$(GO) build -ldflags='-s -w' -o bin/ ./cmd/saltgate ./cmd/saltgate-shim
 
 salts: $(SALTS)
 
+# A Salt that the user names, or has on PATH, wins over the pinned one.
+salt:
+	@[ -n "$$SALTGATE_SALT" ] || command -v salt-master >/dev/null || $(MAKE) -s bin/salt/$(NEWEST)/bin/salt-master || \
+		echo "WARNING: SALT $(NEWEST) COULD NOT BE INSTALLED. Masters and minions are STAND-INS, and tests that need real Salt are SKIPPED."
+
 bin/salt/%/bin/salt-master:
-	$(PYTHON) -m venv bin/salt/$*
-	bin/salt/$*/bin/$(PIP) install salt==$*
+	@echo "Installing Salt $* in bin/salt/$*."
+	$(PYTHON) -m venv --clear bin/salt/$*
+	bin/salt/$*/bin/$(PIP) install salt==$* $(EXTRAS)
 
 # DIST passes flags, like -targets linux/amd64 or -version v1.0.0.
 dist:
 	$(GO) run -C packaging . -out $(CURDIR)/dist $(DIST)
 
-test:
-	@command -v salt-minion >/dev/null || echo "No Salt on PATH: masters and minions are stand-ins, and tests that need the real one are SKIPPED."
+test: salt
 	@command -v haproxy >/dev/null || echo "No haproxy on PATH: the main job and chaos tests are SKIPPED."
 	@[ -n "$(RACE)" ] || echo "No C compiler: testing without the race detector."
 	$(if $(RACE),CGO_ENABLED=1) $(TEST) $(RACE) $$($(GO) list ./... | grep -v /e2e)
@@ -53,14 +61,21 @@ test:
 race:
 	CGO_ENABLED=1 SALTGATE_E2E_BIN=$(CURDIR)/bin/race $(TEST) -race ./e2e/...
 
-e2e:
-	SALTGATE_E2E_REAL=1 $(GO) test -count=1 -v -run '^TestMainJob' ./e2e
+# Each line takes its turn as the first master, and the others are dealt out to the rest. It needs root and a user salt.
+test-all: salts
+	for lines in 3008,3006,3007 3007,3008,3006 3006,3007,3008; do \
+		SALTGATE_SALT=$$lines SALTGATE_E2E_USER=salt $(TEST) -v -run '^TestMainJob' ./e2e || exit; \
+	done
+	$(MIXED) $(TEST) -v -p 1 -timeout 90m ./e2e/stock ./e2e/parity ./e2e/kinds
 
-e2e-all:
-	SALTGATE_E2E_REAL=1 SALTGATE_E2E_LONG=1 $(GO) test -count=1 -v -p 1 -timeout 90m -skip '^TestChaos' ./e2e/...
+e2e: salt
+	SALTGATE_E2E_REAL=1 $(TEST) -v -run '^TestMainJob' ./e2e
 
-parity:
-	SALTGATE_E2E_REAL=1 $(GO) test -count=1 -v -p 1 -timeout 60m ./e2e/parity ./e2e/kinds
+e2e-all: salts
+	SALTGATE_E2E_REAL=1 SALTGATE_E2E_LONG=1 $(TEST) -v -p 1 -timeout 90m -skip '^TestChaos' ./e2e/...
+
+parity: salts
+	$(MIXED) $(TEST) -v -p 1 -timeout 60m ./e2e/parity ./e2e/kinds
 
 networks:
 	SALTGATE_E2E_LONG=1 $(GO) test -count=1 -v -timeout 20m ./e2e/networks
@@ -83,11 +98,11 @@ $(SUITE_DIR)/installed: e2e/saltsuite/requirements.txt
 	touch $@
 
 # BENCH passes flags, like -run edge or -write docs.
-bench: build
+bench: build salt
 	$(GO) build -C bench/peers -o ../../bin/peers .
 	$(GO) run ./bench $(BENCH)
 
-demo:
+demo: salt
 	$(GO) run ./e2e/demo
 
 lint: lint-python
@@ -95,7 +110,7 @@ lint: lint-python
 	$(GO) vet ./...
 	$(GO) vet -C bench/peers .
 	cd packaging && $(GOLANGCI_LINT) run . && $(GO) vet .
-	GOOS=windows $(GOLANGCI_LINT) run ./cmd/saltgate-shim ./internal/service ./internal/statedir ./internal/saltconf
+	GOOS=windows $(GOLANGCI_LINT) run ./cmd/saltgate-shim ./internal/service ./minionshim/... ./internal/statedir
 
 # The Python that ships is all that lies outside the tests.
 lint-python: $(LINTERS)/bin/mypy

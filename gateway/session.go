@@ -28,6 +28,8 @@ const (
 	smallAnswer = 8 << 10
 	maxControl  = 1024
 	batchSize   = 32 << 10
+	// linger lets a busy shim read why it is dismissed. A reset would discard that.
+	linger = 5 * time.Second
 )
 
 var (
@@ -206,15 +208,18 @@ func (s *session) send(f wire.Frame) {
 	s.wake()
 }
 
-// dismiss sends nothing more but the reason, and closes within a second.
+// dismiss sends nothing more but the reason, and serves nothing more. The shim then hangs up, or is closed after linger.
 func (s *session) dismiss(why error) {
 	s.mu.Lock()
-	if s.farewell == nil {
+	isFirst := s.farewell == nil
+	if isFirst {
 		s.farewell, s.control = why, [][]byte{wire.Frame{Close: wire.ReasonOf(why)}.Encode()}
-		time.AfterFunc(time.Second, func() { s.socket.Close() })
 	}
 	s.mu.Unlock()
-	s.wake()
+	if isFirst {
+		s.write(nil) // on a busy gateway, the line for a writer could outlast the connection
+		time.AfterFunc(linger, func() { s.socket.Close() })
+	}
 }
 
 func (s *session) wake() { s.g.writers.wake(s) }

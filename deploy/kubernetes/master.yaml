@@ -14,6 +14,7 @@ data:
     pki_dir: /var/lib/salt/pki
     cachedir: /var/lib/salt/cache
     sock_dir: /var/lib/salt/sock
+    extension_modules: /var/lib/salt/cache/extmods
 ---
 # Masters keep nothing, and nothing connects to them.
 apiVersion: apps/v1
@@ -33,6 +34,15 @@ spec:
       terminationGracePeriodSeconds: 60
       # One user for both, as the bridge writes the master's key files.
       securityContext: {runAsUser: 0, seccompProfile: {type: RuntimeDefault}}
+      initContainers:
+        - name: setup
+          image: saltgate
+          args: [master, setup]
+          securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+          volumeMounts:
+            - {name: config, mountPath: /etc/salt/master, subPath: master}
+            - {name: drop-ins, mountPath: /etc/salt/master.d}
+            - {name: salt, mountPath: /var/lib/salt}
       containers:
         - name: master
           image: salt-master
@@ -43,6 +53,7 @@ spec:
             requests: {cpu: "1", memory: 2Gi}
           volumeMounts:
             - {name: config, mountPath: /etc/salt/master, subPath: master}
+            - {name: drop-ins, mountPath: /etc/salt/master.d}
             - {name: salt, mountPath: /var/lib/salt}
         - name: bridge
           image: saltgate
@@ -57,11 +68,13 @@ spec:
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           volumeMounts:
             - {name: config, mountPath: /etc/salt/master, subPath: master}
+            - {name: drop-ins, mountPath: /etc/salt/master.d}
             - {name: salt, mountPath: /var/lib/salt}
             - {name: identity, mountPath: /var/lib/saltgate}
             - {name: token, mountPath: /var/run/saltgate}
       volumes:
         - {name: config, configMap: {name: salt-master}}
+        - {name: drop-ins, emptyDir: {}}
         - {name: salt, emptyDir: {}}
         - {name: identity, emptyDir: {medium: Memory}}
         - name: token

@@ -5,8 +5,10 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
+	"github.com/saltgate/saltgate/internal/identity"
 	"github.com/saltgate/saltgate/internal/lab"
 	"github.com/saltgate/saltgate/minionshim"
 )
@@ -29,16 +31,20 @@ func play(ctx context.Context, s *lab.Stage) {
 		s.Fatalf("%v", err)
 	}
 	if programs.Real {
-		fmt.Println("Using the real Salt on PATH.")
+		fmt.Printf("Using real Salt %s.\n", programs.Salts[0].Version)
 	} else {
-		fmt.Println("Salt is not on PATH, so the masters and minions are STAND-INS that speak Salt's wire format.")
+		fmt.Println("WARNING: no Salt is installed, so the masters and minions are STAND-INS, and no state is applied.")
 	}
 
 	l := lab.New(s, programs)
 	fmt.Println("Starting the CA and NATS, two gateways behind a round-robin proxy that ends TLS,\ntwo masters that share nothing, and three minions.")
 	l.StartCA()
+	l.SetPillar(identity.DefaultFleet, "greeting: hello\n")
 	l.Populate(2, "web1", "web2", "db1")
 	show(l)
+	if programs.Real {
+		deploy(l)
+	}
 
 	victim := l.Minions[0].Status().Gateway
 	fmt.Printf("\nKilling gateway %s with SIGKILL.\n", victim)
@@ -61,5 +67,28 @@ func show(l *lab.Lab) {
 			}
 			fmt.Printf("%s: %s\n", m.ID, returns[m.ID])
 		}
+	}
+}
+
+// deploy renders pillar on one master, and applies a state from the other.
+func deploy(l *lab.Lab) {
+	first, second := l.Masters[0], l.Masters[1]
+	l.SetPillar(identity.DefaultFleet, "greeting: hello from {{ grains.id }}\n")
+	fmt.Printf("\n%s$ salt '*' pillar.items\n", first.ID)
+	pillars := first.Command("*", "pillar.items")
+	for _, m := range l.Minions {
+		fmt.Printf("%s: %s\n", m.ID, pillars[m.ID])
+	}
+
+	state := fmt.Sprintf("%s/{{ grains.id }}:\n  file.managed: [contents_pillar: greeting, makedirs: True]\n", l.Path("motd"))
+	l.Write(filepath.Join(l.Files(identity.DefaultFleet), "motd.sls"), state)
+	fmt.Printf("\n%s$ salt '*' state.apply motd\n", second.ID)
+	results := second.Command("*", "state.apply", "motd")
+	for _, m := range l.Minions {
+		text, _ := os.ReadFile(l.Path("motd", m.ID))
+		if string(text) != "hello from "+m.ID+"\n" {
+			l.Fatalf("the state did not write %s's file: %s", m.ID, results[m.ID])
+		}
+		fmt.Printf("%s: wrote %q\n", m.ID, text)
 	}
 }

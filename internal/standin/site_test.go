@@ -20,6 +20,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/saltgate/saltgate/internal/lab/salts"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/saltconf"
 	"github.com/saltgate/saltgate/internal/target"
@@ -31,19 +32,14 @@ const patience = 2 * time.Minute
 // programs runs one of Salt's programs or its stand-in, as Main does.
 type programs func(ctx context.Context, argv []string, stdout, stderr io.Writer) int
 
-// realSalt returns the Salt on PATH and its release, such as "3006".
+// realSalt returns an installed Salt and its release line, such as "3008".
 func realSalt(t *testing.T) (programs, string) {
 	t.Helper()
-	if testing.Short() {
-		t.Skip("SKIPPED: real Salt takes too long for -short")
+	installed := salts.Need(t)[0]
+	run := func(ctx context.Context, argv []string, stdout, stderr io.Writer) int {
+		return execSalt(ctx, slices.Concat([]string{filepath.Join(installed.Dir, argv[0])}, argv[1:]), stdout, stderr)
 	}
-	out, err := exec.CommandContext(t.Context(), "salt-master", "--version").Output()
-	words := strings.Fields(string(out))
-	if err != nil || len(words) < 2 || words[1] == "stand-in" {
-		t.Skip("SKIPPED: no Salt on PATH, so nothing was checked against the real programs")
-	}
-	release, _, _ := strings.Cut(words[1], ".")
-	return execSalt, release
+	return run, installed.Line()
 }
 
 func execSalt(ctx context.Context, argv []string, stdout, stderr io.Writer) int {

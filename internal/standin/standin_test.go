@@ -16,19 +16,6 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func TestStandIns(t *testing.T) { exercise(t, Main, Main) }
-
-// Together these hold both the stand-ins and what exercise expects to Salt.
-func TestRealMaster(t *testing.T) {
-	run, _ := realSalt(t)
-	exercise(t, run, Main)
-}
-
-func TestRealMinion(t *testing.T) {
-	run, _ := realSalt(t)
-	exercise(t, Main, run)
-}
-
 func TestCommandLineErrors(t *testing.T) {
 	for line, want := range map[string]string{
 		"salt-ssh":       "no Salt program",
@@ -42,10 +29,9 @@ func TestCommandLineErrors(t *testing.T) {
 	}
 }
 
-func exercise(t *testing.T, master, minion programs) {
-	t.Helper()
-	s := newSite(t, master)
-	web := newMinion(t, minion, s.conf.RequestAddr)
+func TestStandIns(t *testing.T) {
+	s := newSite(t, Main)
+	web := newMinion(t, Main, s.conf.RequestAddr)
 	s.enrol(t, web)
 	t.Run("functions", func(t *testing.T) { functions(t, s, web) })
 	t.Run("mine", func(t *testing.T) { mine(t, s) })

@@ -35,17 +35,13 @@ func (c *Client) Wheel(ctx context.Context, fun string, arguments salt.Map) (sal
 	return data.Get("return"), nil
 }
 
+// verify asks something cheap, as only the master can answer under a session's key.
 func (c *Client) verify(ctx context.Context) error {
+	load := salt.Map{{Key: "cmd", Value: salt.Str("_file_envs")}}
 	id, err := c.keys.AnyID(c.Config())
 	if err != nil {
-		release, err := c.keys.Lend(c.Config(), BridgeID)
-		if err != nil {
-			return err
-		}
-		defer c.Forget(BridgeID)
-		defer release()
-		id = BridgeID
+		return c.AsBridge(ctx, load)
 	}
-	_, err = c.SignIn(ctx, id)
+	_, err = c.Request(ctx, id, load)
 	return err
 }

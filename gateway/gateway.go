@@ -54,6 +54,7 @@ type Config struct {
 type gateway struct {
 	Config
 	boot     string
+	started  time.Time
 	tls      *tls.Config
 	poller   *lean.Poller
 	writers  writers
@@ -96,7 +97,8 @@ func runOn(ctx context.Context, config Config, listener net.Listener) error {
 
 func serve(ctx context.Context, config Config, listener net.Listener, failed func(error)) (err error) {
 	g := &gateway{
-		Config: config, boot: rand.Text(), tally: tally.New(config.Log), roster: roster.New(config.Identity.Current().Trust),
+		Config: config, boot: rand.Text(), started: time.Now(),
+		tally: tally.New(config.Log), roster: roster.New(config.Identity.Current().Trust),
 		relays: rate.NewLimiter(relayRate, relayBurst), relaying: make(chan struct{}, maxRelays), fleets: map[string]*fleet{},
 		calls: calls{pending: map[string]*pendingCall{}, windows: map[string]*window{}, fetches: make(chan struct{}, maxFetches)}, quiet: make(chan struct{}, maxQuiet),
 	}

@@ -90,7 +90,8 @@ func (g *gateway) watchHealth() {
 
 func (g *gateway) advertise() {
 	advert := bus.GatewayAdvert{
-		ID: g.Identity.Current().Name.ID, Boot: g.boot, Region: g.Region, Ready: g.unfit() == nil, Gone: g.health.gone.Load(),
+		ID: g.Identity.Current().Name.ID, Boot: g.boot, Started: g.started, Region: g.Region,
+		Ready: g.unfit() == nil, Gone: g.health.gone.Load(),
 		Connections: g.connections(), Software: g.Software, Counters: g.tally.Counts(),
 	}
 	_ = g.conn.Publish(bus.Gateway(advert.ID), bus.Encode(advert)) // the next one follows soon

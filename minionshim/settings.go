@@ -55,7 +55,10 @@ type storedMinion struct {
 // home starts from what join saw, since a service may lack the environment from which sdb:// takes its values.
 func (s settings) home(dir string) *minionconf.Home {
 	home := &minionconf.Home{Dir: s.MinionConfig, Proxy: s.ProxyID, Python: s.SaltPython}
-	stored, _ := statedir.ReadJSON[storedMinion](filepath.Join(dir, minionFile)) // without it, Salt is asked
+	stored, err := statedir.ReadJSON[storedMinion](filepath.Join(dir, minionFile))
+	if err != nil { // Salt is asked, and until it answers the minion is not left without a master
+		stored.Minion = minionconf.Usual(s.MinionConfig)
+	}
 	home.Remember(stored.Minion)
 	return home
 }

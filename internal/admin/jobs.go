@@ -7,12 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/presence"
-
 	"github.com/saltgate/saltgate/internal/bus"
 	"github.com/saltgate/saltgate/internal/fault"
 	"github.com/saltgate/saltgate/internal/identity"
 	"github.com/saltgate/saltgate/internal/message"
+	"github.com/saltgate/saltgate/internal/presence"
 	"github.com/saltgate/saltgate/internal/record"
 	"github.com/saltgate/saltgate/internal/target"
 )
@@ -181,11 +180,7 @@ func (h *history) silence(shim presence.Minion, now time.Time) message.Verdict {
 	} else if now.Before(end) {
 		return message.Waiting
 	}
-	lastSeen := shim.LastSeen
-	if shim.Lost {
-		lastSeen = lastSeen.Add(bus.AdvertLife) // its gateway may have outlived its last word
-	}
-	wasAway := !shim.Connected && lastSeen.Before(h.Issued)
+	wasAway := !shim.Connected && shim.AwayBy.Before(h.Issued)
 	hasReportedAll := shim.Reported && shim.Since.After(end)
 	if wasAway || hasReportedAll {
 		return notRun

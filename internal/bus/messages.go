@@ -105,14 +105,15 @@ func openFrom[T any](subject string, data []byte, label seal.Label, keyOf func(i
 
 // GatewayAdvert is a gateway's state.
 type GatewayAdvert struct {
-	ID          string   `msgpack:"id"`
-	Boot        string   `msgpack:"boot"`
-	Region      string   `msgpack:"region,omitempty"`
-	Ready       bool     `msgpack:"ready"`
-	Gone        bool     `msgpack:"gone,omitempty"`
-	Connections int      `msgpack:"connections"`
-	Software    string   `msgpack:"software"`
-	Counters    Counters `msgpack:"counters"`
+	ID          string    `msgpack:"id"`
+	Boot        string    `msgpack:"boot"`
+	Started     time.Time `msgpack:"started,omitempty"`
+	Region      string    `msgpack:"region,omitempty"`
+	Ready       bool      `msgpack:"ready"`
+	Gone        bool      `msgpack:"gone,omitempty"`
+	Connections int       `msgpack:"connections"`
+	Software    string    `msgpack:"software"`
+	Counters    Counters  `msgpack:"counters"`
 }
 
 // Join announces a new connection.

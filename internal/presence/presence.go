@@ -23,6 +23,7 @@ type Table struct {
 	mu        sync.Mutex
 	gateways  map[string]heard     // by boot
 	lastWord  map[string]time.Time // by boot: the stream's time of its last advert
+	started   map[string]time.Time // by gateway: when its newest process started
 	sightings map[identity.Name]map[string]bus.Sighting
 }
 
@@ -71,11 +72,14 @@ func (t *Table) Read(m bus.Stored) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.sightings == nil {
-		t.sightings, t.lastWord = map[identity.Name]map[string]bus.Sighting{}, map[string]time.Time{}
+		t.sightings = map[identity.Name]map[string]bus.Sighting{}
+		t.lastWord = map[string]time.Time{}
+		t.started = map[string]time.Time{}
 	}
 	if bus.FleetOf(m.Subject) == identity.NoFleet {
 		if advert, err := bus.Decode[bus.GatewayAdvert](m.Data); err == nil {
 			t.lastWord[advert.Boot] = m.Time
+			t.started[advert.ID] = advert.Started
 		}
 		return
 	}
@@ -107,9 +111,9 @@ func (t *Table) Forget(name identity.Name) {
 type Minion struct {
 	bus.Connection
 	Connected bool
-	Lost      bool // its gateway stopped without notice, so LastSeen is a moment early
 	Gateway   string
 	LastSeen  time.Time // zero if it never connected
+	AwayBy    time.Time // it has surely had no connection since; later than LastSeen if its gateway died
 	Why       string    // it left
 	Clones    []string  // the addresses of all hosts, if more than one uses the identity
 }
@@ -122,14 +126,14 @@ func (t *Table) Of(name identity.Name) Minion {
 	instances, cloned := map[string]string{}, false
 	for gateway, s := range t.sightings[name] {
 		for _, c := range s.Connections {
-			m := Minion{Connection: c, Gateway: gateway, LastSeen: s.Left, Why: s.Why}
+			m := Minion{Connection: c, Gateway: gateway, LastSeen: s.Left, AwayBy: s.Left, Why: s.Why}
 			switch {
 			case !s.Left.IsZero():
 			case t.gateways[s.Boot].alive():
-				m.Connected, m.LastSeen = true, time.Now()
+				m.Connected, m.LastSeen, m.AwayBy = true, time.Now(), time.Now()
 				instances[c.Instance], cloned = c.Address, cloned || c.Cloned
 			default:
-				m.Lost = true
+				m.AwayBy = t.deadBy(gateway, s.Boot)
 				m.LastSeen, m.Why = cmp.Or(t.lastWord[s.Boot], c.Since), "its gateway stopped without notice"
 			}
 			if m.Connected && !best.Connected || m.Connected == best.Connected && !m.Since.Before(best.Since) {
@@ -144,4 +148,13 @@ func (t *Table) Of(name identity.Name) Minion {
 		slices.Sort(best.Clones)
 	}
 	return best
+}
+
+// deadBy returns when a gateway's process had surely stopped. The stream keeps only a gateway's newest advert,
+// so the last word of a process that was replaced may be unknown.
+func (t *Table) deadBy(gateway, boot string) time.Time {
+	if lastWord, ok := t.lastWord[boot]; ok {
+		return lastWord.Add(bus.AdvertLife)
+	}
+	return cmp.Or(t.started[gateway], time.Now())
 }

@@ -96,3 +96,18 @@ func TestARestartIsNoClone(t *testing.T) {
 		}
 	})
 }
+
+// A reader that starts after a gateway's restart finds only the advert of the new process.
+func TestAMinionMayHaveBeenConnectedUntilItsGatewayRestarted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var p table
+		p.sight("g", bus.Sighting{Boot: "g1", Connections: []bus.Connection{{Since: time.Now()}}})
+		time.Sleep(time.Hour)
+		restarted := time.Now()
+		time.Sleep(time.Hour)
+		p.advertise(bus.GatewayAdvert{ID: "g", Boot: "g2", Started: restarted})
+		if m := p.Of(web); m.Connected || !m.AwayBy.Equal(restarted) {
+			t.Errorf("got %+v, want it away by %s", m, restarted)
+		}
+	})
+}

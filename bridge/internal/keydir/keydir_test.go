@@ -15,7 +15,7 @@ import (
 )
 
 // twoMinions is a roster on which web1 and web2 are active.
-type twoMinions struct{}
+type twoMinions struct{ enrolled int64 }
 
 func (twoMinions) Minions() map[string]bool { return map[string]bool{"web1": true, "web2": true} }
 func (twoMinions) IsConnected(string) bool  { return true }
@@ -24,7 +24,7 @@ func (r twoMinions) Minion(id string) record.Member {
 	if !r.Minions()[id] {
 		return record.Member{}
 	}
-	return record.Member{State: record.Active, Changed: time.Unix(1, 0)}
+	return record.Member{State: record.Active, Changed: time.Unix(r.enrolled, 0), Enrolled: time.Unix(r.enrolled, 0)}
 }
 
 func check(t *testing.T, err error) {
@@ -98,5 +98,24 @@ func TestANewKeyIsNotHiddenByTheKeyCache(t *testing.T) {
 	startBridge(t, conf)
 	if _, err := os.Stat(cache); err == nil {
 		t.Error("the old list is still there")
+	}
+}
+
+func TestTheDataOfAReplacedHostEnds(t *testing.T) {
+	conf := newMaster(t)
+	d := startBridge(t, conf)
+	var cutOff []string
+	d.config.Unfiled = func(id string, isCutOff bool) {
+		if isCutOff {
+			cutOff = append(cutOff, id)
+		}
+	}
+	for _, enrolled := range []int64{0, 1, 1} {
+		d.config.Roster = twoMinions{enrolled}
+		d.Touch("web1")
+		check(t, d.sync(conf, &scans{listed: time.Now(), restUntil: time.Now().Add(time.Hour)}))
+	}
+	if !slices.Equal(cutOff, []string{"web1"}) || !d.IsFiled("web1") {
+		t.Errorf("the data of %q has ended, and web1 is filed: %v", cutOff, d.IsFiled("web1"))
 	}
 }

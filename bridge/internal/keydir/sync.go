@@ -177,6 +177,10 @@ func (d *Dir) syncID(conf *saltconf.Master, id string, heard bool) error {
 // admit files the key of an active minion. The caller holds mu.
 func (d *Dir) admit(l lists, m record.Member, heard bool) (err error) {
 	wasFiled := d.filed[l.id]
+	if d.isReplaced(l.id, m) {
+		d.config.Unfiled(l.id, true)
+		wasFiled = false
+	}
 	delete(d.filed, l.id)
 	delete(d.onTrial, l.id)
 	if !m.Trial.IsZero() {
@@ -201,6 +205,12 @@ func (d *Dir) admit(l lists, m record.Member, heard bool) (err error) {
 		d.config.Filed(l.id)
 	}
 	return nil
+}
+
+// isReplaced reports whether id has been enrolled anew since its key was filed, so that the master has another host's data.
+func (d *Dir) isReplaced(id string, m record.Member) bool {
+	admitted, filed := d.record.Filed[id]
+	return filed && m.Enrolled.After(admitted)
 }
 
 func (d *Dir) putOnRecord(id string, m record.Member) {

@@ -107,7 +107,8 @@ func (s *Seeder) checkCache(ctx context.Context) {
 	}
 	restarted, hasSeeds, isDue = !s.cache.Started.Equal(started), len(s.cache.Minions) > 0, time.Since(s.cache.saved) > saveEvery
 	s.mu.Unlock()
-	if restarted {
+	// An inventory would take what an operator has cleared for lost, and have it given again.
+	if restarted && len(s.pendingClears()) == 0 {
 		s.takeInventory(ctx, started, hasSeeds)
 	}
 	if isDue {

@@ -25,15 +25,24 @@ type clearRequest struct {
 	Function string   `json:"function"` // of the mine
 }
 
-// shareClears makes each of the master's clears a change of the fleet's copy. The runner waits until its file is gone.
-func (s *Seeder) shareClears(ctx context.Context) error {
+// pendingClears returns the files of the clears that the other masters have yet to learn of.
+func (s *Seeder) pendingClears() (paths []string) {
 	dir := filepath.Join(s.master.Config().CacheDir, clearsDir)
 	files, _ := os.ReadDir(dir) // there is none before the first
 	for _, file := range files {
-		path := filepath.Join(dir, file.Name())
-		if filepath.Ext(path) != ".json" || !s.copy.isLive() {
-			continue
+		if filepath.Ext(file.Name()) == ".json" {
+			paths = append(paths, filepath.Join(dir, file.Name()))
 		}
+	}
+	return paths
+}
+
+// shareClears makes each of the master's clears a change of the fleet's copy. The runner waits until its file is gone.
+func (s *Seeder) shareClears(ctx context.Context) error {
+	if !s.copy.isLive() {
+		return nil
+	}
+	for _, path := range s.pendingClears() {
 		request, err := masterfs.ReadJSON[clearRequest](path)
 		if err != nil {
 			return errors.Join(err, masterfs.Rename(path, path+".unreadable"))

@@ -63,6 +63,14 @@ type Minion struct {
 	Stamp    string             `json:"stamp,omitempty"` // changes with those files and their neighbours
 }
 
+// Usual returns the paths that Salt's packages give the minion in configDir.
+func Usual(configDir string) Minion {
+	return Minion{Settings: map[string]Setting{
+		"pki_dir":  {Text: filepath.Join(configDir, "pki", "minion")},
+		"cachedir": {Text: filepath.Join(configDir, "..", "..", "var", "cache", filepath.Base(configDir), "minion")},
+	}}
+}
+
 // ID is the minion's id: from its configuration, its minion_id file or the host's name.
 func (m Minion) ID() string { return strings.TrimPrefix(m.Settings["id"].Text, "\ufeff") }
 

@@ -50,10 +50,10 @@ func (p Process) Alive() bool {
 	return running && now == p
 }
 
-// IsRunning reports whether some process has that id.
-func IsRunning(pid int) bool {
-	_, _, running := inspect(pid)
-	return running
+// Find returns the process that has that id now.
+func Find(pid int) (process Process, running bool) {
+	process, _, running = inspect(pid)
+	return process, running
 }
 
 func addrPort(addr net.Addr) netip.AddrPort {

@@ -83,6 +83,7 @@ func (c *Caller) Route(load salt.Map) (Route, error) {
 
 // routeUpload keeps a file to one master, which would take a part at any offset and say nothing.
 func (c *Caller) routeUpload(route Route, load salt.Map) (Route, error) {
+	route.reads = true // the files of a cp.push_dir belong together
 	path := string(load.Get("path"))
 	if offset, _ := load.Get("loc").Int(); offset == 0 {
 		clear(c.uploads) // a connection sends one file at a time
@@ -158,7 +159,7 @@ func (c *Caller) whose(cmd string) (owner, error) {
 		return *c.owner, nil
 	}
 	config := c.router.config
-	daemons, running := config.Daemons(), readRunning(config.ProcDirs())
+	daemons, running := config.Daemons(), c.router.running()
 	if c.lineage == nil && c.hidden == nil {
 		// The daemon comes first, since each of its jobs holds its connections too.
 		likely := procs.PIDs(daemons)
@@ -197,6 +198,10 @@ func (c *Caller) ownerByLineage(daemons []procs.Process, running runningJobs) ow
 	if local != nil {
 		c.owner = &owner{c.router.runOfProcess(*local), true}
 		return *c.owner
+	}
+	isDaemonsChild := slices.ContainsFunc(c.lineage, func(p procs.Process) bool { return slices.Contains(daemons, p) })
+	if j := c.router.jobWithoutFile(); j != nil && isDaemonsChild {
+		return owner{j.run, true}
 	}
 	// salt-call asks for its pillar before it has a jid, so this is looked at again.
 	return owner{c.router.runOfProcess(c.lineage[0]), false}

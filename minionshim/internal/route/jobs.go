@@ -49,6 +49,7 @@ type job struct {
 	jid       string
 	functions []string
 	run       *run
+	process   procs.Process // once it has been seen
 	delivered time.Time
 	returned  time.Time
 	served    map[string]bool // the commands that the daemon has sent for it
@@ -68,6 +69,9 @@ func (r *Router) Delivering(jid, bridge string, load salt.Map) {
 	}
 	if !slices.ContainsFunc(j.functions, mayAskMaster) {
 		return
+	}
+	if j.clearsCache() {
+		r.running() // while their files are there
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -169,6 +173,37 @@ func (all runningJobs) has(jid string) bool {
 	return slices.ContainsFunc(all, func(j runningJob) bool { return j.jid == jid })
 }
 
+// running returns the jobs that run now. It remembers their processes, as saltutil.clear_cache removes their files.
+func (r *Router) running() runningJobs {
+	running := readRunning(r.config.ProcDirs())
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, j := range r.recent {
+		at := slices.IndexFunc(running, func(found runningJob) bool { return found.jid == j.jid })
+		switch {
+		case at >= 0:
+			j.process, _ = procs.Find(running[at].pid)
+		case j.returned.IsZero() && j.process.PID != 0 && j.process.Alive():
+			running = append(running, runningJob{j.jid, j.process.PID})
+		}
+	}
+	return running
+}
+
+func (j *job) clearsCache() bool { return slices.Contains(j.functions, "saltutil.clear_cache") }
+
+// jobWithoutFile returns a job that may have removed its file before its process was seen, or nil.
+func (r *Router) jobWithoutFile() *job {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, j := range slices.Backward(r.recent) {
+		if j.clearsCache() && len(j.functions) > 1 && j.returned.IsZero() && j.process.PID == 0 {
+			return j
+		}
+	}
+	return nil
+}
+
 // Running reports whether Salt has a live job in one of dirs.
 func Running(dirs ...string) bool { return len(readRunning(dirs)) > 0 }
 
@@ -178,7 +213,7 @@ func readRunning(dirs []string) (running runningJobs) {
 		entries, _ := os.ReadDir(dir) // there is none before the first job
 		for _, entry := range entries {
 			pid := pidIn(filepath.Join(dir, entry.Name()))
-			if procs.IsRunning(pid) {
+			if _, isRunning := procs.Find(pid); isRunning {
 				running = append(running, runningJob{entry.Name(), pid})
 			}
 		}

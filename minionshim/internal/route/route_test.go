@@ -146,3 +146,35 @@ func TestAnUploadNeverChangesMaster(t *testing.T) {
 		t.Errorf("with its master gone, a part went to %q: %v", got, err)
 	}
 }
+
+func TestTheFilesOfADirectoryGoToOneMaster(t *testing.T) {
+	masters := newFleet()
+	caller := callerOf(t, masters, ofA, daemon)
+	start := salt.Field{Key: "loc", Value: salt.Int(0)}
+	if got, err := ask(caller, "_file_recv", start); got != "a" {
+		t.Fatalf("the first file went to %q: %v", got, err)
+	}
+	masters.loseA(failAfter + 1)
+	if got, err := ask(caller, "_file_recv", start); !errors.Is(err, ErrMasterGone) {
+		t.Errorf("with its master gone, the next went to %q: %v", got, err)
+	}
+}
+
+func TestAJobKeepsItsMasterWhenTheCacheIsCleared(t *testing.T) {
+	for name, test := range map[string]struct {
+		functions salt.Value
+		process   procs.Process
+	}{
+		"by another job": {salt.Str("saltutil.clear_cache"), ofA},
+		"by itself":      {salt.List(salt.Str("saltutil.clear_cache"), salt.Str("state.apply")), procs.Process{PID: -2}},
+	} {
+		caller := callerOf(t, newFleet(), test.process, daemon)
+		caller.router.Delivering("3", "a", salt.Map{{Key: "fun", Value: test.functions}})
+		if err := os.RemoveAll(caller.router.config.ProcDirs()[0]); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := ask(caller, "_serve_file"); got != "a" {
+			t.Errorf("%s: the request went to %q: %v", name, got, err)
+		}
+	}
+}

@@ -17,7 +17,7 @@ TEST := $(GO) test -vet=off -count=1 -timeout 20m
 # Debian's Python is preferred, as a master that runs as the user salt cannot read one in a home directory.
 PYTHON ?= $(shell /usr/bin/python3 -c 'import ensurepip' 2>/dev/null && echo /usr/bin/python3 || echo python3)
 PIP    := pip --quiet --disable-pip-version-check
-PINNED := $(shell cat internal/lab/salts/pinned.txt)
+PINNED := $(shell cat e2e/lab/salts/pinned.txt)
 NEWEST := $(firstword $(PINNED))
 SALTS  := $(PINNED:%=bin/salt/%/bin/salt-master)
 # The tests use these beside Salt. The older lines have Vault's modules built in.
@@ -110,12 +110,12 @@ lint: lint-python
 	$(GO) vet ./...
 	$(GO) vet -C bench/peers .
 	cd packaging && $(GOLANGCI_LINT) run . && $(GO) vet .
-	GOOS=windows $(GOLANGCI_LINT) run ./cmd/saltgate-shim ./internal/service ./minionshim/... ./internal/statedir
+	GOOS=windows $(GOLANGCI_LINT) run ./cmd/saltgate-shim ./internal/command/service ./minionshim/... ./internal/base/statedir
 
 # The Python that ships is all that lies outside the tests.
 lint-python: $(LINTERS)/bin/mypy
 	$(LINTERS)/bin/ruff check
-	$(LINTERS)/bin/mypy $$(find bridge ca cmd gateway internal minionshim -name '*.py' -not -path '*/testdata/*' -not -path 'internal/lab/*')
+	$(LINTERS)/bin/mypy $$(find bridge ca cmd gateway internal minionshim -name '*.py' -not -path '*/testdata/*')
 
 $(LINTERS)/bin/mypy:
 	$(PYTHON) -m venv $(LINTERS)

@@ -11,12 +11,12 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/crowd"
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/message"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/seal"
-	"github.com/saltgate/saltgate/internal/wire"
+	"github.com/saltgate/saltgate/cmd/saltgate/loadgen"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
 )
 
 const (
@@ -97,7 +97,7 @@ func (e *edge) oneToOne(g *lab.Gateway, c *clients) float64 {
 			e.deliver(c, jobs, func() {
 				for range jobs {
 					next = (next + 7919) % c.size
-					e.publish(crowd.ID(next), silent)
+					e.publish(loadgen.ID(next), silent)
 				}
 			})
 		}) / jobs

@@ -15,11 +15,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/crowd"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/lab"
+	"github.com/saltgate/saltgate/cmd/saltgate/loadgen"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/tunnel"
+	"github.com/saltgate/saltgate/internal/shared/tunnel"
 	"github.com/saltgate/saltgate/minionshim"
 )
 
@@ -123,8 +123,8 @@ func (s *site) linkBytes(g *lab.Gateway, stock *direct, results []salt.Value) {
 	})
 	s.grow(1)
 	var result atomic.Pointer[salt.Value]
-	c := crowd.New([]string{"https://" + tap}, tunnel.Dialer{}, func(_ context.Context, m *minionshim.Simulated, job salt.Map) salt.Map {
-		return crowd.Return(m.ID(), job, *result.Load())
+	c := loadgen.New([]string{"https://" + tap}, tunnel.Dialer{}, func(_ context.Context, m *minionshim.Simulated, job salt.Map) salt.Map {
+		return loadgen.Return(m.ID(), job, *result.Load())
 	}, slog.Default())
 	defer c.Close()
 	m, seen := c.Add(s.creds[0]), s.countReturns(s.lab, s.master)
@@ -138,7 +138,7 @@ func (s *site) linkBytes(g *lab.Gateway, stock *direct, results []salt.Value) {
 	}
 	returned(salt.Map{}.Pack()) // it connects, and gets the job key
 	for i, name := range []string{"first highstate", "second highstate"} {
-		load := crowd.Return(stock.id, job("20260101000000000001", "*", "state.apply"), results[i])
+		load := loadgen.Return(stock.id, job("20260101000000000001", "*", "state.apply"), results[i])
 		s.record("stock: bytes, "+name, float64(len(stock.as.Request(stock.session, load).Frame)))
 		s.record("saltgate: bytes, "+name, returned(results[i]))
 	}

@@ -18,11 +18,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/saltgate/saltgate/internal/crowd"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/retry"
+	"github.com/saltgate/saltgate/cmd/saltgate/loadgen"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/tunnel"
+	"github.com/saltgate/saltgate/internal/shared/tunnel"
 )
 
 const (
@@ -34,8 +34,8 @@ const (
 // Load is a process of clients, as one may hold only so many sockets. The driver
 // calls it over its standard input and output.
 type Load struct {
-	crowd  *crowd.Crowd
-	filler atomic.Int64 // bytes of a peer's messages
+	simulated *loadgen.Generator
+	filler    atomic.Int64 // bytes of a peer's messages
 }
 
 // Clients says whom a Load connects, and as whom.
@@ -91,7 +91,7 @@ func (l *Load) Connect(c Clients, _ *bool) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	// A storm's refusals are expected, and the driver is told their counts.
-	l.crowd = crowd.New(c.URLs, tunnel.Dialer{}, crowd.Ping, slog.New(slog.DiscardHandler))
+	l.simulated = loadgen.New(c.URLs, tunnel.Dialer{}, loadgen.Ping, slog.New(slog.DiscardHandler))
 	dials, ctx := errgroup.WithContext(ctx)
 	dials.SetLimit(dialsAtOnce)
 	for _, cred := range creds {
@@ -99,7 +99,7 @@ func (l *Load) Connect(c Clients, _ *bool) error {
 			if c.Peer != "" {
 				return dialPeer(ctx, c.Peer, c.URLs[0], cred, &l.filler)
 			}
-			for m := l.crowd.Add(cred); m.ConnectedSince().IsZero() && retry.Sleep(ctx, 20*time.Millisecond); {
+			for m := l.simulated.Add(cred); m.ConnectedSince().IsZero() && retry.Sleep(ctx, 20*time.Millisecond); {
 			}
 			return ctx.Err()
 		})
@@ -109,19 +109,19 @@ func (l *Load) Connect(c Clients, _ *bool) error {
 
 // Connected counts the minions whose connection is newer than since.
 func (l *Load) Connected(since time.Time, n *int) error { //nolint:unparam // as net/rpc wants it
-	*n = l.crowd.Connected(since)
+	*n = l.simulated.Connected(since)
 	return nil
 }
 
 // Received counts the jobs, and a peer's messages of that size.
 func (l *Load) Received(size int, n *int) error { //nolint:unparam // as net/rpc wants it
-	*n = int(l.crowd.Jobs.Load() + l.filler.Load()/int64(size))
+	*n = int(l.simulated.Jobs.Load() + l.filler.Load()/int64(size))
 	return nil
 }
 
 // Troubles returns what the shims have had to note.
 func (l *Load) Troubles(_ bool, counts *map[string]uint64) error { //nolint:unparam // as net/rpc wants it
-	*counts = l.crowd.Tally.Counts()
+	*counts = l.simulated.Tally.Counts()
 	return nil
 }
 
@@ -130,7 +130,7 @@ func (l *Load) Fetch(f File, _ *bool) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	var all errgroup.Group
-	for _, m := range l.crowd.Minions() {
+	for _, m := range l.simulated.Minions() {
 		all.Go(func() error { return f.fetch(func(load salt.Map) (salt.Value, error) { return m.Ask(ctx, load) }) })
 	}
 	return all.Wait()

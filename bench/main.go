@@ -13,7 +13,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/saltgate/saltgate/internal/lab"
+	"github.com/saltgate/saltgate/e2e/lab"
 )
 
 // run is one run of the benchmark.

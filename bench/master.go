@@ -11,9 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/lab"
+	"github.com/saltgate/saltgate/e2e/lab"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/zmtp"
+	"github.com/saltgate/saltgate/internal/salt/zmtp"
 )
 
 // rollCall is the event that a bridge fires each minute, whatever happens.

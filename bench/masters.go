@@ -10,11 +10,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/saltgate/saltgate/internal/crowd"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/lab"
+	"github.com/saltgate/saltgate/cmd/saltgate/loadgen"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/zmtp"
+	"github.com/saltgate/saltgate/internal/salt/zmtp"
 )
 
 // world is a real master with its minions, behind Saltgate or not.
@@ -75,7 +75,7 @@ func (s *site) directly(fleet, fetchers int) (world, func()) {
 	m := s.lab.NewMaster(identity.DefaultFleet)
 	ids := make([]string, fleet)
 	for i := range ids {
-		ids[i] = crowd.ID(i)
+		ids[i] = loadgen.ID(i)
 	}
 	minions := s.accept(s.lab, m, ids...)
 	each := func(minions []*direct, do func(*direct) error) {
@@ -93,7 +93,7 @@ func (s *site) directly(fleet, fetchers int) (world, func()) {
 				err = d.signIn()
 			}
 			if err == nil {
-				_, err = d.ask(crowd.Return(d.id, job(jid, "*", "test.ping"), salt.Bool(true)))
+				_, err = d.ask(loadgen.Return(d.id, job(jid, "*", "test.ping"), salt.Bool(true)))
 			}
 			return err
 		})

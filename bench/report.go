@@ -17,7 +17,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/saltgate/saltgate/internal/statedir"
+	"github.com/saltgate/saltgate/internal/base/statedir"
 )
 
 // figuresFile lets a run of some groups write the page with the others' last figures,

@@ -9,12 +9,12 @@ import (
 	"sync/atomic"
 
 	"github.com/saltgate/saltgate/ca"
-	"github.com/saltgate/saltgate/internal/admin"
-	"github.com/saltgate/saltgate/internal/cli"
-	"github.com/saltgate/saltgate/internal/crowd"
-	"github.com/saltgate/saltgate/internal/enrol"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/lab"
+	"github.com/saltgate/saltgate/cmd/saltgate/loadgen"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/internal/command/cli"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/shared/admin"
+	"github.com/saltgate/saltgate/internal/shared/enrol"
 )
 
 // site is an installation with a roster of simulated minions.
@@ -52,7 +52,7 @@ func (s *site) grow(n int) {
 	s.check(err)
 	var done atomic.Int64
 	stop := cli.Progress("enrol", n-len(s.creds), func() int { return int(done.Load()) })
-	more, err := crowd.Enrol(s.ctx, keeper.Client(), keeper.Current().Trust, identity.DefaultFleet, len(s.creds), n, func() { done.Add(1) })
+	more, err := loadgen.Enrol(s.ctx, keeper.Client(), keeper.Current().Trust, identity.DefaultFleet, len(s.creds), n, func() { done.Add(1) })
 	stop()
 	s.check(err)
 	s.creds = append(s.creds, more...)

@@ -14,9 +14,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/saltgate/saltgate/internal/lab"
+	"github.com/saltgate/saltgate/e2e/lab"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/zmtp"
+	"github.com/saltgate/saltgate/internal/salt/zmtp"
 )
 
 // direct is a simulated minion's request channel to a master, or to a shim.

@@ -19,18 +19,18 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/saltgate/saltgate/bridge/internal/master"
-	"github.com/saltgate/saltgate/internal/bus"
-	"github.com/saltgate/saltgate/internal/enrol"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/metrics"
-	"github.com/saltgate/saltgate/internal/presence"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/retry"
-	"github.com/saltgate/saltgate/internal/roster"
-	"github.com/saltgate/saltgate/internal/saltconf"
-	"github.com/saltgate/saltgate/internal/statedir"
-	"github.com/saltgate/saltgate/internal/tally"
-	"github.com/saltgate/saltgate/internal/wake"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/base/statedir"
+	"github.com/saltgate/saltgate/internal/base/tally"
+	"github.com/saltgate/saltgate/internal/base/wake"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/salt/saltconf"
+	"github.com/saltgate/saltgate/internal/shared/bus"
+	"github.com/saltgate/saltgate/internal/shared/enrol"
+	"github.com/saltgate/saltgate/internal/shared/metrics"
+	"github.com/saltgate/saltgate/internal/shared/presence"
+	"github.com/saltgate/saltgate/internal/shared/roster"
 )
 
 // Config says how to run a bridge.
@@ -178,7 +178,7 @@ func (b *bridge) subscribe() error {
 		bus.Bridges(b.name.Fleet):                b.takePeer,
 		bus.Gateways:                             func(m *nats.Msg) { b.presence.Hear(m.Data) },
 		bus.Questions(b.name.Fleet):              b.takeQuestion,
-		bus.Chores(b.name.Fleet):                 func(*nats.Msg) { b.nudged.Fire() },
+		bus.CANews(b.name.Fleet):                 func(*nats.Msg) { b.nudged.Fire() },
 		bus.Surveys(b.name.Fleet):                b.takeSurvey,
 		bus.RollCall:                             func(*nats.Msg) { b.advertise() },
 	} {

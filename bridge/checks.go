@@ -14,10 +14,10 @@ import (
 	"github.com/saltgate/saltgate/bridge/internal/keydir"
 	"github.com/saltgate/saltgate/bridge/internal/masterfs"
 
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/retry"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/base/statedir"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/statedir"
 )
 
 const (

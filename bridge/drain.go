@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/retry"
+	"github.com/saltgate/saltgate/internal/base/retry"
 )
 
 // drain takes no new requests, and finishes the jobs and requests that it has.

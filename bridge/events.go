@@ -10,13 +10,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/record"
+	"github.com/saltgate/saltgate/internal/protocol/record"
 
 	"github.com/saltgate/saltgate/bridge/internal/guard"
-	"github.com/saltgate/saltgate/internal/bus"
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/retry"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/salt"
+	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
 // targetsPerEntry keeps an entry within NATS's limit, whatever the ids.

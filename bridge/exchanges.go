@@ -8,10 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/record"
+	"github.com/saltgate/saltgate/internal/protocol/record"
 
-	"github.com/saltgate/saltgate/internal/message"
-	"github.com/saltgate/saltgate/internal/seal"
+	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 
 	"github.com/saltgate/saltgate/bridge/internal/masterfs"
 	"github.com/saltgate/saltgate/bridge/saltext"
-	"github.com/saltgate/saltgate/internal/retry"
-	"github.com/saltgate/saltgate/internal/statedir"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/base/statedir"
 )
 
 const restartNotice = "restart salt-master once, so that its runners keep Saltgate's additions after saltutil.sync_all"

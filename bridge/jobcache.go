@@ -5,8 +5,8 @@ import (
 	"sync"
 
 	"github.com/saltgate/saltgate/bridge/internal/master"
+	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/wake"
 )
 
 const keptJIDs = 10_000

@@ -7,12 +7,12 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/saltgate/saltgate/bridge/internal/keydir"
-	"github.com/saltgate/saltgate/internal/bus"
-	"github.com/saltgate/saltgate/internal/caapi"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/retry"
-	"github.com/saltgate/saltgate/internal/saltconf"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/salt/saltconf"
+	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
 // fleetRoster is the roster as the key directory and the minions' data see it.

@@ -3,8 +3,8 @@ package bridge
 import (
 	"sync/atomic"
 
-	"github.com/saltgate/saltgate/internal/message"
-	"github.com/saltgate/saltgate/internal/metrics"
+	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/shared/metrics"
 )
 
 type meters struct {

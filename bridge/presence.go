@@ -11,11 +11,11 @@ import (
 
 	"github.com/saltgate/saltgate/bridge/internal/keydir"
 
-	"github.com/saltgate/saltgate/internal/bus"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/retry"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/base/statedir"
+	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/statedir"
+	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
 const (

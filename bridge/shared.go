@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/saltgate/saltgate/bridge/internal/master"
-	"github.com/saltgate/saltgate/internal/retry"
+	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/salt"
 )
 

@@ -14,8 +14,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/saltgate/saltgate/bridge/internal/master"
-	"github.com/saltgate/saltgate/internal/bus"
 	"github.com/saltgate/saltgate/internal/salt"
+	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
 const (

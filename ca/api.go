@@ -14,10 +14,10 @@ import (
 	"github.com/pires/go-proxyproto"
 	"golang.org/x/net/netutil"
 
-	"github.com/saltgate/saltgate/internal/caapi"
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/record"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
 )
 
 const (

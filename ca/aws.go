@@ -6,13 +6,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/awsid"
-	"github.com/saltgate/saltgate/internal/caapi"
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/rules"
-	"github.com/saltgate/saltgate/internal/seal"
+	"github.com/saltgate/saltgate/ca/awsid"
+	"github.com/saltgate/saltgate/ca/rules"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
 )
 
 func (s *server) joinByDocument(ctx context.Context, c *call, req caapi.JoinRequest, key seal.PublicKey) (none record.Member, err error) {

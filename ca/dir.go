@@ -16,11 +16,11 @@ import (
 
 	"go.step.sm/crypto/pemutil"
 
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/seal"
-	"github.com/saltgate/saltgate/internal/statedir"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/statedir"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
 )
 
 // What a CA's directory holds. settingsFile is written last, and marks a whole CA.

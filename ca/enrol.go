@@ -7,12 +7,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/caapi"
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/rules"
-	"github.com/saltgate/saltgate/internal/seal"
+	"github.com/saltgate/saltgate/ca/rules"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
 )
 
 func (s *server) enrol(ctx context.Context, c *call, req caapi.EnrolRequest) (caapi.Grant, error) {

@@ -9,12 +9,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/bus"
-	"github.com/saltgate/saltgate/internal/caapi"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/pack"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/seal"
+	"github.com/saltgate/saltgate/internal/base/pack"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
+	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
 const (

@@ -7,10 +7,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/saltgate/saltgate/internal/asg"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/retry"
-	"github.com/saltgate/saltgate/internal/rules"
+	"github.com/saltgate/saltgate/ca/internal/asg"
+	"github.com/saltgate/saltgate/ca/rules"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/protocol/record"
 )
 
 const (

@@ -8,11 +8,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/bus"
-	"github.com/saltgate/saltgate/internal/caapi"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/retry"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
 // index is the few records, among many, that need looking after.
@@ -77,7 +77,7 @@ func (s *server) nudgeBridges(ctx context.Context) {
 	retry.Every(ctx, 250*time.Millisecond, func() {
 		for fleet := range s.nudging.copy() {
 			s.nudging.set(fleet, struct{}{}, false)
-			_ = s.conn.Publish(bus.Chores(fleet), nil)
+			_ = s.conn.Publish(bus.CANews(fleet), nil)
 		}
 	})
 }

@@ -7,12 +7,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/asg"
-	"github.com/saltgate/saltgate/internal/awsid"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/rules"
-	"github.com/saltgate/saltgate/internal/seal"
+	"github.com/saltgate/saltgate/ca/awsid"
+	"github.com/saltgate/saltgate/ca/internal/asg"
+	"github.com/saltgate/saltgate/ca/rules"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
 )
 
 const (

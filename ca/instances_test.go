@@ -5,10 +5,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/asg"
-	"github.com/saltgate/saltgate/internal/bus"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/record"
+	"github.com/saltgate/saltgate/ca/internal/asg"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
 func TestNoticesInAnyOrderAndNumberAgree(t *testing.T) {

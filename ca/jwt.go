@@ -6,11 +6,11 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/saltgate/saltgate/internal/caapi"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/jwtcheck"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/seal"
+	"github.com/saltgate/saltgate/ca/internal/jwtcheck"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
 )
 
 func (s *server) joinByJWT(ctx context.Context, c *call, req caapi.JoinRequest, key seal.PublicKey) (none record.Member, err error) {

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/caapi"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/seal"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
 )
 
 func (s *server) entry(m record.Member) caapi.Entry {

@@ -6,11 +6,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/jwtcheck"
-	"github.com/saltgate/saltgate/internal/retry"
-	"github.com/saltgate/saltgate/internal/rules"
-	"github.com/saltgate/saltgate/internal/textfile"
+	"github.com/saltgate/saltgate/ca/internal/jwtcheck"
+	"github.com/saltgate/saltgate/ca/rules"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/base/textfile"
 )
 
 // policy is one reading of the admission file.

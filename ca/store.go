@@ -15,12 +15,12 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/saltgate/saltgate/internal/bus"
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/retry"
-	"github.com/saltgate/saltgate/internal/roster"
-	"github.com/saltgate/saltgate/internal/tally"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/base/tally"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/shared/bus"
+	"github.com/saltgate/saltgate/internal/shared/roster"
 )
 
 // store keeps signed records in JetStream, which orders the replicas' writes.

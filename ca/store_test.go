@@ -5,10 +5,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/roster"
-	"github.com/saltgate/saltgate/internal/testca"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/testca"
+	"github.com/saltgate/saltgate/internal/shared/roster"
 )
 
 func noError(t *testing.T, err error) {

@@ -8,7 +8,7 @@ RUN go mod download
 COPY . .
 ARG VERSION=devel
 RUN CGO_ENABLED=0 go build -trimpath -tags nobadger,nobbolt,nomysql,nopgx -o /out/saltgate \
-        -ldflags "-s -w -X github.com/saltgate/saltgate/internal/cli.release=$VERSION" ./cmd/saltgate \
+        -ldflags "-s -w -X github.com/saltgate/saltgate/internal/command/cli.release=$VERSION" ./cmd/saltgate \
     && mkdir -p /out/lib/saltgate && chmod 700 /out/lib/saltgate
 
 # It has no shell, so a bridge in it can have no --ready-command.

@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 // container is a throw-away copy of this machine under a real systemd. It has only loopback.

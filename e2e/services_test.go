@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 const (

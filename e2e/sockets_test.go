@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/lab"
+	"github.com/saltgate/saltgate/e2e/lab"
 )
 
 type socket struct {

@@ -20,17 +20,17 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/time/rate"
 
-	"github.com/saltgate/saltgate/internal/bus"
-	"github.com/saltgate/saltgate/internal/enrol"
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/lean"
-	"github.com/saltgate/saltgate/internal/metrics"
-	"github.com/saltgate/saltgate/internal/presence"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/retry"
-	"github.com/saltgate/saltgate/internal/roster"
-	"github.com/saltgate/saltgate/internal/tally"
+	"github.com/saltgate/saltgate/gateway/internal/wspoll"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/base/tally"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/shared/bus"
+	"github.com/saltgate/saltgate/internal/shared/enrol"
+	"github.com/saltgate/saltgate/internal/shared/metrics"
+	"github.com/saltgate/saltgate/internal/shared/presence"
+	"github.com/saltgate/saltgate/internal/shared/roster"
 )
 
 const sweepEvery = time.Second / 2
@@ -56,7 +56,7 @@ type gateway struct {
 	boot     string
 	started  time.Time
 	tls      *tls.Config
-	poller   *lean.Poller
+	poller   *wspoll.Poller
 	writers  writers
 	tally    *tally.Tally
 	meters   meters
@@ -105,7 +105,7 @@ func serve(ctx context.Context, config Config, listener net.Listener, failed fun
 	g.roster.OnMember = func(_, now record.Member) { g.checkStanding(now) }
 	g.roster.OnManifest = func(m roster.Manifest) { g.fleet(m.Value.Fleet).setManifest(m.Signed) }
 	g.measure()
-	if g.poller, err = lean.NewPoller(); err != nil {
+	if g.poller, err = wspoll.NewPoller(); err != nil {
 		return errors.Join(err, listener.Close())
 	}
 	g.tls = identity.Source(g.Identity.Current).ServerTLS()

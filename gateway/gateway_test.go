@@ -6,9 +6,9 @@ import (
 	"net"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/enrol"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/testca"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/testca"
+	"github.com/saltgate/saltgate/internal/shared/enrol"
 )
 
 func TestAGatewayEndsWithItsListener(t *testing.T) {

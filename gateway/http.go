@@ -14,9 +14,9 @@ import (
 	"github.com/pires/go-proxyproto"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/lean"
-	"github.com/saltgate/saltgate/internal/wire"
+	"github.com/saltgate/saltgate/gateway/internal/wspoll"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
 )
 
 var errListener = errors.New("the listener has failed")
@@ -96,7 +96,7 @@ func fail(w http.ResponseWriter, status int, err error) {
 }
 
 // upgrade accepts a WebSocket with the subprotocol, or answers why not.
-func (g *gateway) upgrade(w http.ResponseWriter, r *http.Request, protocol string) (*lean.Stream, *stranger) {
+func (g *gateway) upgrade(w http.ResponseWriter, r *http.Request, protocol string) (*wspoll.Stream, *stranger) {
 	const hint = "make the balancer pass WebSocket upgrades"
 	offered := strings.FieldsFunc(strings.Join(r.Header.Values("Sec-WebSocket-Protocol"), ","), func(c rune) bool { return c == ',' || c == ' ' })
 	var err error
@@ -108,8 +108,8 @@ func (g *gateway) upgrade(w http.ResponseWriter, r *http.Request, protocol strin
 		err = fault.UpgradeStripped.New("make the balancer pass Sec-WebSocket-Protocol", "the subprotocol %s was not offered", protocol)
 		fail(w, http.StatusBadRequest, err)
 	default:
-		var stream *lean.Stream
-		if stream, err = lean.Accept(w, r, protocol); err == nil {
+		var stream *wspoll.Stream
+		if stream, err = wspoll.Accept(w, r, protocol); err == nil {
 			socket, _ := r.Context().Value(strangerKey{}).(*stranger)
 			return stream, socket
 		}

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/lean"
+	"github.com/saltgate/saltgate/gateway/internal/wspoll"
+	"github.com/saltgate/saltgate/internal/base/fault"
 )
 
 const (
@@ -34,14 +34,14 @@ type porch struct {
 }
 
 type stranger struct {
-	*lean.Socket
+	*wspoll.Socket
 	porch *porch
 	since time.Time
 	timer *time.Timer
 	place *list.Element
 }
 
-var errCrowded = fault.New("add gateways, or limit connections at the balancer", "too many connections have not authenticated")
+var errTooManyPending = fault.New("add gateways, or limit connections at the balancer", "too many connections have not authenticated")
 
 func (p *porch) Accept() (net.Conn, error) {
 	for {
@@ -50,14 +50,14 @@ func (p *porch) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		if oldest := p.surplus(); oldest != nil {
-			p.refuse(errCrowded)
+			p.refuse(errTooManyPending)
 			if time.Since(oldest.since) < dawdling {
 				p.turnAway(conn)
 				continue
 			}
 			oldest.Close()
 		}
-		s := &stranger{Socket: lean.Wrap(conn), porch: p, since: time.Now()}
+		s := &stranger{Socket: wspoll.Wrap(conn), porch: p, since: time.Now()}
 		p.mu.Lock()
 		s.place, s.timer = p.strangers.PushBack(s), time.AfterFunc(strangerTime, func() { s.Close() })
 		p.mu.Unlock()
@@ -78,7 +78,7 @@ func (p *porch) surplus() *stranger {
 
 func (p *porch) turnAway(conn net.Conn) {
 	if p.plain { // an empty socket buffer takes this without waiting
-		_, _ = io.WriteString(conn, "HTTP/1.1 503 Service Unavailable\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"+errCrowded.Error()+"\n")
+		_, _ = io.WriteString(conn, "HTTP/1.1 503 Service Unavailable\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"+errTooManyPending.Error()+"\n")
 	}
 	conn.Close()
 }

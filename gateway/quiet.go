@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/wire"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
 )
 
 // maxQuiet bounds the connections with which admins measure a balancer.

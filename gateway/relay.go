@@ -10,8 +10,8 @@ import (
 
 	"github.com/pires/go-proxyproto"
 
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/wire"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
 )
 
 // Enrolments and renewals are limited for the gateway as a whole, never by

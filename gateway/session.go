@@ -11,14 +11,14 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/saltgate/saltgate/internal/bus"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/lean"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/retry"
-	"github.com/saltgate/saltgate/internal/seal"
-	"github.com/saltgate/saltgate/internal/target"
-	"github.com/saltgate/saltgate/internal/wire"
+	"github.com/saltgate/saltgate/gateway/internal/wspoll"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
+	"github.com/saltgate/saltgate/internal/salt/target"
+	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
 const (
@@ -43,7 +43,7 @@ var (
 type session struct {
 	g        *gateway
 	fleet    *fleet
-	socket   *lean.Socket
+	socket   *wspoll.Socket
 	carrier  io.ReadWriter // of frames, over socket
 	name     identity.Name
 	key      seal.PublicKey
@@ -70,7 +70,7 @@ type session struct {
 	farewell     error // why it is being closed
 }
 
-func newSession(g *gateway, socket *lean.Socket, carrier io.ReadWriter, m record.Member, address string, hello wire.Hello) *session {
+func newSession(g *gateway, socket *wspoll.Socket, carrier io.ReadWriter, m record.Member, address string, hello wire.Hello) *session {
 	s := &session{
 		g: g, fleet: g.fleet(m.Name.Fleet), socket: socket, carrier: carrier, pace: rate.NewLimiter(frameRate, frameRate),
 		name: m.Name, key: m.Key, listed: target.KeyOf(m.Name.ID), admitted: m.Changed,
@@ -105,7 +105,7 @@ func (s *session) Serve() bool {
 	for err == nil {
 		err = s.read()
 	}
-	if errors.Is(err, lean.ErrIdle) {
+	if errors.Is(err, wspoll.ErrIdle) {
 		return true
 	}
 	if errors.Is(err, wire.ErrMalformed) {
@@ -177,7 +177,7 @@ func (s *session) closeFor(why error) error {
 func (g *gateway) keepAlive() {
 	now := time.Since(epoch)
 	var due, silent []*session
-	g.poller.Each(func(owner lean.Owner) {
+	g.poller.Each(func(owner wspoll.Owner) {
 		switch s, _ := owner.(*session); {
 		case now-time.Duration(s.heard.Load()) > wire.Silence:
 			silent = append(silent, s)

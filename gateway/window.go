@@ -4,8 +4,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/wire"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
 )
 
 // When a whole fleet returns at once, a bridge's queue would grow longer than a call may

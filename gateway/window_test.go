@@ -6,11 +6,11 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/wire"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
 )
 
-// crowdAt puts n calls to one bridge, and returns those that went at once.
-func crowdAt(all *calls, n, size int, expired chan<- *pendingCall) (gone []*pendingCall, refused int) {
+// putCalls puts n calls to one bridge, and returns those that went at once.
+func putCalls(all *calls, n, size int, expired chan<- *pendingCall) (gone []*pendingCall, refused int) {
 	for id := range n {
 		c := &pendingCall{id: uint64(id), body: make([]byte, size)}
 		c.timer = time.AfterFunc(wire.CallTimeout, func() { expired <- c })
@@ -28,7 +28,7 @@ func TestRequestsBeginInOrderWithinTheWindow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const n = 4 * widestWindow
 		all, expired := &calls{windows: map[string]*window{}}, make(chan *pendingCall, n)
-		open, refused := crowdAt(all, n, 32<<10, expired)
+		open, refused := putCalls(all, n, 32<<10, expired)
 		if refused == 0 || all.heldBytes > maxHeldBytes {
 			t.Fatalf("%d were refused, and %d bytes are held", refused, all.heldBytes)
 		}
@@ -50,7 +50,7 @@ func TestNothingIsHeldForAFrozenBridge(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const n = 2 * widestWindow
 		all, expired, began := &calls{windows: map[string]*window{}}, make(chan *pendingCall, n), time.Now()
-		crowdAt(all, n, 100, expired)
+		putCalls(all, n, 100, expired)
 		for range n {
 			if next := all.leave(<-expired, errNoAnswer); len(next) > 0 {
 				t.Fatalf("%d more went to it", len(next))

@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/saltgate/saltgate/internal/wake"
+	"github.com/saltgate/saltgate/internal/base/wake"
 )
 
 // turnSize is how many sessions a writer takes at once.

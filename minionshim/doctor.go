@@ -10,12 +10,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/doctor"
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/message"
+	"github.com/saltgate/saltgate/internal/base/doctor"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/wire"
 )
 
 // With a doctor's dial of 6 s, and 1 s to hang up, these take 14 s.

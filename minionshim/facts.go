@@ -3,8 +3,8 @@ package minionshim
 import (
 	"context"
 
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/message"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/message"
 )
 
 func (s *shim) sendFacts(ctx context.Context) { s.facts.Run(ctx, factsWiring{s}, s.tally) }

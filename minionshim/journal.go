@@ -3,8 +3,8 @@ package minionshim
 import (
 	"context"
 
-	"github.com/saltgate/saltgate/internal/message"
-	"github.com/saltgate/saltgate/internal/pack"
+	"github.com/saltgate/saltgate/internal/base/pack"
+	"github.com/saltgate/saltgate/internal/protocol/message"
 )
 
 func (s *shim) runJournal(ctx context.Context) { s.journal.Run(ctx, journalWiring{s}, s.tally) }

@@ -3,8 +3,8 @@ package minionshim
 import (
 	"context"
 
-	"github.com/saltgate/saltgate/internal/message"
-	"github.com/saltgate/saltgate/internal/metrics"
+	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/shared/metrics"
 )
 
 func (s *shim) measure(ctx context.Context) {

@@ -5,7 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/saltgate/saltgate/internal/identity"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/minionshim/internal/local"
 	"github.com/saltgate/saltgate/minionshim/internal/minionconf"
 	"github.com/saltgate/saltgate/minionshim/internal/procs"

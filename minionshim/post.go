@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/wire"
 	"github.com/saltgate/saltgate/minionshim/internal/outbox"
 	"github.com/saltgate/saltgate/minionshim/internal/route"
 )

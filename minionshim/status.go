@@ -9,11 +9,11 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/retry"
-	"github.com/saltgate/saltgate/internal/statedir"
-	"github.com/saltgate/saltgate/internal/tunnel"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/base/statedir"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/shared/tunnel"
 )
 
 // Status is what `saltgate-shim status` shows.

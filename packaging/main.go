@@ -109,7 +109,7 @@ func (r release) make(t target) error {
 		t.path += ".exe"
 	}
 	build := exec.Command("go", "build", "-C", root, "-trimpath", "-buildvcs=false", "-tags=nobadger,nobbolt,nomysql,nopgx", "-o", t.path,
-		"-ldflags=-s -w -X github.com/saltgate/saltgate/internal/cli.release="+r.version, "./cmd/"+t.program)
+		"-ldflags=-s -w -X github.com/saltgate/saltgate/internal/command/cli.release="+r.version, "./cmd/"+t.program)
 	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+t.os, "GOARCH="+t.arch, "GOAMD64=v1", "GOARM64=v8.0")
 	build.Stderr = os.Stderr
 	if err := build.Run(); err != nil {

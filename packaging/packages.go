@@ -26,7 +26,7 @@ var packaged = map[string]contents{
 		[]string{"deploy/systemd/saltgate", "deploy/systemd/saltgate-ca", "deploy/systemd/saltgate-gateway", "deploy/systemd/saltgate-bridge"},
 		[]string{"up", "ca", "gateway", "bridge"},
 	},
-	"saltgate-shim": {"Connects a stock salt-minion to Saltgate", []string{"internal/service/saltgate-shim"}, []string{"shim"}},
+	"saltgate-shim": {"Connects a stock salt-minion to Saltgate", []string{"internal/command/service/saltgate-shim"}, []string{"shim"}},
 }
 
 func (r release) packages(t target) error {

@@ -17,8 +17,8 @@ import (
 	"slices"
 
 	"github.com/saltgate/saltgate/bridge/internal/masterfs"
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/saltconf"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/salt/saltconf"
 )
 
 //go:embed runners/*.py wheel/*.py

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/saltgate/saltgate/internal/cli"
+	"github.com/saltgate/saltgate/internal/command/cli"
 	"github.com/saltgate/saltgate/minionshim"
 )
 

@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/saltgate/saltgate/internal/cli"
-	"github.com/saltgate/saltgate/internal/daemon"
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/joinflags"
-	"github.com/saltgate/saltgate/internal/tunnel"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/command/cli"
+	"github.com/saltgate/saltgate/internal/command/daemon"
+	"github.com/saltgate/saltgate/internal/command/joinflags"
+	"github.com/saltgate/saltgate/internal/shared/tunnel"
 	"github.com/saltgate/saltgate/minionshim"
 )
 

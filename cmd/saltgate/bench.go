@@ -8,16 +8,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/saltgate/saltgate/internal/cli"
-	"github.com/saltgate/saltgate/internal/crowd"
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/joinflags"
-	"github.com/saltgate/saltgate/internal/tunnel"
+	"github.com/saltgate/saltgate/cmd/saltgate/loadgen"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/command/cli"
+	"github.com/saltgate/saltgate/internal/command/joinflags"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/shared/tunnel"
 )
 
-// maxCrowd is what one address has ports for, towards one other.
-const maxCrowd = 60_000
+// maxSimulated is what one address has ports for, towards one other.
+const maxSimulated = 60_000
 
 func benchCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -28,7 +28,7 @@ take them off the roster again. While they are held they answer test.ping, and r
 They join a fleet of their own unless --fleet names another, whose masters and reactors then see them come and go.`,
 		Example: "  saltgate bench --minions 5000\n  saltgate bench --minions 5000 --fleet staging --hold 5m   # then: salt 'saltgate-bench-*' test.ping",
 	}
-	t := crowd.Trial{Progress: cli.Progress}
+	t := loadgen.Trial{Progress: cli.Progress}
 	o, asJSON, network := operatorFlags(cmd), jsonFlag(cmd), joinflags.Network(cmd)
 	cmd.Flags().IntVar(&t.Minions, "minions", 1000, "`number` of minions; each needs a socket of this process")
 	cmd.Flags().StringVar(&t.Fleet, "fleet", "bench", "`fleet` that they join")
@@ -38,8 +38,8 @@ They join a fleet of their own unless --fleet names another, whose masters and r
 	cli.Duration(cmd, &t.Hold, "hold", 0, "time to stay connected at the end")
 	cli.CommandLineOnly(cmd, "fleet")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if t.Minions < 1 || t.Minions > maxCrowd {
-			return fault.New(fmt.Sprint("pass --minions from 1 to ", maxCrowd), "one host cannot simulate %d minions", t.Minions)
+		if t.Minions < 1 || t.Minions > maxSimulated {
+			return fault.New(fmt.Sprint("pass --minions from 1 to ", maxSimulated), "one host cannot simulate %d minions", t.Minions)
 		}
 		options, err := network()
 		if err = cmp.Or(err, identity.CheckFleet(t.Fleet)); err != nil {
@@ -62,14 +62,14 @@ They join a fleet of their own unless --fleet names another, whose masters and r
 	return cmd
 }
 
-func printOutcome(w io.Writer, o crowd.Outcome) error {
+func printOutcome(w io.Writer, o loadgen.Outcome) error {
 	millis := func(ms float64) string {
 		if ms == 0 {
 			return ""
 		}
 		return fmt.Sprintf("%.1f ms", ms)
 	}
-	return cli.List(w, false, o.Stages, []string{"STAGE", "MINIONS", "TIME", "MEDIAN", "99%"}, func(s crowd.Stage) []string {
+	return cli.List(w, false, o.Stages, []string{"STAGE", "MINIONS", "TIME", "MEDIAN", "99%"}, func(s loadgen.Stage) []string {
 		return []string{s.Name, fmt.Sprintf("%d of %d", s.Done, o.Minions), fmt.Sprintf("%.1f s", s.Seconds), millis(s.Median), millis(s.P99)}
 	})
 }

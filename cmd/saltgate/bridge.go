@@ -12,11 +12,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/saltgate/saltgate/bridge"
-	"github.com/saltgate/saltgate/internal/cli"
-	"github.com/saltgate/saltgate/internal/daemon"
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/saltconf"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/command/cli"
+	"github.com/saltgate/saltgate/internal/command/daemon"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/salt/saltconf"
 )
 
 func bridgeFlags(cmd *cobra.Command, c *bridge.Config, masterConfig string) {

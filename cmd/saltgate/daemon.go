@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/spf13/cobra"
 
-	"github.com/saltgate/saltgate/internal/daemon"
+	"github.com/saltgate/saltgate/internal/command/daemon"
 )
 
 // daemonCommand is daemon.Command with the usual process_ and go_ metrics.

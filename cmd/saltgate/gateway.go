@@ -8,11 +8,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/saltgate/saltgate/gateway"
-	"github.com/saltgate/saltgate/internal/address"
-	"github.com/saltgate/saltgate/internal/cli"
-	"github.com/saltgate/saltgate/internal/daemon"
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/identity"
+	"github.com/saltgate/saltgate/internal/base/address"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/command/cli"
+	"github.com/saltgate/saltgate/internal/command/daemon"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 )
 
 func gatewayFlags(cmd *cobra.Command) func() (gateway.Config, error) {

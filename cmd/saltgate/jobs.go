@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/saltgate/saltgate/internal/admin"
-	"github.com/saltgate/saltgate/internal/cli"
+	"github.com/saltgate/saltgate/internal/command/cli"
+	"github.com/saltgate/saltgate/internal/shared/admin"
 )
 
 func jobsCommand() *cobra.Command {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/saltgate/saltgate/internal/cli"
+	"github.com/saltgate/saltgate/internal/command/cli"
 )
 
 // Each part has a directory of its own under the CA's.

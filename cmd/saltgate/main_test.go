@@ -3,7 +3,7 @@ package main
 import (
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/cli/clitest"
+	"github.com/saltgate/saltgate/internal/command/cli/clitest"
 )
 
 func TestCommandLine(t *testing.T) {

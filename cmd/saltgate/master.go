@@ -7,7 +7,7 @@ import (
 
 	"github.com/saltgate/saltgate/bridge"
 	"github.com/saltgate/saltgate/bridge/saltext"
-	"github.com/saltgate/saltgate/internal/saltconf"
+	"github.com/saltgate/saltgate/internal/salt/saltconf"
 )
 
 func masterCommand() *cobra.Command {

@@ -7,12 +7,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/saltgate/saltgate/internal/admin"
-	"github.com/saltgate/saltgate/internal/cli"
-	"github.com/saltgate/saltgate/internal/daemon"
-	"github.com/saltgate/saltgate/internal/enrol"
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/page"
+	"github.com/saltgate/saltgate/cmd/saltgate/internal/page"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/command/cli"
+	"github.com/saltgate/saltgate/internal/command/daemon"
+	"github.com/saltgate/saltgate/internal/shared/admin"
+	"github.com/saltgate/saltgate/internal/shared/enrol"
 )
 
 func pageFlags(cmd *cobra.Command, listen string) func() (page.Access, error) {

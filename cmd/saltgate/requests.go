@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/saltgate/saltgate/internal/caapi"
-	"github.com/saltgate/saltgate/internal/cli"
+	"github.com/saltgate/saltgate/internal/command/cli"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
 )
 
 func verdictCommand(verdict caapi.Verdict, short string) *cobra.Command {

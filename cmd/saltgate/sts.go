@@ -3,8 +3,8 @@ package main
 import (
 	"context"
 
-	"github.com/saltgate/saltgate/internal/awsid"
-	"github.com/saltgate/saltgate/internal/enrol"
+	"github.com/saltgate/saltgate/ca/awsid"
+	"github.com/saltgate/saltgate/internal/shared/enrol"
 )
 
 // withSTS adds the fresh proof that a service needs besides its identity document.

@@ -13,13 +13,13 @@ import (
 
 	"github.com/saltgate/saltgate/bridge"
 	"github.com/saltgate/saltgate/ca"
+	"github.com/saltgate/saltgate/cmd/saltgate/internal/page"
 	"github.com/saltgate/saltgate/gateway"
-	"github.com/saltgate/saltgate/internal/cli"
-	"github.com/saltgate/saltgate/internal/daemon"
-	"github.com/saltgate/saltgate/internal/enrol"
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/page"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/command/cli"
+	"github.com/saltgate/saltgate/internal/command/daemon"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/shared/enrol"
 )
 
 // masterWait is how long `up` holds its last line back for the bridge's.

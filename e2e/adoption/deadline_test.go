@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 // switchOver begins an adoption with a short deadline, and returns once both ends

@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 func TestMishapsDuringATrial(t *testing.T) {

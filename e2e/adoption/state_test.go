@@ -12,8 +12,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 // linger keeps a state run going long after the shim could have connected.

@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/retry"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/internal/base/retry"
 )
 
 // regionOutage outlasts the time for which a return waits for its own master.

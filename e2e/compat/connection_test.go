@@ -8,15 +8,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
-	"github.com/saltgate/saltgate/internal/message"
-	"github.com/saltgate/saltgate/internal/pack"
-	"github.com/saltgate/saltgate/internal/record"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
+	"github.com/saltgate/saltgate/internal/base/pack"
+	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/seal"
-	"github.com/saltgate/saltgate/internal/tunnel"
-	"github.com/saltgate/saltgate/internal/wire"
+	"github.com/saltgate/saltgate/internal/shared/tunnel"
 )
 
 func (r revived) connection() []passed {

@@ -13,12 +13,12 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/saltgate/saltgate/internal/bus"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
-	"github.com/saltgate/saltgate/internal/tunnel"
-	"github.com/saltgate/saltgate/internal/wire"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
+	"github.com/saltgate/saltgate/internal/shared/bus"
+	"github.com/saltgate/saltgate/internal/shared/tunnel"
 	"github.com/saltgate/saltgate/minionshim"
 )
 

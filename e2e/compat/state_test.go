@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/bus"
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
+	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
 // revived is a fixture's installation, in a lab of today's programs.

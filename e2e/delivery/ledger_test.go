@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/saltgate/saltgate/internal/admin"
-	"github.com/saltgate/saltgate/internal/lab"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/internal/shared/admin"
 )
 
 // job waits until the bridge has recorded jid.

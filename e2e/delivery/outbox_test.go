@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 	"github.com/saltgate/saltgate/minionshim"
 )
 

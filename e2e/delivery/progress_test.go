@@ -3,7 +3,7 @@ package delivery
 import (
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 // Only one of the masters takes the minion's requests.

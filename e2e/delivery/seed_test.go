@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/admin"
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
+	"github.com/saltgate/saltgate/internal/shared/admin"
 )
 
 func cold(b admin.Bridge) bool { return b.MasterUp && !b.Ready && !b.Warm }

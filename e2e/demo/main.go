@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/lab"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/minionshim"
 )
 

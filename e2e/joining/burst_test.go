@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
-	"github.com/saltgate/saltgate/internal/lab/salts"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab/salts"
 	"github.com/saltgate/saltgate/internal/salt"
 )
 

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
-	"github.com/saltgate/saltgate/internal/rules"
+	"github.com/saltgate/saltgate/ca/rules"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 func TestEphemeralHosts(t *testing.T) {

@@ -15,11 +15,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/saltgate/saltgate/internal/enrol"
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/cloud"
-	"github.com/saltgate/saltgate/internal/metadata"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/cloud"
 	"github.com/saltgate/saltgate/internal/salt"
+	"github.com/saltgate/saltgate/internal/shared/enrol"
+	"github.com/saltgate/saltgate/internal/shared/metadata"
 	"github.com/saltgate/saltgate/minionshim"
 )
 

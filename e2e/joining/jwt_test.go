@@ -8,9 +8,9 @@ import (
 
 	"github.com/go-jose/go-jose/v4/jwt"
 
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/cloud"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/cloud"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 const audience = "saltgate"

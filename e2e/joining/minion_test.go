@@ -8,10 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/retry"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/zmtp"
+	"github.com/saltgate/saltgate/internal/salt/zmtp"
 )
 
 const maxMessage = 1 << 20

@@ -9,11 +9,11 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/caapi"
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/cloud"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
-	"github.com/saltgate/saltgate/internal/record"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/cloud"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/salt"
 )
 

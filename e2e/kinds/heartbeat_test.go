@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 // TestHeartbeats has libzmq, in masters and a minion, drop any peer that is silent for 4 s.

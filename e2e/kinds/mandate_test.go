@@ -10,11 +10,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/zmtp"
+	"github.com/saltgate/saltgate/internal/salt/zmtp"
 )
 
 // host is a real shim with the test for its minion, as no stand-in is a syndic or has resources.

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"unicode"
 
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 func TestOddIDsStayData(t *testing.T) {

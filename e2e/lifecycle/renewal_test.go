@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 func TestSteadyJobsAcrossRenewalsAndRotations(t *testing.T) {
@@ -31,16 +31,16 @@ func TestSteadyJobsAcrossRenewalsAndRotations(t *testing.T) {
 	signer, epoch := credential(l, l.Minions[0].ShimDir).Chain[1], fleet(l).FleetEpoch
 	before := signIns.count()
 
-	chores := [][]string{{"ca", "rotate"}, {"ca", "fleet", labtest.Fleet, "--rotate"}}
+	rotationsLeft := [][]string{{"ca", "rotate"}, {"ca", "fleet", labtest.Fleet, "--rotate"}}
 	pace := time.NewTicker(250 * time.Millisecond)
 	defer pace.Stop()
 	jobs := 0
 	for start := time.Now(); time.Since(start) < span; jobs++ {
 		<-pace.C
 		l.Masters[jobs%2].Ping(l.Minions...)
-		if len(chores) > 0 && time.Since(start) > span/time.Duration(3*len(chores)) {
-			l.Admin(chores[0]...)
-			chores = chores[1:]
+		if len(rotationsLeft) > 0 && time.Since(start) > span/time.Duration(3*len(rotationsLeft)) {
+			l.Admin(rotationsLeft[0]...)
+			rotationsLeft = rotationsLeft[1:]
 		}
 	}
 
@@ -52,8 +52,8 @@ func TestSteadyJobsAcrossRenewalsAndRotations(t *testing.T) {
 		}
 	}
 	rotations := fleet(l).FleetEpoch - epoch
-	if len(chores) > 0 || rotations < 2 {
-		t.Errorf("the keys changed %d times, and %q is left to do", rotations, chores)
+	if len(rotationsLeft) > 0 || rotations < 2 {
+		t.Errorf("the keys changed %d times, and %q is left to do", rotations, rotationsLeft)
 	}
 	if after := signIns.count(); after != before {
 		t.Errorf("the minions' sign-ins went from %v to %v", before, after)

@@ -3,8 +3,8 @@ package lifecycle
 import (
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 func TestTokensKeepTheirRules(t *testing.T) {

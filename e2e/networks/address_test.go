@@ -3,7 +3,7 @@ package networks
 import (
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 // TestBalancers shows the other way round: HAProxy's headers from a listed address.

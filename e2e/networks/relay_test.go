@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/lab"
+	"github.com/saltgate/saltgate/e2e/lab"
 )
 
 // serve handles each connection until the lab ends.

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 const (

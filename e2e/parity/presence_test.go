@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/lab"
+	"github.com/saltgate/saltgate/e2e/lab"
 )
 
 const all = "['db1', 'web1', 'web2']"

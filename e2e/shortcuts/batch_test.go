@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 	"github.com/saltgate/saltgate/internal/salt"
 )
 
@@ -24,7 +24,7 @@ func (s site) pingAll(t *testing.T) string {
 		return lab.Unless(strings.Count(out, `"verdict": "returned"`) == minions, "%.300s", out)
 	})
 	// This one is fired after any repeat.
-	_, err := s.crowd.Minions()[0].Ask(t.Context(), salt.Map{{Key: "cmd", Value: salt.Str("_minion_event")}, {Key: "tag", Value: salt.Str("end")}, {Key: "data", Value: salt.Nil()}})
+	_, err := s.simulated.Minions()[0].Ask(t.Context(), salt.Map{{Key: "cmd", Value: salt.Str("_minion_event")}, {Key: "tag", Value: salt.Str("end")}, {Key: "data", Value: salt.Nil()}})
 	s.Check(err)
 	events.Await("end")
 	s.Until("the bus has every return", func() error { return lab.Unless(len(events.Tagged("salt/job/"+jid+"/ret/")) >= minions, "it has not") })
@@ -38,7 +38,7 @@ func (s site) pingAll(t *testing.T) string {
 		slices.Sort(keys)
 		shapes[strings.Join(keys, " ")]++
 	}
-	for _, m := range s.crowd.Minions() {
+	for _, m := range s.simulated.Minions() {
 		if seen[m.ID()] != 1 {
 			t.Errorf("the master had %d returns of %s", seen[m.ID()], m.ID())
 		}

@@ -4,16 +4,16 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/crowd"
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/cmd/saltgate/loadgen"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 func TestAnOperatorsBenchCleansUpAfterItself(t *testing.T) {
 	l := labtest.Site(t, 1, "web1")
 	r := l.TryAdmin("bench", "--minions", "20", "--json")
 	var stages []string
-	for _, s := range lab.Decode[crowd.Outcome](l, r.Out).Stages {
+	for _, s := range lab.Decode[loadgen.Outcome](l, r.Out).Stages {
 		if stages = append(stages, s.Name); s.Done != 20 {
 			t.Errorf("%+v", s)
 		}

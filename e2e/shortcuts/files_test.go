@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/minionshim"
 )
@@ -39,7 +39,7 @@ func read(t *testing.T, m *minionshim.Simulated, have []byte, chunks int) []byte
 func TestAChangedFileIsNeverServedStale(t *testing.T) {
 	const whole = 100
 	s := newSite(t, labtest.New(t), 8, "file_buffer_size: 262144\n", "--log-level", "debug")
-	path, all := filepath.Join(s.Files(labtest.Fleet), "big"), s.crowd.Minions()
+	path, all := filepath.Join(s.Files(labtest.Fleet), "big"), s.simulated.Minions()
 	write := func(letter string) []byte {
 		content := strings.Repeat(letter, 3*chunkSize+5)
 		s.Write(path, content)

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/admin"
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
+	"github.com/saltgate/saltgate/internal/shared/admin"
 )
 
 const mineConfig = "mine_functions: {address: {mine_function: grains.get, key: id}}\ngrains: {role: web}\n"

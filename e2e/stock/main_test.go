@@ -11,10 +11,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/admin"
-	"github.com/saltgate/saltgate/internal/caapi"
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/shared/admin"
 )
 
 func TestMain(m *testing.M) { os.Exit(labtest.Main(m)) }

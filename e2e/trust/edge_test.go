@@ -15,16 +15,16 @@ import (
 	"github.com/coder/websocket"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/saltgate/saltgate/internal/caapi"
-	"github.com/saltgate/saltgate/internal/enrol"
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
-	"github.com/saltgate/saltgate/internal/message"
-	"github.com/saltgate/saltgate/internal/testca"
-	"github.com/saltgate/saltgate/internal/tunnel"
-	"github.com/saltgate/saltgate/internal/wire"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/testca"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
+	"github.com/saltgate/saltgate/internal/shared/enrol"
+	"github.com/saltgate/saltgate/internal/shared/tunnel"
 )
 
 func named(t *testing.T, what string, err error, cause string) {

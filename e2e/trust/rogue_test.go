@@ -15,17 +15,17 @@ import (
 	"github.com/coder/websocket"
 	"github.com/nats-io/nats.go"
 
-	"github.com/saltgate/saltgate/internal/bus"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/message"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/retry"
-	"github.com/saltgate/saltgate/internal/roster"
-	"github.com/saltgate/saltgate/internal/tally"
-	"github.com/saltgate/saltgate/internal/testca"
-	"github.com/saltgate/saltgate/internal/tunnel"
-	"github.com/saltgate/saltgate/internal/wire"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/base/tally"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/testca"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
+	"github.com/saltgate/saltgate/internal/shared/bus"
+	"github.com/saltgate/saltgate/internal/shared/roster"
+	"github.com/saltgate/saltgate/internal/shared/tunnel"
 )
 
 // rogue is a gateway with a true certificate that does as the test says. It

@@ -6,8 +6,8 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/lab"
-	"github.com/saltgate/saltgate/internal/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 var update = flag.Bool("update", false, "write docs/page.png")
@@ -25,7 +25,7 @@ func TestPageInABrowser(t *testing.T) {
 	l.AddMaster("--region", "us-east")
 	l.AddMinions("web1", hostile)
 	l.NewMinion(labtest.Fleet, "db1", "").Join()
-	l.Daemon("crowd", l.Saltgate, "bench", "--dir", l.CADir, "--fleet", labtest.Fleet, "--minions", "120", "--rate", "20", "--hold", "10m").Start()
+	l.Daemon("bench", l.Saltgate, "bench", "--dir", l.CADir, "--fleet", labtest.Fleet, "--minions", "120", "--rate", "20", "--hold", "10m").Start()
 	l.Settle()
 
 	b.open("http://admin:" + password + "@" + address)

@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/saltgate/saltgate/internal/pack"
+	"github.com/saltgate/saltgate/internal/base/pack"
 )
 
 // BadLoad is the clear reply that makes a minion sign in again.

@@ -14,7 +14,7 @@ import (
 )
 
 // The stand-ins' tests record real Salt here, under the keys beside.
-const recordings = "../standin/testdata"
+const recordings = "../../e2e/lab/standin/testdata"
 
 var releases = []string{"3006", "3007", "3008"}
 

@@ -10,7 +10,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/saltgate/saltgate/internal/pack"
+	"github.com/saltgate/saltgate/internal/base/pack"
 )
 
 // Value is one packed value, kept as its bytes. Decoding and packing again

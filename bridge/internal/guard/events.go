@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/saltgate/saltgate/internal/fault"
+	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/salt"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/identity"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/salt"
 )
 

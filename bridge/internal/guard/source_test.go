@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/lab/salts"
+	"github.com/saltgate/saltgate/e2e/lab/salts"
 
-	"github.com/saltgate/saltgate/internal/identity"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 )
 
 // tagUse is an example of a tag, and the file and function of Salt that use it.

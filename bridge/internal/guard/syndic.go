@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/saltgate/saltgate/internal/identity"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/salt"
 )
 

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/identity"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/salt"
 )
 

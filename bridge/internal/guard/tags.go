@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/saltgate/saltgate/internal/fault"
+	"github.com/saltgate/saltgate/internal/base/fault"
 )
 
 // Tags are matched here as Salt's listeners match them: by their start, their end

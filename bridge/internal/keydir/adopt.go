@@ -4,9 +4,9 @@ import (
 	"path/filepath"
 
 	"github.com/saltgate/saltgate/bridge/internal/masterfs"
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/saltconf"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/salt/saltconf"
 )
 
 // HasAccepted reports whether the master has accepted a minion's own key.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/saltgate/saltgate/bridge/internal/masterfs"
-	"github.com/saltgate/saltgate/internal/fault"
+	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/salt"
 )
 

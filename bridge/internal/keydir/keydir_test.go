@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/record"
-	"github.com/saltgate/saltgate/internal/saltconf"
-	"github.com/saltgate/saltgate/internal/tally"
+	"github.com/saltgate/saltgate/internal/base/tally"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/salt/saltconf"
 )
 
 // twoMinions is a roster on which web1 and web2 are active.

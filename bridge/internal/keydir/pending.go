@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/saltgate/saltgate/bridge/internal/masterfs"
-	"github.com/saltgate/saltgate/internal/caapi"
-	"github.com/saltgate/saltgate/internal/identity"
-	"github.com/saltgate/saltgate/internal/record"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
 )
 
 // reserveFor is how long an id stays with a key that has left salt-key's list. An operator who has just looked at that

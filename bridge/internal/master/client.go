@@ -17,11 +17,11 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/message"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/saltconf"
-	"github.com/saltgate/saltgate/internal/zmtp"
+	"github.com/saltgate/saltgate/internal/salt/saltconf"
+	"github.com/saltgate/saltgate/internal/salt/zmtp"
 )
 
 const (

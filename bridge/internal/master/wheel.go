@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 
 	"github.com/saltgate/saltgate/bridge/internal/masterfs"
-	"github.com/saltgate/saltgate/internal/fault"
+	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/salt"
 )
 

@@ -3,7 +3,7 @@ package masterfs
 import (
 	"encoding/json"
 
-	"github.com/saltgate/saltgate/internal/statedir"
+	"github.com/saltgate/saltgate/internal/base/statedir"
 )
 
 // ReadJSON is statedir.ReadJSON for a file on the master.

@@ -20,7 +20,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/statedir"
+	"github.com/saltgate/saltgate/internal/base/statedir"
 )
 
 // maxFile bounds what ReadFile takes into memory.

@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	"github.com/saltgate/saltgate/bridge/internal/master"
-	"github.com/saltgate/saltgate/internal/bus"
-	"github.com/saltgate/saltgate/internal/message"
-	"github.com/saltgate/saltgate/internal/pack"
+	"github.com/saltgate/saltgate/internal/base/pack"
+	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/salt"
+	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
 // marksTopic holds what bridges say of a minion's facts.

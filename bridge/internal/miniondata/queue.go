@@ -3,7 +3,7 @@ package miniondata
 import (
 	"slices"
 
-	"github.com/saltgate/saltgate/internal/message"
+	"github.com/saltgate/saltgate/internal/protocol/message"
 )
 
 // task is one minion's facts on one topic, to be compared with what the master has.

@@ -17,12 +17,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/message"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/statedir"
+	"github.com/saltgate/saltgate/internal/base/wake"
+	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/seal"
-	"github.com/saltgate/saltgate/internal/statedir"
-	"github.com/saltgate/saltgate/internal/wake"
 )
 
 // proxiesDir holds the files of a deltaproxy's other ids.

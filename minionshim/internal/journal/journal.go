@@ -14,9 +14,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/message"
-	"github.com/saltgate/saltgate/internal/wake"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/wake"
+	"github.com/saltgate/saltgate/internal/protocol/message"
 )
 
 const (

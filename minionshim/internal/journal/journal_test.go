@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/message"
+	"github.com/saltgate/saltgate/internal/protocol/message"
 )
 
 func must(t testing.TB, err error) {

@@ -9,9 +9,9 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/pack"
-	"github.com/saltgate/saltgate/internal/statedir"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/pack"
+	"github.com/saltgate/saltgate/internal/base/statedir"
 )
 
 // A log is logMagic and then records: a length, a CRC-32 of the length, a CRC-32

@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/message"
-	"github.com/saltgate/saltgate/internal/retry"
-	"github.com/saltgate/saltgate/internal/tally"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/base/tally"
+	"github.com/saltgate/saltgate/internal/protocol/message"
 )
 
 // maxYield bounds how long receipts give way to returns.

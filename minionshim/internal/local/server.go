@@ -15,10 +15,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/identity"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/tally"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/tally"
 	"github.com/saltgate/saltgate/minionshim/internal/minionconf"
 	"github.com/saltgate/saltgate/minionshim/internal/procs"
 )

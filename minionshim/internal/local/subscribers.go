@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/retry"
-	"github.com/saltgate/saltgate/internal/transport"
-	"github.com/saltgate/saltgate/internal/wake"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/minionshim/internal/procs"
+	"github.com/saltgate/saltgate/minionshim/internal/transport"
 )
 
 // settling tells the daemon from salt-call, which subscribes only for a moment.

@@ -14,9 +14,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/saltgate/saltgate/internal/fault"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/statedir"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/statedir"
 )
 
 // DropInName sorts late, so that it overrides what packages put in minion.d.

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/lab/salts"
+	"github.com/saltgate/saltgate/e2e/lab/salts"
+	"github.com/saltgate/saltgate/internal/base/fault"
 )
 
 const (

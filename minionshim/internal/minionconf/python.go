@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/saltgate/saltgate/internal/fault"
+	"github.com/saltgate/saltgate/internal/base/fault"
 )
 
 // FindPython returns the Python that runs the Salt of the minion in configDir. It prefers known, if that is there.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/fault"
+	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/salt"
 )
 

@@ -12,11 +12,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/fault"
-	"github.com/saltgate/saltgate/internal/message"
-	"github.com/saltgate/saltgate/internal/statedir"
-	"github.com/saltgate/saltgate/internal/tally"
-	"github.com/saltgate/saltgate/internal/wake"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/statedir"
+	"github.com/saltgate/saltgate/internal/base/tally"
+	"github.com/saltgate/saltgate/internal/base/wake"
+	"github.com/saltgate/saltgate/internal/protocol/message"
 )
 
 // diskBlock is the least that a file costs.

@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/message"
-	"github.com/saltgate/saltgate/internal/retry"
-	"github.com/saltgate/saltgate/internal/wire"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/wire"
 	"github.com/saltgate/saltgate/minionshim/internal/procs"
 )
 

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/wire"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
 )
 
 const (

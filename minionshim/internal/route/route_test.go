@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/salt"
-	"github.com/saltgate/saltgate/internal/wire"
 	"github.com/saltgate/saltgate/minionshim/internal/procs"
 )
 

@@ -1,0 +1,52 @@
+package rules
+
+import (
+	"cmp"
+	"crypto/x509"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/salt/target"
+)
+
+// JWTRule admits the holders of an issuer's tokens.
+type JWTRule struct {
+	Grant    `yaml:",inline"`
+	Issuer   string            `yaml:"issuer"`
+	Audience string            `yaml:"audience"`
+	Claims   map[string]string `yaml:"claims"`
+	Keys     string            `yaml:"keys"` // a URL, a file, or "" to discover them
+	IssuerCA string            `yaml:"issuer-ca"`
+	Replace  bool              `yaml:"replace"`
+
+	Roots []*x509.Certificate `yaml:"-"` // from IssuerCA
+}
+
+func (r *JWTRule) settle(dir string) (err error) {
+	switch {
+	case r.Issuer == "" || r.Audience == "":
+		return errors.New("it needs `issuer` and `audience`")
+	case len(r.Claims) == 0:
+		return fault.New("name your project, subscription or service account", "it needs `claims`, as anybody can get a token from a public issuer")
+	case r.Keys == "" || isURL(r.Keys):
+		err = CheckURL(cmp.Or(r.Keys, r.Issuer))
+	default:
+		r.Keys = beside(dir, r.Keys)
+	}
+	if err == nil {
+		r.Roots, err = readCertificates(dir, r.IssuerCA)
+	}
+	return cmp.Or(err, r.Grant.settle())
+}
+
+// Misfit returns the first claim that has no value which the rule allows, or "".
+func (r *JWTRule) Misfit(values func(claim string) []string) string {
+	for _, claim := range slices.Sorted(maps.Keys(r.Claims)) {
+		if !slices.ContainsFunc(values(claim), func(v string) bool { return target.Glob(r.Claims[claim], v) }) {
+			return cmp.Or(claim, `""`)
+		}
+	}
+	return ""
+}

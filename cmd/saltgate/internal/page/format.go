@@ -1,0 +1,52 @@
+package page
+
+import (
+	"fmt"
+	"html/template"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/saltgate/saltgate/internal/command/cli"
+)
+
+var formats = template.FuncMap{
+	// HTML's escaping leaves characters that hide text or turn it round.
+	"text":   func(text string) string { return cli.Printable(fmt.Sprintf("%.300s", text)) },
+	"number": number,
+	"when":   when,
+	"stamp":  cli.Time,
+	"class":  func(state string) string { return strings.ReplaceAll(state, " ", "-") },
+}
+
+func number(n int) string {
+	text := strconv.Itoa(n)
+	for i := len(text) - 3; i > 0; i -= 3 {
+		text = text[:i] + "," + text[i:]
+	}
+	return text
+}
+
+func span(d time.Duration) string {
+	const day = 24 * time.Hour
+	switch {
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%d s", d/time.Second)
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%d min", d/time.Minute)
+	case d < 2*day:
+		return fmt.Sprintf("%d h", d/time.Hour)
+	}
+	return number(int(d/day)) + " days"
+}
+
+func when(t time.Time) string {
+	switch d := time.Until(t); {
+	case t.IsZero():
+		return ""
+	case d > 0:
+		return "in " + span(d)
+	default:
+		return span(-d) + " ago"
+	}
+}

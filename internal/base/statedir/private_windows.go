@@ -1,0 +1,80 @@
+package statedir
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/windows"
+
+	"github.com/saltgate/saltgate/internal/base/fault"
+)
+
+// adminsOnly inherits nothing, and gives SYSTEM and Administrators all that lies below.
+const adminsOnly = "O:BAD:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)"
+
+func makePrivate(dir string) error {
+	private, err := windows.SecurityDescriptorFromString(adminsOnly)
+	if err != nil {
+		return err
+	}
+	path, err := windows.UTF16PtrFromString(dir)
+	if err = errors.Join(err, os.MkdirAll(filepath.Dir(dir), 0o700)); err != nil {
+		return err
+	}
+	attributes := windows.SecurityAttributes{Length: uint32(unsafe.Sizeof(windows.SecurityAttributes{})), SecurityDescriptor: private}
+	if err := windows.CreateDirectory(path, &attributes); !errors.Is(err, windows.ERROR_ALREADY_EXISTS) {
+		return fault.WithHint(wrap("create", dir, err), "run this as an administrator")
+	}
+	// Any user may make a directory in ProgramData first, or put a file in an administrator's.
+	if err := CheckOwner(dir); err != nil {
+		return err
+	}
+	list, _, err := private.DACL()
+	if err == nil {
+		err = windows.SetNamedSecurityInfo(dir, windows.SE_FILE_OBJECT, windows.DACL_SECURITY_INFORMATION|windows.PROTECTED_DACL_SECURITY_INFORMATION, nil, nil, list, nil)
+	}
+	if err != nil {
+		return fault.WithHint(wrap("protect", dir, err), "run this as an administrator")
+	}
+	entries, err := os.ReadDir(dir) // now that nobody can add one
+	for _, entry := range entries {
+		if err := CheckOwner(filepath.Join(dir, entry.Name())); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+	}
+	return err
+}
+
+func wrap(op, path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &os.PathError{Op: op, Path: path, Err: err}
+}
+
+// replace outwaits a reader or a virus scanner, whose open file cannot be replaced.
+func replace(from, to string) (err error) {
+	for range 40 {
+		if err = os.Rename(from, to); !errors.Is(err, windows.ERROR_ACCESS_DENIED) && !errors.Is(err, windows.ERROR_SHARING_VIOLATION) {
+			break
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+	return err
+}
+
+// CheckOwner refuses a directory or file that is not SYSTEM's or the Administrators'.
+func CheckOwner(dir string) error {
+	info, err := windows.GetNamedSecurityInfo(dir, windows.SE_FILE_OBJECT, windows.OWNER_SECURITY_INFORMATION)
+	if err != nil {
+		return fault.WithHint(wrap("inspect", dir, err), "run this as an administrator")
+	}
+	owner, _, err := info.Owner()
+	if err == nil && !owner.IsWellKnown(windows.WinLocalSystemSid) && !owner.IsWellKnown(windows.WinBuiltinAdministratorsSid) {
+		return fault.New("remove it, or pass a --dir that does not exist yet", "%s belongs to %s, who could read the key", dir, owner)
+	}
+	return err
+}

@@ -1,0 +1,61 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/statedir"
+)
+
+const recordFile = "shim-service.json"
+
+// Record is what the service was installed with, for an upgrade that does not say it again.
+type Record struct {
+	statedir.Format
+	Dir    string `json:"dir"`
+	Config string `json:"config,omitempty"`
+}
+
+// Service is the one service that a host's shim can have.
+type Service struct{ manager }
+
+// Installed returns the zero Record if there is none that this user can see.
+func (v Service) Installed() (Record, error) {
+	r, err := statedir.ReadJSON[Record](v.record())
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+		return r, nil
+	}
+	return r, err
+}
+
+// Install refuses to take the service away from another shim.
+func (v Service) Install(ctx context.Context, s Shim) error {
+	was, err := v.Installed()
+	if err != nil {
+		return err
+	}
+	if was.Dir != "" && was.Dir != s.Dir {
+		return fault.New("run `service uninstall` first; for a second shim, make a service of another name from what --dry-run prints",
+			"the service runs the shim of %s", was.Dir)
+	}
+	if err = makeParent(v.record()); err == nil {
+		err = statedir.WriteJSON(v.record(), Record{statedir.Current, s.Dir, s.Config})
+	}
+	if err != nil {
+		return fault.WithHint(err, adminHint)
+	}
+	return v.manager.Install(ctx, s)
+}
+
+// Uninstall also forgets a service that went with its package.
+func (v Service) Uninstall(ctx context.Context) error {
+	err := v.manager.Uninstall(ctx)
+	if err == nil || errors.Is(err, errNotInstalled) {
+		if err := remove(v.record()); err != nil {
+			return err
+		}
+	}
+	return err
+}

@@ -1,0 +1,89 @@
+// Package service is the system's service manager: systemd, launchd or Windows's own.
+package service
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/saltgate/saltgate/internal/base/fault"
+)
+
+const (
+	name = "saltgate-shim"
+	// patience bounds each step of a service manager.
+	patience = 2 * time.Minute
+
+	adminHint = "run this as root, or as an administrator"
+)
+
+var errNotInstalled = fault.New("there is nothing to do", "the service is not installed")
+
+// Shim is the service of a shim that has joined. Its paths are absolute.
+type Shim struct {
+	Program string   // the one that is running, of which the service gets a copy
+	Dir     string   // its --dir
+	Writes  []string // the minion's directories
+	Config  string   // its --config, if any
+	flags   []string // more of `run`
+}
+
+// manager installs the shim's service.
+type manager interface {
+	// record is where a Record is kept.
+	record() string
+	// Describe returns what Install would set up.
+	Describe(Shim) string
+	// Install starts the service, now and at boot. One that runs is restarted, so
+	// this is also how to upgrade.
+	Install(context.Context, Shim) error
+	// Uninstall stops and removes the service, and leaves the shim's directory.
+	Uninstall(context.Context) error
+}
+
+func (s Shim) command(program string) []string {
+	words := append([]string{program, "run", "--dir", s.Dir}, s.flags...)
+	if s.Config != "" {
+		words = append(words, "--config", s.Config)
+	}
+	return words
+}
+
+// logging is for a manager that keeps no log, or no bounded one.
+func (s Shim) logging() Shim {
+	s.flags = []string{"--log-file", filepath.Join(s.Dir, "shim.log")}
+	return s
+}
+
+// place copies the program to where only administrators can replace it.
+func place(from, to string) error {
+	program, err := os.ReadFile(from)
+	if err != nil {
+		return err
+	}
+	if old, _ := os.ReadFile(to); bytes.Equal(old, program) {
+		return nil
+	}
+	return fault.WithHint(cmp.Or(makeParent(to), replaceProgram(to, program)), adminHint)
+}
+
+func makeParent(path string) error {
+	return os.MkdirAll(filepath.Dir(path), 0o755) //nolint:gosec // it holds no secret
+}
+
+func remove(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return fault.WithHint(err, adminHint)
+	}
+	return nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}

@@ -1,0 +1,123 @@
+package caapi
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+)
+
+const (
+	// Timeout bounds one call at one address.
+	Timeout     = 60 * time.Second
+	maxResponse = 1 << 30 // a backup of a million minions
+)
+
+// ErrRefused marks an answer that trying again will not change.
+var ErrRefused = errors.New("the CA refused")
+
+// ErrWaiting marks an answer that may change with time.
+var ErrWaiting = errors.New("the CA waits")
+
+// Route is a way to reach the CA's replicas.
+type Route struct {
+	Addresses []string
+	Dial      func(ctx context.Context, address string) (net.Conn, error)
+}
+
+// Direct is the route of services, which can reach the CA themselves.
+func Direct(addresses []string) Route {
+	return Route{addresses, func(ctx context.Context, address string) (net.Conn, error) {
+		conn, err := (&net.Dialer{Timeout: 3 * time.Second}).DialContext(ctx, "tcp", address)
+		return conn, fault.WithHint(err, "start `saltgate up` or `saltgate ca serve`, or pass its address with --ca-addr")
+	}}
+}
+
+// Client calls the CA.
+type Client struct {
+	Route Route
+	TLS   *tls.Config
+}
+
+// As returns a client that speaks as the holder of a credential.
+func As(self identity.Source, route Route) Client { return Client{route, self.ClientTLS(identity.CA)} }
+
+// Call tries each address until a CA answers. If none does, the error is that of
+// the first, which is the preferred one.
+func (m Method[Req, Resp]) Call(ctx context.Context, c Client, req Req) (resp Resp, err error) {
+	body, err := json.Marshal(req)
+	if err != nil {
+		return resp, err
+	}
+	var first error
+	for _, address := range c.Route.Addresses {
+		answer, err := c.post(ctx, address, string(m), body)
+		if err == nil {
+			err = json.Unmarshal(answer, &resp)
+			return resp, err
+		}
+		if errors.Is(err, ErrRefused) || errors.Is(err, ErrWaiting) {
+			return resp, err
+		}
+		first = cmp.Or(first, err)
+	}
+	return resp, cmp.Or(first, fault.New("pass its address with --ca-addr", "no address of the CA is known"))
+}
+
+func (c Client) post(ctx context.Context, address, path string, body []byte) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	raw, err := c.Route.Dial(ctx, address)
+	if err != nil {
+		return nil, fmt.Errorf("reach the CA: %w", err)
+	}
+	defer raw.Close()
+	defer context.AfterFunc(ctx, func() { raw.Close() })()
+
+	conn := tls.Client(raw, c.TLS)
+	handshake, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	if err := conn.HandshakeContext(handshake); err != nil {
+		return nil, fmt.Errorf("authenticate the CA at %s: %w", address, err)
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://ca"+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	req.Close = true
+	req.Header.Set("Content-Type", "application/json")
+	if err := req.Write(conn); err != nil {
+		return nil, fmt.Errorf("call the CA at %s: %w", address, err)
+	}
+	resp, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, maxResponse)), req)
+	if err != nil {
+		return nil, fmt.Errorf("the CA at %s gave no answer: %w", address, err)
+	}
+	defer resp.Body.Close()
+	answer, err := io.ReadAll(resp.Body)
+	if err != nil || resp.StatusCode == http.StatusOK {
+		return answer, err
+	}
+	var problem Problem
+	if json.Unmarshal(answer, &problem) != nil {
+		problem = Problem{Error: resp.Status, Hint: "check that the CA runs a release as new as this program"}
+	}
+	if problem.Waiting {
+		return nil, fault.New(problem.Hint, "%w: %s", ErrWaiting, problem.Error)
+	}
+	if resp.StatusCode >= 500 || resp.StatusCode == http.StatusTooManyRequests {
+		return nil, fault.New(problem.Hint, "the CA cannot serve now: %s", problem.Error)
+	}
+	return nil, fault.New(problem.Hint, "%w: %s", ErrRefused, problem.Error)
+}

@@ -1,0 +1,130 @@
+// Package message is what passes between a shim and a bridge: jobs, requests
+// and replies, signed and sealed so that gateways and NATS carry them unread.
+//
+// Each is a small head, which fixes the size of the body, and a body that
+// travels in numbered pieces.
+package message
+
+import (
+	"bytes"
+	"compress/flate"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
+)
+
+const (
+	// MaxSize bounds a message, before compression and after it.
+	MaxSize = 128 << 20
+	// PieceSize leaves room in a frame for a head.
+	PieceSize = 60 << 10
+
+	maxSealed = MaxSize + 1 + seal.Overhead
+
+	stored   = 0
+	deflated = 1
+)
+
+// ErrTooLarge marks a message above MaxSize.
+var ErrTooLarge = fault.New("send it as a file, which Salt moves in parts", "the message is above the limit of %d MiB", MaxSize>>20)
+
+var compressors = sync.Pool{New: func() any {
+	w, _ := flate.NewWriter(nil, flate.BestSpeed)
+	return w
+}}
+
+// Packed is a body that is ready to be sealed, however often.
+type Packed []byte
+
+// Pack compresses plain on its own, so its size tells nothing of any other message.
+func Pack(plain []byte) Packed {
+	if len(plain) > 512 {
+		packed := bytes.NewBuffer([]byte{deflated})
+		w := compressors.Get().(*flate.Writer) //nolint:errcheck // the pool holds nothing else
+		w.Reset(packed)
+		_, err := w.Write(plain)
+		err = errors.Join(err, w.Close())
+		w.Reset(nil)
+		compressors.Put(w)
+		if err == nil && packed.Len() <= len(plain) {
+			return packed.Bytes()
+		}
+	}
+	return append(Packed{stored}, plain...)
+}
+
+func sealBody(key seal.Secret, label seal.Label, plain []byte) ([]byte, error) {
+	if len(plain) > MaxSize {
+		return nil, ErrTooLarge
+	}
+	return key.Seal(label, Pack(plain)), nil
+}
+
+func openBody(key seal.Secret, label seal.Label, sealed []byte) ([]byte, error) {
+	return openWithin(key, label, sealed, MaxSize)
+}
+
+func openWithin(key seal.Secret, label seal.Label, sealed []byte, limit int) ([]byte, error) {
+	if len(sealed) > limit+1+seal.Overhead {
+		return nil, ErrTooLarge
+	}
+	packed, err := key.Open(label, sealed)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(packed) > 0 && packed[0] == stored:
+		return packed[1:], nil
+	case len(packed) > 0 && packed[0] == deflated:
+		return inflate(packed[1:], int64(limit))
+	}
+	return nil, errors.New("the body has an unknown encoding")
+}
+
+// inflate measures before it allocates, so a bomb costs no memory.
+func inflate(packed []byte, limit int64) ([]byte, error) {
+	r := flate.NewReader(bytes.NewReader(packed))
+	size, err := io.Copy(io.Discard, io.LimitReader(r, limit+1))
+	if err != nil {
+		return nil, fmt.Errorf("decompress: %w", err)
+	}
+	if size > limit {
+		return nil, ErrTooLarge
+	}
+	if err := r.(flate.Resetter).Reset(bytes.NewReader(packed), nil); err != nil { //nolint:errcheck // NewReader promises it
+		return nil, err
+	}
+	plain := make([]byte, size)
+	_, err = io.ReadFull(r, plain)
+	return plain, err
+}
+
+// Extent ties a sealed body to the head that is signed for it.
+type Extent struct {
+	Size   int      `msgpack:"size"`
+	Digest [32]byte `msgpack:"digest"`
+}
+
+func extentOf(sealed []byte) Extent { return Extent{len(sealed), sha256.Sum256(sealed)} }
+
+func checkSize(size int) error {
+	if size <= 0 || size > maxSealed {
+		return ErrTooLarge
+	}
+	return nil
+}
+
+// Pieces is the number of pieces in a body of size bytes.
+func Pieces(size int) int { return (size + PieceSize - 1) / PieceSize }
+
+// Piece returns one piece of body, and nil if it has none with that index.
+func Piece(body []byte, index int) []byte {
+	if index < 0 || index >= Pieces(len(body)) {
+		return nil
+	}
+	return body[index*PieceSize : min((index+1)*PieceSize, len(body))]
+}

@@ -1,0 +1,65 @@
+package message
+
+import (
+	"bytes"
+	"compress/flate"
+	"errors"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/saltgate/saltgate/internal/protocol/seal"
+)
+
+func TestBodiesOfAnySizeArriveInPieces(t *testing.T) {
+	key, noise := seal.NewSecret(), make([]byte, 3*PieceSize)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	const added = 1 + seal.Overhead
+	for _, size := range []int{0, 1, 512, 513, PieceSize - added, PieceSize - added + 1, len(noise)} {
+		for _, plain := range [][]byte{noise[:size], make([]byte, size)} {
+			sealed, err := sealBody(key, "a", plain)
+			check(t, err)
+			var joined []byte
+			for i := range Pieces(len(sealed)) {
+				joined = append(joined, Piece(sealed, i)...)
+			}
+			if got, err := openBody(key, "a", joined); err != nil || !bytes.Equal(got, plain) || len(sealed) > size+added {
+				t.Errorf("%d bytes were sealed in %d and came as %d, %v", size, len(sealed), len(got), err)
+			}
+			if Piece(sealed, -1) != nil || Piece(sealed, Pieces(len(sealed))) != nil {
+				t.Errorf("%d bytes have a piece outside them", len(sealed))
+			}
+		}
+	}
+	if sealed, err := sealBody(key, "a", make([]byte, 10*PieceSize)); err != nil || Pieces(len(sealed)) != 1 {
+		t.Errorf("zeros were sealed in %d bytes, %v", len(sealed), err)
+	}
+}
+
+func TestTooLargeABodyIsRefusedAtBothEnds(t *testing.T) {
+	x, large := Exchange{secret: seal.NewSecret()}, make([]byte, MaxSize+1)
+	if _, err := sealBody(x.secret, "a", large); !errors.Is(err, ErrTooLarge) {
+		t.Errorf("sealing gave %v", err)
+	}
+	if reply, err := x.OpenReply(x.SealReply(Reply{Status: OK, Body: large}).Head); err != nil || reply.Status != Refused {
+		t.Errorf("a reply became %+v, %v", reply, err)
+	}
+
+	var mebibyte bytes.Buffer
+	w, err := flate.NewWriter(&mebibyte, flate.BestSpeed)
+	check(t, err)
+	_, err = w.Write(large[:1<<20])
+	check(t, errors.Join(err, w.Flush()))
+	bomb := append([]byte{deflated}, bytes.Repeat(mebibyte.Bytes(), 1024)...)
+	if _, err := openBody(x.secret, "a", x.secret.Seal("a", bomb)); !errors.Is(err, ErrTooLarge) {
+		t.Errorf("a gibibyte in %d bytes gave %v", len(bomb), err)
+	}
+}
+
+func TestAnUnknownOrCutEncodingIsRefused(t *testing.T) {
+	key := seal.NewSecret()
+	for _, packed := range [][]byte{nil, {2, 'a'}, {deflated}, {deflated, 1, 2, 0, 0xfd, 0xff, 'a'}} {
+		if got, err := openBody(key, "a", key.Seal("a", packed)); err == nil {
+			t.Errorf("%x opened to %q", packed, got)
+		}
+	}
+}

@@ -1,0 +1,176 @@
+package message
+
+import (
+	"crypto/ecdsa"
+	"fmt"
+
+	"github.com/saltgate/saltgate/internal/base/pack"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
+)
+
+const (
+	requestLabel     seal.Label = "request"
+	requestBodyLabel seal.Label = "request body"
+	replyLabel       seal.Label = "reply"
+	replyBodyLabel   seal.Label = "reply body"
+)
+
+// MaxExchanges is how many requests one minion may have open at a bridge.
+const MaxExchanges = 32
+
+// ExchangeID names one request and its reply. It is HPKE's encapsulated key.
+type ExchangeID [32]byte
+
+// Kind says what a request's body is.
+type Kind string
+
+// The kinds. A bridge refuses one that it does not know.
+const (
+	KindSalt     Kind = "salt"     // a load for the master
+	KindJobKey   Kind = "job-key"  // a record.Epoch; the reply is its key
+	KindReceipts Kind = "receipts" // a list of Receipt
+	KindFacts    Kind = "facts"    // SignedFacts, for all masters
+)
+
+// RequestHead is signed by the shim, then sealed.
+type RequestHead struct {
+	Exchange ExchangeID `msgpack:"exchange"`
+	Fleet    string     `msgpack:"fleet"`
+	Minion   string     `msgpack:"minion"`
+	Bridge   string     `msgpack:"bridge"`
+	Boot     string     `msgpack:"boot"`
+	Counter  uint64     `msgpack:"counter"` // rises with each request
+	Kind     Kind       `msgpack:"kind"`
+	Hold     bool       `msgpack:"hold,omitempty"`    // it cannot be repeated, so keep the reply until Done
+	Outbox   uint64     `msgpack:"outbox,omitempty"`  // the same each time that one return or event is sent
+	Start    bool       `msgpack:"start,omitempty"`   // it is a start event, which may be paced
+	Receipt  bool       `msgpack:"receipt,omitempty"` // it is a job's return, whose receipt the bridge may write
+	Pinned   bool       `msgpack:"pinned,omitempty"`  // it belongs to this master, which serves it even if it takes no new work
+	Body     Extent     `msgpack:"body"`
+}
+
+type signedHead struct {
+	Head []byte `msgpack:"head"`
+	Sig  []byte `msgpack:"sig"`
+}
+
+// Sealed is a request or a reply, ready to be cut into pieces.
+type Sealed struct{ Head, Body []byte }
+
+// Exchange holds the secret that a shim and a bridge share for one request.
+type Exchange struct {
+	ID     ExchangeID
+	secret seal.Secret
+}
+
+// SealRequest fills in head's Exchange and Body, signs it, and seals it and
+// body to the fleet's key.
+func SealRequest(head RequestHead, body []byte, to seal.BoxKey, signer *ecdsa.PrivateKey) (Exchange, Sealed, error) {
+	enc, secret, err := to.Share(requestLabel)
+	if err != nil {
+		return Exchange{}, Sealed{}, err
+	}
+	x := Exchange{ExchangeID(enc), secret}
+	if body, err = sealBody(secret, requestBodyLabel, body); err != nil {
+		return Exchange{}, Sealed{}, err
+	}
+	head.Exchange, head.Body = x.ID, extentOf(body)
+	packed := pack.Encode(head)
+	sig, err := seal.Sign(signer, requestLabel, packed)
+	return x, Sealed{secret.Seal(requestLabel, pack.Encode(signedHead{packed, sig})), body}, err
+}
+
+// OpenRequest returns the head of a request that signer made. The caller checks
+// the names in it, and its counter.
+func OpenRequest(id ExchangeID, sealedHead []byte, box seal.Box, signer seal.PublicKey) (Exchange, RequestHead, error) {
+	secret, err := box.Recover(requestLabel, id[:])
+	if err != nil {
+		return Exchange{}, RequestHead{}, err
+	}
+	signed, err := openHead[signedHead](secret, requestLabel, sealedHead)
+	if err == nil {
+		err = signer.Verify(requestLabel, signed.Head, signed.Sig)
+	}
+	if err != nil {
+		return Exchange{}, RequestHead{}, err
+	}
+	head, err := pack.Decode[RequestHead](signed.Head)
+	if err != nil {
+		return Exchange{}, RequestHead{}, err
+	}
+	if head.Exchange != id {
+		return Exchange{}, RequestHead{}, seal.ErrForged
+	}
+	return Exchange{id, secret}, head, checkSize(head.Body.Size)
+}
+
+func openHead[T any](key seal.Secret, label seal.Label, sealed []byte) (T, error) {
+	plain, err := key.Open(label, sealed)
+	if err != nil {
+		return *new(T), err
+	}
+	return pack.Decode[T](plain)
+}
+
+// OpenBody returns the body that belongs to head, if it is within limit.
+func (x Exchange) OpenBody(head RequestHead, body []byte, limit int) ([]byte, error) {
+	if extentOf(body) != head.Body {
+		return nil, fmt.Errorf("the request's body is %w", seal.ErrForged)
+	}
+	return openWithin(x.secret, requestBodyLabel, body, limit)
+}
+
+// Status is a bridge's word on a request.
+type Status string
+
+// The statuses. A shim treats one that it does not know as Refused.
+const (
+	OK       Status = "ok"       // the body is the master's answer
+	Declined Status = "declined" // the body is the clear error that the master gave
+	Refused  Status = "refused"  // no bridge will pass this on; see Reason
+	Untaken  Status = "untaken"  // it did not reach the master, and may be sent anywhere
+	Unsure   Status = "unsure"   // it reached the master, which did not answer
+	Stale    Status = "stale"    // the counter must be above Floor
+)
+
+// Reply is a bridge's answer.
+type Reply struct {
+	Status Status `msgpack:"status"`
+	Reason string `msgpack:"reason,omitempty"`
+	Floor  uint64 `msgpack:"floor,omitempty"`
+	Size   int    `msgpack:"size"` // of the sealed body
+	Body   []byte `msgpack:"-"`
+	Packed Packed `msgpack:"-"` // in place of Body
+
+	TooLarge  bool `msgpack:"too_large,omitempty"` // it is Refused, as the answer is above MaxSize
+	Receipted bool `msgpack:"receipted,omitempty"` // the ledger has the return's receipt
+}
+
+// SealReply seals r for the shim that made the request.
+func (x Exchange) SealReply(r Reply) Sealed {
+	key := x.secret.Derive(replyLabel, nil)
+	head := r
+	body, err := sealBody(key, replyBodyLabel, r.Body)
+	if err != nil {
+		return x.SealReply(Reply{Status: Refused, TooLarge: true, Reason: "the master's reply: " + err.Error()})
+	}
+	if r.Packed != nil {
+		body = key.Seal(replyBodyLabel, r.Packed)
+	}
+	head.Size = len(body)
+	return Sealed{key.Seal(replyLabel, pack.Encode(head)), body}
+}
+
+// OpenReply returns the reply without its body.
+func (x Exchange) OpenReply(sealedHead []byte) (Reply, error) {
+	r, err := openHead[Reply](x.secret.Derive(replyLabel, nil), replyLabel, sealedHead)
+	if err != nil {
+		return r, fmt.Errorf("the reply is %w", err)
+	}
+	return r, checkSize(r.Size)
+}
+
+// OpenReplyBody returns the reply's body.
+func (x Exchange) OpenReplyBody(body []byte) ([]byte, error) {
+	return openBody(x.secret.Derive(replyLabel, nil), replyBodyLabel, body)
+}

@@ -1,0 +1,172 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/saltgate/saltgate/internal/shared/presence"
+
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/shared/bus"
+)
+
+// Status is every gateway and bridge on the roster.
+type Status struct {
+	Gateways []Gateway `json:"gateways"`
+	Bridges  []Bridge  `json:"bridges"`
+}
+
+// Part is what gateways and bridges both report.
+type Part struct {
+	ID       string            `json:"id"`
+	Running  bool              `json:"running"`
+	Ready    bool              `json:"ready"`
+	Region   string            `json:"region,omitempty"`
+	Software string            `json:"software,omitempty"`
+	Counters map[string]uint64 `json:"counters,omitempty"`
+}
+
+// State is ready, not ready or not running.
+func (p Part) State() string {
+	switch {
+	case p.Ready:
+		return "ready"
+	case p.Running:
+		return "not ready"
+	}
+	return "not running"
+}
+
+// Gateway is one gateway's state.
+type Gateway struct {
+	Part
+	Connections int `json:"connections"`
+}
+
+// Bridge is one bridge's state, and its master's.
+type Bridge struct {
+	Part
+	Fleet    string `json:"fleet"`
+	MasterUp bool   `json:"master_up"`
+	Warm     bool   `json:"warm"`
+	Why      string `json:"why,omitempty"`    // it is not ready
+	Notice   string `json:"notice,omitempty"` // what an operator should do, though it is ready
+}
+
+// Note is what a person should know of the bridge.
+func (b Bridge) Note() string {
+	return cmp.Or(b.Why, b.Notice)
+}
+
+// Status calls the roll.
+func (c *Console) Status(ctx context.Context) (Status, error) {
+	err := c.rollCall(ctx)
+	return c.status(), err
+}
+
+func (c *Console) status() Status {
+	s := Status{[]Gateway{}, []Bridge{}}
+	gateways, bridges := c.presence.Gateways(), c.heardBridges()
+	for _, m := range c.active(identity.Gateway) {
+		g := Gateway{Part: Part{ID: m.Name.ID}}
+		if i := slices.IndexFunc(gateways, func(a bus.GatewayAdvert) bool { return a.ID == g.ID }); i >= 0 {
+			a := gateways[i]
+			g = Gateway{Part{a.ID, true, a.Ready, a.Region, a.Software, a.Counters}, a.Connections}
+		}
+		s.Gateways = append(s.Gateways, g)
+	}
+	for _, m := range c.active(identity.Bridge) {
+		a, running := bridges[m.Name]
+		part := Part{m.Name.ID, running, a.Bridge.Ready, a.Bridge.Region, a.Software, a.Counters}
+		s.Bridges = append(s.Bridges, Bridge{part, m.Name.Fleet, a.Bridge.Up, a.Bridge.Warm, a.Why, a.Notice})
+	}
+	return s
+}
+
+// Minion is one minion's standing and presence.
+type Minion struct {
+	ID       string    `json:"id"`
+	Fleet    string    `json:"fleet"`
+	State    string    `json:"state"` // connected, disconnected, never-seen, suspended or revoked
+	Gateway  string    `json:"gateway,omitempty"`
+	Address  string    `json:"address,omitempty"`
+	Software string    `json:"shim_version,omitempty"`
+	Salt     string    `json:"salt_version,omitempty"`
+	Since    time.Time `json:"since,omitzero"`
+	LastSeen time.Time `json:"last_seen,omitzero"`
+	Why      string    `json:"why,omitempty"`    // it left
+	Clones   []string  `json:"clones,omitempty"` // the addresses of the hosts that share its identity
+
+	MinionDown bool `json:"minion_down,omitempty"` // its shim is connected, and has no daemon
+}
+
+// Note is what a person should know of the minion.
+func (m Minion) Note() string {
+	switch {
+	case len(m.Clones) > 0:
+		return "CLONED: " + strings.Join(m.Clones, " ")
+	case m.MinionDown:
+		return "its salt-minion is not running"
+	}
+	return m.Why
+}
+
+// Minions lists the minions of one fleet, or of all. Those that were removed or
+// have left come only with gone.
+func (c *Console) Minions(ctx context.Context, fleet string, gone bool) ([]Minion, error) {
+	err := c.checkFleet(fleet)
+	if err == nil {
+		err = c.readPresence(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.minions(fleet, gone), nil
+}
+
+// readPresence brings the table up to date, unless a Watch keeps it so.
+func (c *Console) readPresence(ctx context.Context) error {
+	if c.watched {
+		return nil
+	}
+	if err := c.conn.Scan(ctx, c.sightings()); err != nil {
+		return err
+	}
+	return c.rollCall(ctx)
+}
+
+func (c *Console) sightings() bus.Reader {
+	return bus.Reader{Stream: bus.PresenceStream, Filter: bus.AllPresence(bus.Any), Each: c.presence.Read}
+}
+
+func (c *Console) minions(fleet string, gone bool) (all []Minion) {
+	for _, member := range c.roster.Select(identity.Name{Role: identity.Minion, Fleet: fleet}) {
+		if member.Exit != "" && !gone {
+			continue
+		}
+		p := c.presenceOf(member)
+		m := Minion{member.Name.ID, member.Name.Fleet, "disconnected", p.Gateway, p.Address, p.Software, p.Salt, p.Since, p.LastSeen, p.Why, p.Clones, p.Connected && p.MinionDown}
+		switch {
+		case p.Connected:
+			m.State = "connected"
+		case member.State != record.Active:
+			m.State, m.Why = string(member.State), cmp.Or(member.Reason, m.Why)
+		case p.LastSeen.IsZero():
+			m.State = "never-seen"
+		}
+		all = append(all, m)
+	}
+	return all
+}
+
+// presenceOf returns that of the shim that speaks for a minion.
+func (c *Console) presenceOf(m record.Member) presence.Minion {
+	if m.Parent != "" && m.State == record.Active {
+		return c.presence.Of(identity.NewName(identity.Minion, m.Name.Fleet, m.Parent))
+	}
+	return c.presence.Of(m.Name)
+}

@@ -1,0 +1,177 @@
+package bus
+
+import (
+	"crypto/ecdsa"
+	"fmt"
+	"time"
+
+	"github.com/saltgate/saltgate/internal/base/pack"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
+	"github.com/saltgate/saltgate/internal/salt/target"
+)
+
+// Format is the version of the messages here. New fields do not change it.
+const Format = 1
+
+const (
+	// AdvertEvery is how often gateways and bridges say that they are alive.
+	AdvertEvery = 2 * time.Second
+	// AdvertLife is how long one is believed.
+	AdvertLife = 7 * time.Second
+)
+
+type envelope[T any] struct {
+	Format int `msgpack:"format"`
+	Body   T   `msgpack:"body"`
+}
+
+// Encode packs a message with its format.
+func Encode[T any](v T) []byte { return pack.Encode(envelope[T]{Format, v}) }
+
+// Decode reverses Encode.
+func Decode[T any](data []byte) (T, error) {
+	e, err := pack.Decode[envelope[T]](data)
+	if err == nil && e.Format != Format {
+		err = fmt.Errorf("message format %d is unknown to this release", e.Format)
+	}
+	return e.Body, err
+}
+
+// JobMessage is a job, or the cancellation of an earlier one.
+type JobMessage struct {
+	Job    *wire.Job      `msgpack:"job,omitempty"`
+	Target target.Hint    `msgpack:"target"`
+	Cancel *message.JobID `msgpack:"cancel,omitempty"`
+}
+
+// BridgeAdvert is a bridge's state.
+type BridgeAdvert struct {
+	Bridge   wire.Bridge `msgpack:"bridge"`
+	Time     time.Time   `msgpack:"time"`
+	Why      string      `msgpack:"why,omitempty"`    // it is not ready
+	Notice   string      `msgpack:"notice,omitempty"` // what an operator should do, though it is ready
+	Files    bool        `msgpack:"files,omitempty"`
+	Gone     bool        `msgpack:"gone,omitempty"`
+	Software string      `msgpack:"software"`
+	Counters Counters    `msgpack:"counters"`
+	Survey   Survey      `msgpack:"survey"`
+}
+
+// Survey sums up the files that a master served when an admin last asked.
+type Survey struct {
+	Round   int    `msgpack:"round"` // counts those that have ended
+	Files   int    `msgpack:"files"`
+	Digest  string `msgpack:"digest"`
+	Problem string `msgpack:"problem,omitempty"`
+}
+
+// Counters counts, by reason, what a process has dropped or refused.
+type Counters map[string]uint64
+
+const advertLabel seal.Label = "bridge advert"
+
+// Sign packs the advert so that no other login can speak for this bridge.
+func (a BridgeAdvert) Sign(key *ecdsa.PrivateKey) ([]byte, error) { return signAs(key, advertLabel, a) }
+
+// OpenBridgeAdvert verifies an advert against the keys of active members.
+func OpenBridgeAdvert(subject string, data []byte, keyOf func(identity.Name) seal.PublicKey) (BridgeAdvert, error) {
+	return openFrom(subject, data, advertLabel, keyOf, func(a BridgeAdvert) string { return a.Bridge.ID })
+}
+
+type signed struct {
+	Body []byte `msgpack:"advert"`
+	Sig  []byte `msgpack:"sig"`
+}
+
+func signAs[T any](key *ecdsa.PrivateKey, label seal.Label, v T) ([]byte, error) {
+	packed := pack.Encode(v)
+	sig, err := seal.Sign(key, label, packed)
+	return Encode(signed{packed, sig}), err
+}
+
+func openFrom[T any](subject string, data []byte, label seal.Label, keyOf func(identity.Name) seal.PublicKey, bridge func(T) string) (v T, err error) {
+	s, err := Decode[signed](data)
+	if err == nil {
+		v, err = pack.Decode[T](s.Body)
+	}
+	if err != nil {
+		return v, err
+	}
+	return v, keyOf(identity.Name{Role: identity.Bridge, Fleet: FleetOf(subject), ID: bridge(v)}).Verify(label, s.Body, s.Sig)
+}
+
+// GatewayAdvert is a gateway's state.
+type GatewayAdvert struct {
+	ID          string    `msgpack:"id"`
+	Boot        string    `msgpack:"boot"`
+	Started     time.Time `msgpack:"started,omitempty"`
+	Region      string    `msgpack:"region,omitempty"`
+	Ready       bool      `msgpack:"ready"`
+	Gone        bool      `msgpack:"gone,omitempty"`
+	Connections int       `msgpack:"connections"`
+	Software    string    `msgpack:"software"`
+	Counters    Counters  `msgpack:"counters"`
+}
+
+// Join announces a new connection.
+type Join struct {
+	Minion   string `msgpack:"minion"`
+	Instance string `msgpack:"instance"`
+}
+
+// Sighting is what one gateway process knows of one minion.
+type Sighting struct {
+	Boot string `msgpack:"boot"`
+	// Connections are the live ones or, if Left is set, the last one.
+	Connections []Connection `msgpack:"connections"`
+	Left        time.Time    `msgpack:"left,omitempty"`
+	Why         string       `msgpack:"why,omitempty"`
+}
+
+// Connection is one connection of a shim.
+type Connection struct {
+	Instance string    `msgpack:"instance"`
+	Address  string    `msgpack:"address"`
+	Since    time.Time `msgpack:"since"`
+	Software string    `msgpack:"software"`
+	Salt     string    `msgpack:"salt"`
+	Cloned   bool      `msgpack:"cloned,omitempty"` // it answered after another instance had joined
+
+	MinionDown bool `msgpack:"minion_down,omitempty"`
+	Reported   bool `msgpack:"reported,omitempty"` // as in wire.Hello
+}
+
+// StoredFacts is a minion's SignedFacts, sealed under a secret of its fleet.
+type StoredFacts struct {
+	Epoch  uint32 `msgpack:"epoch"`
+	Sealed []byte `msgpack:"sealed"`
+	// More lists the topics that hold the rest of Sealed, if that does not fit one message.
+	More []message.Topic `msgpack:"more,omitempty"`
+}
+
+// LedgerKind says which fields of a LedgerEntry are set.
+type LedgerKind string
+
+// The kinds of entry.
+const (
+	JobEntry     LedgerKind = "job"     // Job, Bridge, Issued, Expires, Target
+	TargetsEntry LedgerKind = "targets" // Minions: some of those whom the master expects
+	ReceiptEntry LedgerKind = "receipt" // Minions: some of those with this Receipt
+	CancelEntry  LedgerKind = "cancel"  // nothing
+)
+
+// LedgerEntry is one fact about a job, for `saltgate jobs`.
+type LedgerEntry struct {
+	Job     *message.JobID   `msgpack:"job,omitempty"`
+	Bridge  string           `msgpack:"bridge,omitempty"`
+	Issued  time.Time        `msgpack:"issued,omitempty"`
+	Expires time.Time        `msgpack:"expires,omitempty"`
+	Target  *target.Hint     `msgpack:"target,omitempty"`
+	Minions []string         `msgpack:"minions,omitempty"`
+	Receipt *message.Receipt `msgpack:"receipt,omitempty"`
+	// Managers has, for each of Minions that is a resource, the minion that manages it.
+	Managers map[string]string `msgpack:"managers,omitempty"`
+}

@@ -1,0 +1,190 @@
+package bus
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/retry"
+)
+
+// Stored is one message of a stream.
+type Stored struct {
+	Subject string    `json:"subject"`
+	Seq     uint64    `json:"seq"`
+	Data    []byte    `json:"data"`
+	Time    time.Time `json:"time"`
+}
+
+// Last returns subject's last message, or the zero Stored. The stream's leader
+// answers, so it sees every write that was acknowledged.
+func (c *Conn) Last(ctx context.Context, stream Stream, subject string) (Stored, error) {
+	request, err := json.Marshal(map[string]string{"last_by_subj": subject})
+	if err != nil {
+		return Stored{}, err
+	}
+	var last Stored
+	err = persist(ctx, func(ctx context.Context) error {
+		msg, err := c.RequestWithContext(ctx, "$JS.API.STREAM.MSG.GET."+string(stream), request)
+		if err != nil {
+			return err
+		}
+		var answer struct {
+			Error   *jetstream.APIError `json:"error"`
+			Message Stored              `json:"message"`
+		}
+		if err := json.Unmarshal(msg.Data, &answer); err != nil {
+			return err
+		}
+		if answer.Error != nil && answer.Error.ErrorCode != jetstream.JSErrCodeMessageNotFound {
+			return answer.Error
+		}
+		last = answer.Message
+		return nil
+	})
+	if err != nil {
+		return last, fault.New(reachHint, "read from NATS: %w", err)
+	}
+	return last, nil
+}
+
+// Reader gets the messages of a stream that match Filter, in order.
+type Reader struct {
+	Stream Stream
+	Filter string
+	Each   func(Stored)
+	// Live, if set, is told when Each has seen all that was stored, and when
+	// that may no longer be so.
+	Live func(bool)
+}
+
+// Tail runs r until ctx ends. After any break it starts from the beginning, as
+// the stream may have been restored or have lost its end; Each must expect
+// repeats.
+func (c *Conn) Tail(ctx context.Context, r Reader) {
+	backoff := retry.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
+	var logged time.Time
+	for c.Linked.Until(ctx, c.IsConnected) == nil {
+		err := c.read(ctx, r, func() bool {
+			backoff.Reset()
+			if r.Live != nil {
+				r.Live(true)
+			}
+			return true
+		})
+		if ctx.Err() != nil {
+			return
+		}
+		if r.Live != nil {
+			r.Live(false)
+		}
+		if time.Since(logged) > 10*time.Second {
+			logged = time.Now()
+			c.log.Warn("reading a stream again", "stream", r.Stream, fault.Attr(err))
+		}
+		backoff.Wait(ctx)
+	}
+}
+
+// Scan runs r over what is stored now. Each must expect repeats.
+func (c *Conn) Scan(ctx context.Context, r Reader) error {
+	backoff := retry.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
+	for deadline := time.Now().Add(Patience); ; {
+		err := c.read(ctx, r, func() bool { return false })
+		if err == nil {
+			return nil
+		}
+		if time.Now().After(deadline) || !backoff.Wait(ctx) {
+			return fault.New(reachHint, "read stream %s: %w", r.Stream, err)
+		}
+	}
+}
+
+// read uses a plain consumer with no acknowledgements, and gives up at the
+// first gap. The library's ordered consumer would resume by sequence number.
+func (c *Conn) read(ctx context.Context, r Reader, caughtUp func() (goOn bool)) error {
+	reconnects := c.Stats().Reconnects
+	create, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	consumer, err := c.js.CreateConsumer(create, string(r.Stream), jetstream.ConsumerConfig{
+		FilterSubject: r.Filter, AckPolicy: jetstream.AckNonePolicy,
+		MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,
+	})
+	if err != nil {
+		return err
+	}
+	info := consumer.CachedInfo()
+	defer func() {
+		// Unanswered, since an idle consumer ends by itself anyway.
+		_ = c.Publish("$JS.API.CONSUMER.DELETE."+info.Stream+"."+info.Name, nil)
+	}()
+	caught, left, next := false, info.NumPending, uint64(1)
+	for {
+		if !caught && left == 0 {
+			if caught = true; !caughtUp() {
+				return nil
+			}
+		}
+		if !c.IsConnected() || c.Stats().Reconnects != reconnects {
+			return errors.New("the connection to NATS was lost")
+		}
+		size := 256
+		if !caught {
+			size = int(min(left, 256))
+		}
+		got, err := pull(ctx, consumer, size, func(msg jetstream.Msg) error {
+			meta, err := msg.Metadata()
+			if err != nil {
+				return err
+			}
+			if meta.Sequence.Consumer != next {
+				return fmt.Errorf("message %d came in place of %d", meta.Sequence.Consumer, next)
+			}
+			next, left = next+1, min(max(left, 1)-1, meta.NumPending)
+			r.Each(Stored{msg.Subject(), meta.Sequence.Stream, msg.Data(), meta.Timestamp})
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		// The server's own count shows a lost last message, and a dead consumer.
+		if got < size {
+			check, cancel := context.WithTimeout(ctx, requestTimeout)
+			now, err := consumer.Info(check)
+			cancel()
+			if err != nil {
+				return err
+			}
+			if now.Delivered.Consumer != next-1 {
+				return errors.New("a message was lost on its way")
+			}
+			left = min(left, now.NumPending)
+		}
+	}
+}
+
+func pull(ctx context.Context, consumer jetstream.Consumer, size int, each func(jetstream.Msg) error) (got int, err error) {
+	batch, err := consumer.Fetch(size, jetstream.FetchMaxWait(2*time.Second))
+	if err != nil {
+		return 0, err
+	}
+	for {
+		select {
+		case msg, ok := <-batch.Messages():
+			if !ok {
+				return got, batch.Error()
+			}
+			if err := errors.Join(ctx.Err(), each(msg)); err != nil {
+				return got, err
+			}
+			got++
+		case <-ctx.Done():
+			return got, ctx.Err()
+		}
+	}
+}

@@ -1,0 +1,187 @@
+package natsd_test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/testca"
+	"github.com/saltgate/saltgate/internal/shared/bus"
+)
+
+// denied reports whether the server refused what c last did with subject.
+func denied(t *testing.T, c *nats.Conn, verb, subject string) bool {
+	t.Helper()
+	check(t, c.Flush())
+	err := c.LastError()
+	return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), fmt.Sprintf("%s to %q", verb, subject))
+}
+
+func TestEachRoleHasItsSubjectsAndNoOthers(t *testing.T) {
+	consumer := func(stream bus.Stream, filter string) string {
+		return strings.TrimSuffix("$JS.API.CONSUMER.CREATE."+string(stream)+".c."+filter, ".")
+	}
+	in := bus.Intake
+	// Each subject, with the roles that may use it. The bridge is of fleet a.
+	publish := map[string]string{
+		in(bus.Record(record.ManifestKey("a"))): "ca", in("sg.ca.token"): "ca", in("sg.audit.issue"): "ca",
+		in(bus.Jobs("a")): "bridge admin", in(bus.Jobs("b")): "admin",
+		in(bus.Piece("a", message.JobID{}, 0)): "bridge", in(bus.Piece("b", message.JobID{}, 0)): "",
+		bus.Calls("a", "m") + "x": "gateway", bus.Joins("a"): "gateway", bus.RollCall: "gateway bridge admin",
+		bus.Answers("a", "boot") + "1": "bridge", bus.Answers("b", "boot") + "1": "",
+		bus.Bridges("a"): "bridge", bus.Bridges("b"): "",
+		bus.Gateway("g"): "gateway", bus.Presence("a", "web", "g"): "gateway",
+		in(bus.Facts("a", "web", message.Mine)): "bridge", in(bus.Facts("b", "web", message.Mine)): "",
+		bus.Ledger("a", bus.JobEntry, "1"): "bridge", bus.Ledger("b", bus.JobEntry, "1"): "",
+		bus.Ledger("b", bus.CancelEntry, "1"): "admin",
+		bus.CANews("a"):                       "ca", bus.Questions("a"): "ca", bus.Vouches("a", "n"): "bridge", bus.Vouches("b", "n"): "",
+
+		consumer(bus.RosterStream, bus.Roster("a")):        "ca gateway bridge admin",
+		consumer(bus.RosterStream, bus.Roster("b")):        "ca gateway admin",
+		consumer(bus.RosterStream, bus.Roster(bus.Any)):    "ca gateway admin",
+		consumer(bus.RosterStream, ""):                     "",
+		consumer(bus.PrivateStream, "sg.ca.>"):             "ca",
+		consumer(bus.AuditStream, "sg.audit.*"):            "ca",
+		consumer(bus.JobStream, bus.Jobs("a")):             "gateway",
+		consumer(bus.FactsStream, bus.AllFacts("a")):       "bridge",
+		consumer(bus.FactsStream, bus.AllFacts("b")):       "",
+		consumer(bus.PresenceStream, bus.AllPresence("a")): "ca bridge admin",
+		consumer(bus.PresenceStream, bus.AllPresence("b")): "ca admin",
+		consumer(bus.LedgerStream, "sg.ledger.>"):          "admin",
+
+		"$JS.API.DIRECT.GET.SG_PIECES.sg.pieces.b.0.0": "gateway", "$JS.API.DIRECT.GET.SG_CA.sg.ca.token": "",
+		"$JS.API.STREAM.MSG.GET.SG_ROSTER": "ca", "$JS.API.STREAM.MSG.GET.SG_CA": "ca", "$JS.API.STREAM.MSG.GET.SG_FACTS": "",
+		"$JS.API.STREAM.UPDATE.SG_JOBS": "ca", "$JS.API.STREAM.PURGE.SG_ROSTER": "", "$JS.API.STREAM.DELETE.SG_ROSTER": "",
+		"$JS.API.STREAM.MSG.DELETE.SG_ROSTER": "", "$JS.API.CONSUMER.NAMES.SG_ROSTER": "", "_in.ca._.x": "",
+	}
+	subscribe := map[string]string{
+		">": "", "sg.>": "", "sg.ca.>": "", "$JS.>": "", bus.Jobs("b"): "", bus.AllFacts("b"): "",
+		bus.Calls("a", "m") + "*": "bridge", bus.Calls("b", "m") + "*": "", bus.Calls(bus.Any, "m") + "*": "",
+		bus.Answers(bus.Any, "boot") + "*": "gateway", bus.Joins(bus.Any): "gateway", bus.RollCall: "gateway bridge",
+		bus.Bridges("a"): "ca gateway bridge admin", bus.Bridges(bus.Any): "ca gateway admin", bus.Gateways: "ca gateway bridge admin",
+		bus.CANews("a"): "bridge", bus.Questions("a"): "bridge", bus.Questions("b"): "", bus.Vouches("a", "n"): "ca",
+		"_in.ca._.>": "ca", "_in.gateway._.>": "gateway", "_in.admin._.>": "admin", "_in.bridge.a.>": "bridge", "_in.bridge.b.>": "",
+	}
+	onBoth(t, func(t *testing.T, ca *testca.CA, addr net.Addr) {
+		for _, name := range []identity.Name{caName, gatewayName, bridgeName, adminName} {
+			c, err := logIn(t, ca.Issue(t, name), addr)
+			check(t, err)
+			compare := func(verb, subject, roles string) {
+				if want := slices.Contains(strings.Fields(roles), string(name.Role)); denied(t, c, verb, subject) == want {
+					t.Errorf("%s: %s to %s: allowed is %t", name.Role, verb, subject, !want)
+				}
+			}
+			for subject, roles := range publish {
+				check(t, c.Publish(subject, nil))
+				compare("Publish", subject, roles)
+			}
+			for subject, roles := range subscribe {
+				_, err := c.SubscribeSync(subject)
+				check(t, err)
+				compare("Subscription", subject, roles)
+			}
+		}
+	})
+}
+
+func TestEachRoleCanReadWhatAnotherStored(t *testing.T) {
+	onBoth(t, func(t *testing.T, ca *testca.CA, addr net.Addr) {
+		conns := map[identity.Role]*bus.Conn{}
+		for _, name := range []identity.Name{caName, gatewayName, bridgeName, adminName} {
+			conns[name.Role] = connect(t, ca.Issue(t, name), addr)
+		}
+		check(t, conns[identity.CA].CreateStreams(t.Context(), 0))
+		manifest := bus.Record(record.ManifestKey("a"))
+		for i, c := range []struct {
+			writer, reader  identity.Role
+			stream          bus.Stream
+			subject, filter string
+		}{
+			{identity.CA, identity.CA, bus.AuditStream, "sg.audit.issue", "sg.audit.*"},
+			{identity.CA, identity.Gateway, bus.RosterStream, manifest, bus.Roster(bus.Any)},
+			{identity.CA, identity.Bridge, bus.RosterStream, manifest, bus.Roster("a")},
+			{identity.CA, identity.Admin, bus.RosterStream, manifest, bus.Roster(bus.Any)},
+			{identity.Bridge, identity.Gateway, bus.JobStream, bus.Jobs("a"), bus.Jobs(bus.Any)},
+			{identity.Admin, identity.Gateway, bus.JobStream, bus.Jobs("b"), bus.Jobs(bus.Any)},
+			{identity.Bridge, identity.Bridge, bus.FactsStream, bus.Facts("a", "web", message.Grains), bus.AllFacts("a")},
+			{identity.Bridge, identity.Admin, bus.LedgerStream, bus.Ledger("a", bus.JobEntry, "1"), bus.AllLedger(bus.Any, bus.JobEntry)},
+			{identity.Gateway, identity.Bridge, bus.PresenceStream, bus.Presence("a", "web", "g"), bus.AllPresence("a")},
+			{identity.Gateway, identity.Admin, bus.PresenceStream, bus.Gateway("g"), bus.AllPresence(bus.Any)},
+		} {
+			check(t, conns[c.writer].Store(t.Context(), c.subject, []byte{byte(i)}))
+			var last bus.Stored
+			check(t, conns[c.reader].Scan(t.Context(), bus.Reader{Stream: c.stream, Filter: c.filter, Each: func(m bus.Stored) { last = m }}))
+			if last.Subject != c.subject || !slices.Equal(last.Data, []byte{byte(i)}) {
+				t.Errorf("%+v: the last message is %+v", c, last)
+			}
+		}
+	})
+}
+
+// Permissions see only the subject, so the server must hold the body to it.
+func TestABridgeCannotWidenItsFilter(t *testing.T) {
+	onBoth(t, func(t *testing.T, ca *testca.CA, addr net.Addr) {
+		check(t, connect(t, ca.Issue(t, caName), addr).CreateStreams(t.Context(), 0))
+		bridge := connect(t, ca.Issue(t, bridgeName), addr)
+		create := func(stream bus.Stream, filter string) *jetstream.APIError {
+			body := fmt.Sprintf(`{"stream_name":%q,"config":{"name":"c","ack_policy":"none"%s}}`, stream, filter)
+			msg, err := bridge.Request("$JS.API.CONSUMER.CREATE.SG_ROSTER.c."+bus.Roster("a"), []byte(body), patience)
+			check(t, err)
+			var answer struct{ Error *jetstream.APIError }
+			check(t, json.Unmarshal(msg.Data, &answer))
+			return answer.Error
+		}
+		const own = `,"filter_subject":"sg.roster.a.>"`
+		for _, filter := range []string{``, `,"filter_subject":"sg.roster.b.>"`, own + `,"filter_subjects":["sg.roster.b.>"]`} {
+			if create(bus.RosterStream, filter) == nil {
+				t.Errorf("a consumer was made with %q", filter)
+			}
+		}
+		if create(bus.PrivateStream, own) == nil {
+			t.Error("a consumer was made on the CA's stream")
+		}
+		if err := create(bus.RosterStream, own); err != nil {
+			t.Errorf("its own filter: %v", err)
+		}
+	})
+}
+
+// See bus.Intake.
+func TestAReplyCannotReplaceARecord(t *testing.T) {
+	onBoth(t, func(t *testing.T, ca *testca.CA, addr net.Addr) {
+		writer, gateway := connect(t, ca.Issue(t, caName), addr), connect(t, ca.Issue(t, gatewayName), addr)
+		check(t, writer.CreateStreams(t.Context(), 0))
+		subject := bus.Record(record.ManifestKey("a"))
+		for _, request := range []string{bus.Gateway("g"), "$JS.API.CONSUMER.INFO.SG_ROSTER.c", "$JS.API.DIRECT.GET.SG_PIECES.x"} {
+			check(t, writer.Store(t.Context(), subject, []byte("signed")))
+			check(t, gateway.PublishRequest(request, subject, nil))
+			check(t, gateway.PublishRequest(request, bus.Intake(subject), nil))
+			_, err := gateway.Request(request, nil, patience)
+			check(t, err)
+			check(t, writer.Store(t.Context(), bus.Record("roster.a.later"), nil))
+			last, err := writer.Last(t.Context(), bus.RosterStream, subject)
+			if err != nil || string(last.Data) != "signed" {
+				t.Errorf("after %s the record is %q, %v", request, last.Data, err)
+			}
+		}
+		js, err := jetstream.New(gateway.Conn)
+		check(t, err)
+		push := jetstream.ConsumerConfig{FilterSubject: bus.Jobs("a"), DeliverSubject: "_in.gateway._.push"}
+		_, err = js.CreatePushConsumer(t.Context(), string(bus.JobStream), push)
+		check(t, err)
+		push.DeliverSubject = bus.Intake(subject)
+		if _, err := js.CreatePushConsumer(t.Context(), string(bus.JobStream), push); err == nil {
+			t.Error("a consumer may deliver into the roster")
+		}
+	})
+}

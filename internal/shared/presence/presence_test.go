@@ -1,0 +1,113 @@
+package presence_test
+
+import (
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/shared/bus"
+	"github.com/saltgate/saltgate/internal/shared/presence"
+)
+
+var web = identity.NewName(identity.Minion, "a", "web.example.com")
+
+type table struct{ presence.Table }
+
+func (t *table) advertise(advert bus.GatewayAdvert) {
+	t.Hear(bus.Encode(advert))
+	t.Read(bus.Stored{Subject: bus.Gateway(advert.ID), Data: bus.Encode(advert), Time: time.Now()})
+}
+
+func (t *table) sight(gateway string, s bus.Sighting) {
+	t.Read(bus.Stored{Subject: bus.Presence(web.Fleet, web.ID, gateway), Data: bus.Encode(s)})
+}
+
+// connect reports web at a live gateway, whose boot is its id and a 1.
+func (t *table) connect(gateway string, c bus.Connection) {
+	c.Since = time.Now()
+	t.advertise(bus.GatewayAdvert{ID: gateway, Boot: gateway + "1"})
+	t.sight(gateway, bus.Sighting{Boot: gateway + "1", Connections: []bus.Connection{c}})
+}
+
+func TestADeadGatewayLeavesNoGhost(t *testing.T) {
+	for name, die := range map[string]func(*table){
+		"silent":    func(*table) { time.Sleep(bus.AdvertLife) },
+		"gone":      func(p *table) { p.advertise(bus.GatewayAdvert{ID: "g", Boot: "g1", Gone: true}) },
+		"restarted": func(p *table) { p.advertise(bus.GatewayAdvert{ID: "g", Boot: "g2"}) },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var p table
+			p.connect("g", bus.Connection{})
+			time.Sleep(bus.AdvertEvery)
+			p.advertise(bus.GatewayAdvert{ID: "g", Boot: "g1"})
+			lastWord := time.Now()
+			if m := p.Of(web); !m.Connected || m.Gateway != "g" {
+				t.Fatalf("before: %+v", m)
+			}
+			die(&p)
+			if m := p.Of(web); m.Connected || !m.LastSeen.Equal(lastWord) || m.Why == "" {
+				t.Errorf("%s: %+v", name, m)
+			}
+			if live := p.Gateways(); slices.ContainsFunc(live, func(a bus.GatewayAdvert) bool { return a.Boot == "g1" }) {
+				t.Errorf("%s: %+v are live", name, live)
+			}
+		})
+	}
+}
+
+func TestALiveConnectionOutranksALaterDeparture(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var p table
+		if m := p.Of(web); m.Connected || !m.LastSeen.IsZero() {
+			t.Errorf("never seen: %+v", m)
+		}
+		p.connect("g", bus.Connection{})
+		first := time.Now()
+		time.Sleep(time.Second)
+		p.sight("h", bus.Sighting{Boot: "h1", Connections: []bus.Connection{{Since: time.Now()}}, Left: time.Now(), Why: "closed"})
+		p.Read(bus.Stored{Subject: bus.Presence(web.Fleet, web.ID, "g"), Data: []byte("junk")})
+		if m := p.Of(web); !m.Connected || m.Gateway != "g" {
+			t.Errorf("got %+v", m)
+		}
+		if m := p.Of(identity.NewName(identity.Minion, "b", web.ID)); m.Connected {
+			t.Errorf("in another fleet: %+v", m)
+		}
+		p.sight("g", bus.Sighting{Boot: "g1", Connections: []bus.Connection{{Since: first}}, Left: time.Now()})
+		if m := p.Of(web); m.Connected || m.Gateway != "h" || m.Why != "closed" {
+			t.Errorf("after both left: %+v", m)
+		}
+	})
+}
+
+func TestARestartIsNoClone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var p table
+		p.connect("g", bus.Connection{Instance: "1", Address: "192.0.2.1"})
+		time.Sleep(time.Second)
+		p.connect("h", bus.Connection{Instance: "2", Address: "192.0.2.2"})
+		if m := p.Of(web); m.Clones != nil || m.Instance != "2" {
+			t.Errorf("while the old connection lingers: %+v", m)
+		}
+		p.connect("g", bus.Connection{Instance: "1", Address: "192.0.2.1", Cloned: true})
+		if m := p.Of(web); !slices.Equal(m.Clones, []string{"192.0.2.1", "192.0.2.2"}) {
+			t.Errorf("once it has answered: %+v", m)
+		}
+	})
+}
+
+// A reader that starts after a gateway's restart finds only the advert of the new process.
+func TestAMinionMayHaveBeenConnectedUntilItsGatewayRestarted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var p table
+		p.sight("g", bus.Sighting{Boot: "g1", Connections: []bus.Connection{{Since: time.Now()}}})
+		time.Sleep(time.Hour)
+		restarted := time.Now()
+		time.Sleep(time.Hour)
+		p.advertise(bus.GatewayAdvert{ID: "g", Boot: "g2", Started: restarted})
+		if m := p.Of(web); m.Connected || !m.AwayBy.Equal(restarted) {
+			t.Errorf("got %+v, want it away by %s", m, restarted)
+		}
+	})
+}

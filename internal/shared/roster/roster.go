@@ -1,0 +1,192 @@
+// Package roster is a running part's copy of the CA's allow-list and manifests.
+// It takes only what the CA signed, and never goes back to an older version.
+package roster
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/tally"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
+	"github.com/saltgate/saltgate/internal/shared/bus"
+)
+
+// Manifest is a fleet's manifest, verified and as the CA signed it.
+type Manifest struct {
+	record.Record[record.Manifest]
+	Signed []byte
+}
+
+// Roster is safe for concurrent use. Its callbacks run after a change is in
+// place, and must be set before the first Apply.
+type Roster struct {
+	Trust      *identity.Trust
+	OnMember   func(old, now record.Member)
+	OnManifest func(Manifest)
+
+	mu        sync.RWMutex
+	versions  map[string]uint64
+	members   map[identity.Name]record.Member
+	parts     map[identity.Name]bool // the members that are no minions
+	manifests map[string]Manifest
+	cuts      map[string]int // by fleet, with an entry for each fleet that has a member
+}
+
+// New returns an empty roster.
+func New(trust *identity.Trust) *Roster {
+	return &Roster{
+		Trust: trust, OnMember: func(_, _ record.Member) {}, OnManifest: func(Manifest) {},
+		versions: map[string]uint64{}, members: map[identity.Name]record.Member{}, manifests: map[string]Manifest{},
+		parts: map[identity.Name]bool{}, cuts: map[string]int{},
+	}
+}
+
+// Reader returns the reader that keeps r up to date for one fleet, or bus.Any.
+func (r *Roster) Reader(fleet string, refused *tally.Tally, live func(bool)) bus.Reader {
+	return bus.Reader{Stream: bus.RosterStream, Filter: bus.Roster(fleet), Live: live, Each: func(m bus.Stored) {
+		if err := r.Apply(bus.KeyOf(m.Subject), m.Data); err != nil {
+			refused.Note("roster record refused", fault.WithHint(err, "unless NATS was just restored, somebody is writing to it who should not"))
+		}
+	}}
+}
+
+// Apply takes in one record. It may not be called concurrently with itself.
+func (r *Roster) Apply(key string, data []byte) error {
+	_, version := record.Peek(data)
+	switch seen := r.versions[key]; {
+	case version == seen && seen > 0:
+		return nil
+	case version < seen && version > 0:
+		return fmt.Errorf("record %.400q was rolled back from version %d to %d", key, seen, version)
+	case strings.HasSuffix(key, ".manifest") && strings.Count(key, ".") == 2:
+		rec, err := record.Open[record.Manifest](r.Trust, key, data)
+		if err != nil {
+			return err
+		}
+		if key != record.ManifestKey(rec.Value.Fleet) {
+			return fmt.Errorf("record %.400q is not a fleet's manifest", key)
+		}
+		m := Manifest{rec, data}
+		r.mu.Lock()
+		r.versions[key], r.manifests[rec.Value.Fleet] = rec.Version, m
+		r.mu.Unlock()
+		r.OnManifest(m)
+	default:
+		rec, err := record.Open[record.Member](r.Trust, key, data)
+		if err != nil {
+			return err
+		}
+		// The CA signs other records too, and versions count only within a key.
+		if key != record.MemberKey(rec.Value.Name) {
+			return fmt.Errorf("record %.400q is not a member's", key)
+		}
+		r.mu.Lock()
+		old := r.members[rec.Value.Name]
+		r.versions[key], r.members[rec.Value.Name] = rec.Version, rec.Value
+		if name := rec.Value.Name; name.Role == identity.Minion {
+			r.cuts[name.Fleet] += rec.Value.Cuts - old.Cuts
+		} else if r.parts[name] = true; name.Role.InFleet() {
+			r.cuts[name.Fleet] += 0
+		}
+		r.mu.Unlock()
+		r.OnMember(old, rec.Value)
+	}
+	return nil
+}
+
+// Member returns name's entry, or the zero Member.
+func (r *Roster) Member(name identity.Name) record.Member {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.members[name]
+}
+
+// ActiveKey returns name's key if it is active, and nil otherwise.
+func (r *Roster) ActiveKey(name identity.Name) seal.PublicKey {
+	if m := r.Member(name); m.State == record.Active {
+		return m.Key
+	}
+	return nil
+}
+
+// Select returns the members that match, in order. An empty field matches all.
+func (r *Roster) Select(match identity.Name) []record.Member {
+	r.mu.RLock()
+	names := maps.Keys(r.members)
+	if match.Role != "" && match.Role != identity.Minion { // each enrolment looks for its fleet's bridges
+		names = maps.Keys(r.parts)
+	}
+	var found []record.Member
+	for name := range names {
+		if name.Matches(match) {
+			found = append(found, r.members[name])
+		}
+	}
+	r.mu.RUnlock()
+	slices.SortFunc(found, func(a, b record.Member) int { return a.Name.Compare(b.Name) })
+	return found
+}
+
+// Minions returns the ids of all minions, with whether each is active. It is for a
+// roster of one fleet.
+func (r *Roster) Minions() map[string]bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	ids := make(map[string]bool, len(r.members))
+	for name, m := range r.members {
+		if name.Role == identity.Minion {
+			ids[name.ID] = m.State == record.Active
+		}
+	}
+	return ids
+}
+
+// Manifest returns a fleet's manifest. Its Version is 0 if there is none.
+func (r *Roster) Manifest(fleet string) Manifest {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.manifests[fleet]
+}
+
+// Fleets returns the names of the fleets, in order.
+func (r *Roster) Fleets() []string {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return slices.Sorted(maps.Keys(r.manifests))
+}
+
+// MemberFleets returns the fleets that have a member, with a manifest or not.
+func (r *Roster) MemberFleets() []string {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return slices.Collect(maps.Keys(r.cuts))
+}
+
+// MinionCuts is how often a key of one of the fleet's minions lost its standing.
+func (r *Roster) MinionCuts(fleet string) int {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.cuts[fleet]
+}
+
+// Speaker returns the minion whose shim speaks for name: name itself, or its deltaproxy.
+// It is the zero Member unless both are active.
+func (r *Roster) Speaker(name identity.Name) record.Member {
+	m := r.Member(name)
+	if m.State == record.Active && m.Parent != "" {
+		m = r.Member(identity.NewName(identity.Minion, name.Fleet, m.Parent))
+		if m.Mandate != identity.Proxies {
+			return record.Member{}
+		}
+	}
+	if m.State != record.Active {
+		return record.Member{}
+	}
+	return m
+}

@@ -15,6 +15,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/salt/saltconf"
 )
 
@@ -45,9 +46,19 @@ func readDeletions(dir string) (map[string]time.Time, error) {
 	return stored.Minions, err
 }
 
-// KeyEvent takes in salt-key's event of a deletion or a rejection. A minion that connects directly can forge that,
-// so it counts only if the file has gone.
-func (d *Dir) KeyEvent(id string) {
+// TakeEvent takes in an event of the master's, if it is salt-key's of a deletion or a rejection.
+func (d *Dir) TakeEvent(event salt.Event) {
+	if event.Tag != "salt/key" {
+		return
+	}
+	data, _ := salt.ParseMap(event.Data) // an unreadable one has no act
+	if slices.Contains([]string{"delete", "reject", "rejected"}, data.Get("act").Text()) {
+		d.keyRemoved(data.Get("id").Text())
+	}
+}
+
+// keyRemoved counts only if the file has gone, as a minion that connects directly can forge the event.
+func (d *Dir) keyRemoved(id string) {
 	if identity.CheckID(id) != nil {
 		return
 	}

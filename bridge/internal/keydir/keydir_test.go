@@ -64,8 +64,8 @@ func TestAnEventCountsOnlyIfTheKeyIsGone(t *testing.T) {
 	conf := newMaster(t)
 	d := startBridge(t, conf)
 	check(t, os.Remove(filepath.Join(conf.KeyDir, "web2")))
-	d.KeyEvent("web1")
-	d.KeyEvent("web2")
+	d.keyRemoved("web1")
+	d.keyRemoved("web2")
 	if got := deleted(d); !slices.Equal(got, []string{"web2"}) {
 		t.Errorf("the CA would be told of %q", got)
 	}

@@ -54,6 +54,12 @@ func IsUntaken(err error) bool {
 	return ok
 }
 
+// WasTaken reports whether a call that ended with err was carried out. It was, also if the answer came under a key
+// that changed meanwhile, and cannot be read.
+func WasTaken(err error) bool {
+	return err == nil || errors.Is(err, salt.ErrWrongKey) && !IsUntaken(err)
+}
+
 // Keys is what a Client needs of the master's key directory.
 type Keys struct {
 	// Holder returns the bridge's key, if the master has accepted it under id.

@@ -3,6 +3,8 @@
 package tally
 
 import (
+	"context"
+	"errors"
 	"log/slog"
 	"sync"
 
@@ -41,6 +43,13 @@ func (t *Tally) Note(name string, err error, args ...any) {
 	t.mu.Unlock()
 	if r.limit.Allow() {
 		t.log.Warn(name, append(args, fault.Attr(err), "count", count)...)
+	}
+}
+
+// NoteError is Note, unless err is nil or ctx was cancelled. Work that is told to stop fails, and that is no news.
+func (t *Tally) NoteError(ctx context.Context, name string, err error, args ...any) {
+	if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+		t.Note(name, err, args...)
 	}
 }
 

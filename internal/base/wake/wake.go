@@ -4,6 +4,7 @@ package wake
 import (
 	"context"
 	"sync"
+	"time"
 )
 
 // Signal tells every waiter that something happened. The zero value is ready.
@@ -46,5 +47,26 @@ func (c *Signal) Until(ctx context.Context, done func() bool) error {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
+	}
+}
+
+// Within returns when signal is closed, limit has passed or ctx ends.
+func Within(ctx context.Context, signal <-chan struct{}, limit time.Duration) {
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	select {
+	case <-signal:
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+}
+
+// Fired reports whether signal is closed, and does not wait.
+func Fired(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
 	}
 }

@@ -163,6 +163,9 @@ const (
 	CancelEntry  LedgerKind = "cancel"  // nothing
 )
 
+// MinionsPerEntry keeps a LedgerEntry within NATS's limit, whatever the ids.
+const MinionsPerEntry = 1000
+
 // LedgerEntry is one fact about a job, for `saltgate jobs`.
 type LedgerEntry struct {
 	Job     *message.JobID   `msgpack:"job,omitempty"`

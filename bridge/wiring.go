@@ -1,0 +1,266 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/saltgate/saltgate/bridge/internal/enrolment"
+	"github.com/saltgate/saltgate/bridge/internal/exchange"
+	"github.com/saltgate/saltgate/bridge/internal/fileserver"
+	"github.com/saltgate/saltgate/bridge/internal/fleet"
+	"github.com/saltgate/saltgate/bridge/internal/health"
+	"github.com/saltgate/saltgate/bridge/internal/jobs"
+	"github.com/saltgate/saltgate/bridge/internal/keydir"
+	"github.com/saltgate/saltgate/bridge/internal/master"
+	"github.com/saltgate/saltgate/bridge/internal/miniondata"
+	"github.com/saltgate/saltgate/bridge/internal/present"
+	"github.com/saltgate/saltgate/bridge/internal/requests"
+	"github.com/saltgate/saltgate/bridge/internal/returns"
+	"github.com/saltgate/saltgate/bridge/saltext"
+	"github.com/saltgate/saltgate/internal/base/tally"
+	"github.com/saltgate/saltgate/internal/base/task"
+	"github.com/saltgate/saltgate/internal/base/wake"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
+	"github.com/saltgate/saltgate/internal/salt"
+	"github.com/saltgate/saltgate/internal/salt/saltconf"
+	"github.com/saltgate/saltgate/internal/shared/bus"
+	"github.com/saltgate/saltgate/internal/shared/metrics"
+)
+
+// bridge holds the components that several others need.
+type bridge struct {
+	Config
+	name   identity.Name
+	boot   string
+	tasks  *task.Group
+	tally  *tally.Tally
+	meters metrics.Part
+	conn   *bus.Conn
+
+	roster     *fleet.Roster
+	keyring    *fleet.Keyring
+	health     *health.Monitor
+	advertiser *health.Advertiser
+	keyDir     *keydir.Dir
+	master     *master.Client
+	turns      *master.Scheduler
+	data       *miniondata.Copy
+	seeder     *miniondata.Seeder
+}
+
+// subscriptions is what the bridge hears from NATS, by subject.
+type subscriptions map[string]nats.MsgHandler
+
+// openMaster makes the components that need no NATS.
+func (b *bridge) openMaster(conf saltconf.Master) (err error) {
+	trust := b.Identity.Current().Trust
+	b.keyDir, err = keydir.Open(keydir.Config{
+		Owner:    keydir.Owner{Root: identity.Fingerprint(trust.Root), Realm: trust.Realm, Fleet: b.name.Fleet},
+		StateDir: b.Identity.Dir,
+		Master:   func() *saltconf.Master { return b.master.Config() },
+		Roster:   b.roster,
+		Tally:    b.tally,
+		Filed:    func(id string) { b.seeder.Filed(id) },
+		Unfiled: func(id string, cutOff bool) {
+			b.master.Forget(id)
+			b.seeder.Unfiled(id, cutOff)
+		},
+	})
+	if err != nil {
+		return err
+	}
+	keys := master.Keys{Holder: b.keyDir.Holder, AnyID: b.keyDir.AnyID, Lend: b.keyDir.Lend, Used: b.keyDir.Used}
+	b.master = master.NewClient(b.MasterConfig, conf, keys)
+	b.turns = master.NewScheduler(conf.WorkerThreads)
+	b.keyring = fleet.NewKeyring(b.roster, b.Identity)
+
+	b.meters.Basics(b.health.IsReady, b.Identity.Current, b.tally)
+	b.meters.Gauge("master_up", "1 if the master can take returns.", func() float64 { return metrics.Bool(b.health.IsUp()) })
+	b.master.Timed = b.meters.Timer("master_call_seconds", "Time that the master took to answer a call.")
+	return nil
+}
+
+// start makes the other components, and runs all.
+func (b *bridge) start() (work, error) {
+	hears := subscriptions{bus.Gateways: b.roster.HearGateway}
+	jobCache := &returns.JobCache{}
+	batcher := &returns.Batcher{
+		Master: b.master, Turns: b.turns, Tally: b.tally,
+		HearsEvents: func() bool { return b.health.Passes(health.Events) },
+	}
+	b.startData()
+	b.startHealth(hears)
+	b.startEvents(batcher)
+	w := work{
+		backlog:    b.startJobs(jobCache),
+		exchanges:  b.startRequests(jobCache, batcher, hears),
+		enrolments: b.startEnrolment(hears),
+	}
+	for subject, handle := range hears {
+		if _, err := b.conn.Subscribe(subject, handle); err != nil {
+			return w, err
+		}
+	}
+	// The roster comes last, as nothing is advertised as up, and so nothing asked, until it has been read.
+	hooks := fleet.Hooks{Minion: b.keyDir.Touch, Manifest: b.keyring.Open}
+	b.tasks.Go(
+		func(ctx context.Context) { b.roster.Run(ctx, b.conn, hooks, b.tally) },
+		func(ctx context.Context) { b.keyring.Run(ctx, b.tally) },
+	)
+	return w, b.conn.Publish(bus.RollCall, nil)
+}
+
+func (b *bridge) extension() saltext.Master {
+	return saltext.Master{ConfigDir: b.MasterConfig, Master: b.master.Config()}
+}
+
+// startData gives the master the fleet's grains, mine and presence.
+func (b *bridge) startData() {
+	keys := func() miniondata.Keys {
+		current := b.keyring.Current()
+		if current == nil {
+			return miniondata.Keys{}
+		}
+		return miniondata.Keys{Ring: current.Ring, Current: current.Manifest.Value.Epoch.Fleet}
+	}
+	cache := miniondata.MasterCache{
+		Client: b.master, Turns: b.turns, KeyDir: b.keyDir, Health: b.health,
+		InstallWheel: func() error { return b.extension().InstallWheel() },
+	}
+	b.data = miniondata.NewCopy(b.name.Fleet, b.conn, keys, b.roster, b.tally)
+	b.seeder = miniondata.NewSeeder(b.data, cache, b.tally)
+	report := func() {
+		if b.seeder.IsWhole() {
+			b.health.Set(health.Data, nil)
+		} else {
+			b.health.Set(health.Data, health.ErrSeeding)
+		}
+	}
+	reporter := &present.Reporter{Roster: b.roster, Conn: b.conn, Master: b.master, Health: b.health, Tally: b.tally}
+	b.tasks.Go(
+		func(ctx context.Context) { b.data.Run(ctx, b.seeder.Changed) },
+		func(ctx context.Context) { b.seeder.Run(ctx, report) },
+		reporter.Run,
+	)
+}
+
+// startHealth runs the checks that belong to no other component, and the adverts.
+func (b *bridge) startHealth(hears subscriptions) {
+	files := &fileserver.Check{Self: b.name.ID, Master: b.master, Roster: b.roster, Health: b.health, Tally: b.tally}
+	surveyor := fileserver.NewSurveyor(b.master, b.turns, b.tally)
+	installer := &saltext.Installer{Master: b.extension, AwaitMaster: b.keyDir.AwaitMaster, WithManage: b.ManageRunner, Tally: b.tally}
+	describe := func() bus.BridgeAdvert {
+		return bus.BridgeAdvert{
+			Bridge: wire.Bridge{ID: b.name.ID, Boot: b.boot, Region: b.Region, Warm: b.seeder.IsWhole()},
+			Files:  files.HasFiles(), Survey: surveyor.Latest(), Notice: installer.Notice(),
+			Software: b.Software, Counters: b.tally.Counts(),
+		}
+	}
+	b.advertiser = &health.Advertiser{
+		Monitor: b.health, Conn: b.conn, Self: b.Identity.Current, Describe: describe, OnReady: b.Ready, Log: b.Log, Tally: b.tally,
+	}
+	hears[bus.Bridges(b.name.Fleet)] = files.HearPeer
+	hears[bus.Surveys(b.name.Fleet)] = surveyor.Ask
+	hears[bus.RollCall] = func(*nats.Msg) { b.advertiser.Send() }
+	b.tasks.Go(
+		b.advertiser.Run, files.Run, installer.Run,
+		func(ctx context.Context) { surveyor.Run(ctx, b.advertiser.Send) },
+		func(ctx context.Context) { b.keyring.Watch(ctx, b.health.Setter(health.Fleet)) },
+		func(ctx context.Context) { b.master.Watch(ctx, b.health.Setter(health.Ping)) },
+		func(ctx context.Context) { b.health.WatchCommand(ctx, b.ReadyCommand) },
+		func(ctx context.Context) { b.health.WatchCordon(ctx, b.Identity.Dir) },
+	)
+}
+
+func (b *bridge) jobStore() jobs.Store {
+	return jobs.Store{Fleet: b.name.Fleet, Conn: b.conn, Tally: b.tally}
+}
+
+// startEvents hands the master's events to those who need them.
+func (b *bridge) startEvents(batcher *returns.Batcher) {
+	targets := jobs.NewTargets(b.roster, b.seeder.ManagerOf, b.jobStore())
+	listener := master.Listener{
+		Connected: func() {
+			b.keyDir.Recheck()
+			batcher.Reset()
+			b.health.Set(health.Events, nil)
+		},
+		Event: func(event salt.Event) {
+			batcher.TakeEvent(event)
+			if b.keyDir.HasMaster() {
+				b.keyDir.TakeEvent(event)
+				targets.TakeEvent(event)
+			}
+		},
+		Lost: b.health.Setter(health.Events),
+	}
+	b.tasks.Go(targets.Run, func(ctx context.Context) { b.master.Listen(ctx, listener, b.tally) })
+}
+
+// startJobs takes jobs from the master to NATS.
+func (b *bridge) startJobs(jobCache *returns.JobCache) *jobs.Backlog {
+	backlog := jobs.NewBacklog(b.meters, b.tally)
+	subscriber := &jobs.Subscriber{
+		Master: b.master, KeyDir: b.keyDir, Roster: b.roster, Backlog: backlog, Tally: b.tally,
+		Subscribed: func() {
+			jobCache.Reset()
+			b.health.Set(health.Jobs, nil)
+		},
+		Seen: jobCache.Add,
+		Lost: b.health.Setter(health.Jobs),
+	}
+	publisher := &jobs.Publisher{
+		Backlog: backlog, Keyring: b.keyring, Roster: b.roster, Store: b.jobStore(), Log: b.Log,
+		Queued: b.meters.Counter("jobs_total", "Jobs of the master that NATS has stored."),
+	}
+	b.tasks.Go(subscriber.Run, publisher.Run)
+	return backlog
+}
+
+// startRequests takes returns and other requests from NATS to the master.
+func (b *bridge) startRequests(jobCache *returns.JobCache, batcher *returns.Batcher, hears subscriptions) *exchange.Server {
+	receipts := returns.NewReceipts(func(ctx context.Context, jid string, entry bus.LedgerEntry) error {
+		return b.conn.Store(ctx, bus.Ledger(b.name.Fleet, bus.ReceiptEntry, jid), bus.Encode(entry))
+	})
+	deliverer := &returns.Deliverer{
+		Master: b.master, IsFiled: b.keyDir.IsFiled, JobCache: jobCache, Receipts: receipts, Tasks: b.tasks, Log: b.Log,
+		Taken: b.meters.Counter("returns_total", "Returns that the master has taken."),
+	}
+	if !b.NoShortcuts {
+		deliverer.Batcher = batcher
+	}
+	files := fileserver.NewServer(fileserver.Config{
+		Off: b.NoShortcuts, Master: b.master, Turns: b.turns, IsFiled: b.keyDir.IsFiled, Tasks: b.tasks, Log: b.Log,
+	})
+	handler := requests.NewHandler(requests.Config{
+		Roster: b.roster, Keyring: b.keyring, Health: b.health, KeyDir: b.keyDir, Master: b.master, Turns: b.turns,
+		Returns: deliverer, Receipts: receipts, Files: files, Data: b.data, Seeder: b.seeder,
+		Proxies:   enrolment.Proxies{CA: b.Identity.Client, Roster: b.roster, KeyDir: b.keyDir, Tally: b.tally},
+		StartRate: cmp.Or(b.StartRate, DefaultStartRate), Tasks: b.tasks, Tally: b.tally,
+	})
+	exchanges := exchange.NewServer(exchange.Config{
+		Self: b.name, Boot: b.boot, Roster: b.roster, Keyring: b.keyring, Conn: b.conn, Handler: handler.Handle,
+		Tasks: b.tasks, Meters: b.meters, Tally: b.tally,
+	})
+	hears[bus.Calls(b.name.Fleet, b.name.ID)+"*"] = exchanges.TakeCall
+	b.tasks.Go(exchanges.Run, batcher.Run, receipts.Run, files.Run)
+	return exchanges
+}
+
+// startEnrolment keeps the master and the CA in step on who joins and leaves.
+func (b *bridge) startEnrolment(hears subscriptions) *enrolment.EventPublisher {
+	news := &wake.Signal{}
+	voucher := enrolment.Voucher{Adopt: b.Adopt, Self: b.Identity.Current, KeyDir: b.keyDir, Master: b.master, Conn: b.conn}
+	pending := enrolment.PendingList{CA: b.Identity.Client, News: news, KeyDir: b.keyDir, Health: b.health, Tally: b.tally}
+	events := &enrolment.EventPublisher{
+		Fleet: b.name.Fleet, CA: b.Identity.Client, News: news,
+		Roster: b.roster, KeyDir: b.keyDir, Master: b.master, Data: b.data, Health: b.health, Tally: b.tally,
+	}
+	hears[bus.Questions(b.name.Fleet)] = voucher.Answer
+	hears[bus.CANews(b.name.Fleet)] = func(*nats.Msg) { news.Fire() }
+	b.tasks.Go(pending.Run, events.Run)
+	return events
+}

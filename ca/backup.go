@@ -12,9 +12,9 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/saltgate/saltgate/ca/internal/store"
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/statedir"
-	"github.com/saltgate/saltgate/internal/shared/roster"
 )
 
 // The inbox precedes the journal, as a running CA moves records that way.
@@ -30,7 +30,7 @@ func (d Dir) Backup(w io.Writer) error {
 	zipped := gzip.NewWriter(w)
 	archive := tar.NewWriter(zipped)
 	for _, dir := range backedUp {
-		paths, err := d.list(dir)
+		paths, err := store.ListFiles(d.file(dir))
 		if err != nil {
 			return err
 		}
@@ -106,5 +106,5 @@ func (d Dir) unpack(r io.Reader) error {
 	if err != nil {
 		return errors.New("it holds no CA")
 	}
-	return (&store{dir: d, roster: roster.New(trust)}).load()
+	return store.New(d.journal(), trust).Load()
 }

@@ -1,5 +1,8 @@
 // Package ca enrols, renews and revokes the other parts, and is the only
 // writer of the roster and of the fleets' manifests.
+//
+// A Dir is the CA's directory, and what commands do to it with no CA running. Serve starts the components in
+// internal/, and wiring.go connects them.
 package ca
 
 import (
@@ -13,9 +16,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"go.step.sm/crypto/pemutil"
 
+	"github.com/saltgate/saltgate/ca/internal/signing"
+	"github.com/saltgate/saltgate/ca/internal/store"
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/statedir"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
@@ -113,6 +119,16 @@ func (d Dir) signer(trust *identity.Trust) (record.Signer, error) {
 	}
 	return record.Signer{Cert: chain[0], Key: key}, nil
 }
+
+func (d Dir) issuer(trust *identity.Trust, lifetime time.Duration) (*signing.Issuer, error) {
+	signer, err := d.signer(trust)
+	if err != nil {
+		return nil, err
+	}
+	return signing.NewIssuer(signer, trust, lifetime)
+}
+
+func (d Dir) journal() store.Journal { return store.Journal(d.file(journalDir)) }
 
 func (d Dir) ecKey(name string) (*ecdsa.PrivateKey, error) {
 	key, err := readKey(d.file(name), d.Password)

@@ -14,14 +14,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/saltgate/saltgate/ca/internal/fleets"
+	"github.com/saltgate/saltgate/ca/internal/signing"
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/statedir"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
-	"github.com/saltgate/saltgate/internal/shared/tunnel"
 )
-
-const year = 365 * 24 * time.Hour
 
 // Root names the files of a root that Saltgate does not keep.
 type Root struct {
@@ -32,7 +31,7 @@ type Root struct {
 // Init creates a CA and an admin's identity. With the zero Root it makes a root
 // of its own; otherwise it uses that key once, and does not copy it.
 func (d Dir) Init(ctx context.Context, urls []string, existing Root) error {
-	if err := checkURLs(urls); err != nil {
+	if err := fleets.CheckURLs(urls); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(d.file("ca"), 0o700); err != nil {
@@ -71,18 +70,6 @@ func (d Dir) Init(ctx context.Context, urls []string, existing Root) error {
 	return d.EnsureLocal(ctx, d.AdminDir(), identity.Admin, DefaultLifetime)
 }
 
-func checkURLs(urls []string) error {
-	if len(urls) > maxURLs {
-		return fault.New("name fewer", "%d URLs are more than the limit of %d", len(urls), maxURLs)
-	}
-	for _, u := range urls {
-		if err := tunnel.CheckURL(u); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (d Dir) initRoot(realm string, existing Root) (*x509.Certificate, crypto.Signer, error) {
 	if existing.Cert != "" {
 		chain, err := identity.ReadChain(existing.Cert)
@@ -96,7 +83,7 @@ func (d Dir) initRoot(realm string, existing Root) (*x509.Certificate, crypto.Si
 	if err != nil {
 		return nil, nil, err
 	}
-	template := authorityTemplate("Saltgate root "+realm, 1, time.Now().Add(30*year))
+	template := authorityTemplate("Saltgate root "+realm, 1, time.Now().Add(30*signing.Year))
 	root, err := certify(template, template, key.Public(), key)
 	if err != nil {
 		return nil, nil, err
@@ -124,7 +111,7 @@ func (d Dir) Rotate(root Root) error {
 	if err != nil {
 		return err
 	}
-	return d.post(letter{Audit: caapi.AuditRecord{Time: time.Now(), Action: "rotate", By: offline, Detail: "new intermediate"}})
+	return d.leaveInInbox(offlineChange{Audit: caapi.AuditRecord{Time: time.Now(), Action: "rotate", By: offline, Detail: "new intermediate"}})
 }
 
 func (d Dir) newSigner(realm string, root *x509.Certificate, rootKey crypto.Signer) error {
@@ -139,7 +126,7 @@ func (d Dir) newSigner(realm string, root *x509.Certificate, rootKey crypto.Sign
 	if err != nil {
 		return err
 	}
-	template := authorityTemplate("Saltgate signer "+realm, 0, earlier(time.Now().Add(10*year), root.NotAfter))
+	template := authorityTemplate("Saltgate signer "+realm, 0, signing.Earlier(time.Now().Add(10*signing.Year), root.NotAfter))
 	template.URIs = []*url.URL{identity.SignerURI(realm)}
 	cert, err := certify(template, root, key.Public(), rootKey)
 	if err != nil {
@@ -162,11 +149,4 @@ func certify(template, parent *x509.Certificate, key crypto.PublicKey, by crypto
 		return nil, err
 	}
 	return x509.ParseCertificate(der)
-}
-
-func earlier(a, b time.Time) time.Time {
-	if a.Before(b) {
-		return a
-	}
-	return b
 }

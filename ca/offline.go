@@ -8,12 +8,17 @@ import (
 	"slices"
 	"time"
 
+	"github.com/saltgate/saltgate/ca/internal/certs"
+	"github.com/saltgate/saltgate/ca/internal/fleets"
+	"github.com/saltgate/saltgate/ca/internal/members"
+	"github.com/saltgate/saltgate/ca/internal/refusal"
+	"github.com/saltgate/saltgate/ca/internal/signing"
+	"github.com/saltgate/saltgate/ca/internal/store"
 	"github.com/saltgate/saltgate/internal/base/statedir"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/shared/enrol"
-	"github.com/saltgate/saltgate/internal/shared/roster"
 )
 
 // Issue is `ca issue` with no CA running and no NATS. The roster's entry waits
@@ -27,16 +32,16 @@ func (d Dir) Issue(ctx context.Context, req caapi.IssueRequest, lifetime time.Du
 		return caapi.Grant{}, err
 	}
 	grant, err := d.issue(ctx, req, lifetime)
-	if _, refused := errors.AsType[refusal](err); refused {
+	if refusal.Is(err) {
 		a := caapi.AuditRecord{Time: time.Now(), Action: "refuse", Name: req.Name, By: offline, Detail: err.Error()}
-		return grant, errors.Join(err, d.post(letter{Audit: a}))
+		return grant, errors.Join(err, d.leaveInInbox(offlineChange{Audit: a}))
 	}
-	grant.Addresses = narrow(stored.Addresses, req.Role)
+	grant.Addresses = fleets.Narrow(stored.Addresses, req.Role)
 	return grant, err
 }
 
 func (d Dir) issue(ctx context.Context, req caapi.IssueRequest, lifetime time.Duration) (caapi.Grant, error) {
-	csr, err := checkIssue(req)
+	csr, err := certs.CheckIssue(req)
 	if err != nil {
 		return caapi.Grant{}, err
 	}
@@ -57,30 +62,33 @@ func (d Dir) issue(ctx context.Context, req caapi.IssueRequest, lifetime time.Du
 	if err != nil {
 		return caapi.Grant{}, err
 	}
-	var l letter
+	var change offlineChange
 	if req.Role.OnRoster() {
-		if err = byAdmin(req, csr.key).apply(&member.Value); err == nil {
-			err = enclose(&l, member, issuer.Signer)
+		err = members.ByAdmin(req, csr.Key).Apply(&member.Value)
+		if err == nil {
+			err = enclose(&change, member, issuer.Signer)
 		}
-		if err != nil && !errors.Is(err, errUnchanged) {
+		if err != nil && !errors.Is(err, store.ErrUnchanged) {
 			return caapi.Grant{}, err
 		}
 	}
-	chain, err := issuer.sign(ctx, req.Name, req.Mandate, csr, req.Hosts)
+	chain, err := issuer.Sign(ctx, req.Name, req.Mandate, csr, req.Hosts)
 	if err != nil {
 		return caapi.Grant{}, err
 	}
-	l.Audit = caapi.AuditRecord{Time: time.Now(), Action: "issue", Name: req.Name, By: offline, Serial: serialOf(chain[0])}
-	if err = enclose(&l, record.Record[issued]{Key: certKey(req.Name), Value: issued{l.Audit.Serial, chain[0].NotAfter}}, issuer.Signer); err == nil {
-		err = d.post(l)
+	change.Audit = caapi.AuditRecord{Time: time.Now(), Action: "issue", Name: req.Name, By: offline, Serial: signing.SerialOf(chain[0])}
+	cert := members.Certificate{Serial: change.Audit.Serial, Expires: chain[0].NotAfter}
+	err = enclose(&change, record.Record[members.Certificate]{Key: members.CertificateKey(req.Name), Value: cert}, issuer.Signer)
+	if err == nil {
+		err = d.leaveInInbox(change)
 	}
 	return caapi.Grant{Chain: identity.RawChain(chain), Enrolled: member.Value.Enrolled}, err
 }
 
-func enclose[T any](l *letter, rec record.Record[T], by record.Signer) error {
-	rec.Version = nextVersion(rec.Version)
+func enclose[T any](change *offlineChange, rec record.Record[T], by record.Signer) error {
+	rec.Version = store.NextVersion(rec.Version)
 	data, err := rec.Sign(by)
-	l.Records = append(l.Records, data)
+	change.Records = append(change.Records, data)
 	return err
 }
 
@@ -88,16 +96,16 @@ func enclose[T any](l *letter, rec record.Record[T], by record.Signer) error {
 // first, as a running CA moves records from there to the journal.
 func (d Dir) member(trust *identity.Trust, name identity.Name) (record.Record[record.Member], error) {
 	newest := record.Record[record.Member]{Key: record.MemberKey(name)}
-	paths, err := d.list(inboxDir)
+	paths, err := store.ListFiles(d.file(inboxDir))
 	if err != nil {
 		return newest, err
 	}
 	var copies [][]byte
 	for _, path := range paths {
-		l, _ := statedir.ReadJSON[letter](path) // one that is gone is in the journal
-		copies = append(copies, l.Records...)
+		change, _ := statedir.ReadJSON[offlineChange](path) // one that is gone is in the journal
+		copies = append(copies, change.Records...)
 	}
-	data, err := os.ReadFile(d.journalFile(newest.Key))
+	data, err := os.ReadFile(d.journal().File(newest.Key))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return newest, err
 	}
@@ -120,7 +128,7 @@ func (d Dir) EnsureLocal(ctx context.Context, dir string, role identity.Role, li
 	if errors.Is(err, identity.ErrNone) {
 		cred, err = d.blank(dir, role)
 	} else if err == nil && time.Now().Before(cred.Chain[0].NotAfter) {
-		cred.Addresses = narrow(stored.Addresses, role)
+		cred.Addresses = fleets.Narrow(stored.Addresses, role)
 		return cred.Save(dir)
 	}
 	if err != nil {
@@ -155,9 +163,9 @@ func (d Dir) Fleets(more ...string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &store{dir: d, roster: roster.New(trust)}
-	err = s.load()
-	names := append(s.fleetNames(), more...)
+	records := store.New(d.journal(), trust)
+	err = records.Load()
+	names := append(fleets.Names(records), more...)
 	slices.Sort(names)
 	return slices.Compact(names), err
 }

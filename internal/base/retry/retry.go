@@ -55,3 +55,32 @@ func UntilBeat() time.Duration {
 	const beat = 2 * time.Second
 	return beat - time.Duration(time.Now().UnixNano())%beat
 }
+
+// Do repeats step until it succeeds or ctx ends, and returns its last error.
+func (b Backoff) Do(ctx context.Context, step func() error) error {
+	for {
+		err := step()
+		if err == nil {
+			return nil
+		}
+		b.Wait(ctx)
+		if ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+// Ticks yields after each wait of d, until ctx ends.
+func Ticks(ctx context.Context, d time.Duration) func(yield func() bool) {
+	return func(yield func() bool) {
+		for {
+			Sleep(ctx, d)
+			if ctx.Err() != nil {
+				return
+			}
+			if !yield() {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,292 @@
+// Package fleets keeps each fleet's settings and secrets, and publishes its manifest.
+//
+// The CA calls ReconcileAll every second. The other methods serve calls, concurrently.
+package fleets
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/saltgate/saltgate/ca/internal/api"
+	"github.com/saltgate/saltgate/ca/internal/refusal"
+	"github.com/saltgate/saltgate/ca/internal/store"
+	"github.com/saltgate/saltgate/internal/base/pack"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
+	"github.com/saltgate/saltgate/internal/shared/bus"
+)
+
+// Service's fields are set before its first use.
+type Service struct {
+	Store            *store.Store
+	StoreKey         seal.Secret
+	Addresses        identity.Addresses // of this replica
+	ManifestLifetime time.Duration
+	KeyRotation      time.Duration
+}
+
+const (
+	fleetPrefix      = "ca.fleet."
+	defaultJobExpiry = time.Minute
+	jobKeyInterval   = time.Minute
+	// keepSecrets outlasts the longest job expiry.
+	keepSecrets = bus.MaxJobExpiry + 24*time.Hour
+
+	keysLabel seal.Label = "stored keyring"
+)
+
+// fleet is all that a fleet's manifest is made from.
+type fleet struct {
+	JobExpiry time.Duration `msgpack:"job_expiry"`
+	URLs      []string      `msgpack:"urls,omitempty"`
+	Spread    bool          `msgpack:"spread,omitempty"`
+
+	Epoch      record.Epoch         `msgpack:"epoch"`
+	Keys       []byte               `msgpack:"keys"` // a Keyring, under the store key
+	Retired    map[uint32]time.Time `msgpack:"retired,omitempty"`
+	Rotated    time.Time            `msgpack:"rotated"`
+	JobRotated time.Time            `msgpack:"job_rotated"`
+	Cuts       int                  `msgpack:"cuts"`    // the minions' total when the job key was made
+	Holders    []record.Member      `msgpack:"holders"` // the bridges that have the current secret
+}
+
+func fleetKey(name string) string { return fleetPrefix + name }
+
+func (f fleet) holds(id string) bool {
+	return slices.ContainsFunc(f.Holders, func(m record.Member) bool { return m.Name.ID == id })
+}
+
+func (s *Service) keyring(name string, f fleet) (record.Keyring, error) {
+	if f.Epoch.Fleet == 0 {
+		return record.Keyring{}, nil
+	}
+	plain, err := s.StoreKey.Derive(keysLabel, []byte(name)).Open(keysLabel, f.Keys)
+	if err != nil {
+		return nil, fmt.Errorf("the keys of fleet %s are not under this ca/store.key: %w", name, err)
+	}
+	return pack.Decode[record.Keyring](plain)
+}
+
+func (s *Service) rotate(name string, f *fleet) error {
+	keys, err := s.keyring(name, *f)
+	if err != nil {
+		return err
+	}
+	if f.Retired == nil {
+		f.Retired = map[uint32]time.Time{}
+	}
+	f.Rotated = time.Now()
+	f.Retired[f.Epoch.Fleet] = f.Rotated
+	f.Epoch.Fleet++
+	keys[f.Epoch.Fleet] = seal.NewSecret()
+	maps.DeleteFunc(f.Retired, func(epoch uint32, when time.Time) bool {
+		gone := time.Since(when) > keepSecrets || f.Epoch.Fleet-epoch >= record.MaxSecrets
+		if gone {
+			delete(keys, epoch)
+		}
+		return gone
+	})
+	f.Keys = s.StoreKey.Derive(keysLabel, []byte(name)).Seal(keysLabel, pack.Encode(keys))
+	return nil
+}
+
+// advance brings f in line with the clock and the roster, as member reads it.
+func (s *Service) advance(name string, f *fleet, member func(identity.Name) (record.Member, error)) error {
+	names := map[identity.Name]bool{}
+	for _, m := range append(s.Store.Roster.Select(identity.Name{Role: identity.Bridge, Fleet: name}), f.Holders...) {
+		if m.State == record.Active {
+			names[m.Name] = true
+		}
+	}
+	var holders []record.Member
+	for _, bridge := range slices.SortedFunc(maps.Keys(names), identity.Name.Compare) {
+		m, err := member(bridge)
+		if err != nil {
+			return err
+		}
+		if m.State == record.Active && m.Box != nil && len(holders) < record.MaxBridges {
+			holders = append(holders, record.Member{Name: m.Name, Key: m.Key, State: m.State, Box: m.Box})
+		}
+	}
+	lost := slices.ContainsFunc(f.Holders, func(old record.Member) bool {
+		return !slices.ContainsFunc(holders, func(m record.Member) bool { return m.Key.Equal(old.Key) && string(m.Box) == string(old.Box) })
+	})
+	f.Holders = holders
+	if cuts := s.Store.Roster.MinionCuts(name); cuts > f.Cuts && time.Since(f.JobRotated) >= jobKeyInterval {
+		f.Cuts, f.JobRotated = cuts, time.Now()
+		f.Epoch.Job++
+	}
+	if f.JobExpiry == 0 {
+		f.JobExpiry = defaultJobExpiry
+	}
+	if lost || time.Since(f.Rotated) > s.KeyRotation {
+		return s.rotate(name, f)
+	}
+	return nil
+}
+
+// fingerprint leaves out Retired, which packs in any order and changes only with Keys.
+func (f fleet) fingerprint() string {
+	f.Retired = nil
+	return string(pack.Encode(f))
+}
+
+// isCurrent reports whether m says what f does, and has most of its life left.
+func (s *Service) isCurrent(m record.Manifest, f fleet) bool {
+	return m.Epoch == f.Epoch && m.JobExpiry == f.JobExpiry && m.Spread == f.Spread && slices.Equal(m.URLs, s.urlsOf(f)) &&
+		time.Until(m.Expires) > s.ManifestLifetime*2/3 &&
+		slices.EqualFunc(m.Bridges, f.Holders, func(b record.Bridge, h record.Member) bool { return b.ID == h.Name.ID && b.Key.Equal(h.Key) })
+}
+
+// Reconcile creates a fleet or brings it up to date, and publishes its manifest.
+func (s *Service) Reconcile(ctx context.Context, name string) error {
+	_, err := s.reconcile(ctx, name, nil)
+	return err
+}
+
+// reconcile creates a fleet or brings it up to date, after change if there is
+// one, and publishes its manifest. Each step reads what it depends on after the
+// record that it replaces, so a slow replica cannot put a revoked bridge back.
+func (s *Service) reconcile(ctx context.Context, name string, change func(*fleet) error) (fleet, error) {
+	f, err := store.Update(ctx, s.Store, fleetKey(name), func(f *fleet) error {
+		before := f.fingerprint()
+		err := s.advance(name, f, func(bridge identity.Name) (record.Member, error) {
+			m, err := store.Get[record.Member](ctx, s.Store, record.MemberKey(bridge))
+			return m.Value, err
+		})
+		if err == nil && change != nil {
+			err = change(f)
+		}
+		if err == nil && f.fingerprint() == before {
+			return store.ErrUnchanged
+		}
+		return err
+	})
+	if err != nil {
+		return f, err
+	}
+	_, err = store.Update(ctx, s.Store, record.ManifestKey(name), func(m *record.Manifest) error {
+		newest, err := store.Get[fleet](ctx, s.Store, fleetKey(name))
+		if err != nil {
+			return err
+		}
+		f := newest.Value
+		if s.isCurrent(*m, f) {
+			return store.ErrUnchanged
+		}
+		keys, err := s.keyring(name, f)
+		if err != nil {
+			return err
+		}
+		*m = record.Manifest{
+			Fleet: name, Expires: time.Now().Add(s.ManifestLifetime), URLs: s.urlsOf(f),
+			JobExpiry: f.JobExpiry, Epoch: f.Epoch, Spread: f.Spread,
+		}
+		return m.SetKeys(keys, f.Holders)
+	})
+	return f, err
+}
+
+// ReconcileAll asks NATS only about the fleets that look out of date from here.
+func (s *Service) ReconcileAll(ctx context.Context) (err error) {
+	for _, name := range Names(s.Store) {
+		f := store.Cached[fleet](s.Store, fleetKey(name))
+		before := f.fingerprint()
+		failed := s.advance(name, &f, func(bridge identity.Name) (record.Member, error) { return s.Store.Roster.Member(bridge), nil })
+		if failed != nil || f.fingerprint() != before || !s.isCurrent(s.Store.Roster.Manifest(name).Value, f) {
+			_, failed = s.reconcile(ctx, name, nil)
+			err = errors.Join(err, failed)
+		}
+	}
+	return err
+}
+
+func (s *Service) describe(name string, f fleet) caapi.Fleet {
+	return caapi.Fleet{
+		Name: name, JobExpiry: f.JobExpiry.Seconds(), URLs: s.urlsOf(f), FleetEpoch: f.Epoch.Fleet, JobEpoch: f.Epoch.Job,
+		SpreadRequests: f.Spread, Rotated: f.Rotated, Expires: s.Store.Roster.Manifest(name).Value.Expires,
+	}
+}
+
+// List describes every fleet.
+func (s *Service) List(context.Context, *api.Call, caapi.None) ([]caapi.Fleet, error) {
+	var all []caapi.Fleet
+	for _, name := range Names(s.Store) {
+		all = append(all, s.describe(name, store.Cached[fleet](s.Store, fleetKey(name))))
+	}
+	return all, nil
+}
+
+// Set changes the settings of a fleet, and makes it if it is new.
+func (s *Service) Set(ctx context.Context, c *api.Call, req caapi.FleetRequest) (caapi.Fleet, error) {
+	if err := errors.Join(identity.CheckFleet(req.Fleet), CheckURLs(req.URLs)); err != nil {
+		return caapi.Fleet{}, refusal.Of(err)
+	}
+	if req.JobExpiry != 0 && (req.JobExpiry < time.Second || req.JobExpiry > bus.MaxJobExpiry) {
+		return caapi.Fleet{}, refusal.New("pass a --job-expiry from 1s to 7d", "a job cannot wait for %s", req.JobExpiry)
+	}
+	if req.Rotate && !slices.Contains(Names(s.Store), req.Fleet) { // or a typo would pass for new keys
+		return caapi.Fleet{}, refusal.New("see `saltgate ca fleet`", "there is no fleet %q", req.Fleet)
+	}
+	f, err := s.reconcile(ctx, req.Fleet, func(f *fleet) error {
+		if req.JobExpiry != 0 {
+			f.JobExpiry = req.JobExpiry
+		}
+		if req.ResetURLs || len(req.URLs) > 0 {
+			f.URLs = req.URLs
+		}
+		if req.SpreadRequests != nil {
+			f.Spread = *req.SpreadRequests
+		}
+		if req.Rotate {
+			return s.rotate(req.Fleet, f)
+		}
+		return nil
+	})
+	c.Audit.Action, c.Audit.Name.Fleet = "fleet", req.Fleet
+	c.Audit.Detail = fmt.Sprintf("job expiry %s, URLs %q, new keys %t, spread requests %t", f.JobExpiry, s.urlsOf(f), req.Rotate, f.Spread)
+	return s.describe(req.Fleet, f), err
+}
+
+// SetBox takes the key to which a bridge wants the fleet's secrets sealed.
+func (s *Service) SetBox(ctx context.Context, c *api.Call, req caapi.BoxRequest) (caapi.None, error) {
+	if _, _, err := req.Box.Share("probe"); err != nil {
+		return caapi.None{}, refusal.New("check that the caller is Saltgate", "that is no X25519 key")
+	}
+	f := store.Cached[fleet](s.Store, fleetKey(c.Caller.Fleet))
+	if len(f.Holders) >= record.MaxBridges && !f.holds(c.Caller.ID) {
+		return caapi.None{}, refusal.New("revoke the bridges that are gone", "the fleet has %d bridges, which is the limit", len(f.Holders))
+	}
+	_, err := store.Update(ctx, s.Store, record.MemberKey(c.Caller), func(m *record.Member) error {
+		// The entry may have passed to another key since the caller was checked.
+		if err := m.Admit(c.Caller, c.Key()); err != nil {
+			return refusal.Of(err)
+		}
+		if string(m.Box) == string(req.Box) {
+			return store.ErrUnchanged
+		}
+		m.Box = req.Box
+		return nil
+	})
+	if err == nil {
+		err = s.Reconcile(ctx, c.Caller.Fleet)
+	}
+	return caapi.None{}, err
+}
+
+// Names lists the fleets that records has anything of, sorted.
+func Names(records *store.Store) []string {
+	names := append(records.Roster.MemberFleets(), identity.DefaultFleet)
+	for _, key := range records.Keys(fleetPrefix) {
+		names = append(names, strings.TrimPrefix(key, fleetPrefix))
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}

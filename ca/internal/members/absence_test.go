@@ -1,0 +1,31 @@
+package members
+
+import (
+	"testing"
+	"time"
+
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/shared/bus"
+)
+
+func TestAnOutageRemovesNoMinion(t *testing.T) {
+	members, long := map[identity.Name]record.Member{}, time.Now().Add(-time.Hour)
+	for id := range massDeletion + 1 {
+		name := identity.NewName(identity.Minion, "", string(rune('a'+id)))
+		members[name] = record.Member{Name: name, State: record.Active, Ephemeral: time.Minute, Changed: long}
+	}
+	for _, c := range []struct {
+		gateway bus.GatewayAdvert
+		want    int
+	}{{bus.GatewayAdvert{Connections: 1}, 0}, {bus.GatewayAdvert{Ready: true}, 0}, {bus.GatewayAdvert{Ready: true, Connections: 1}, len(members)}} {
+		l := &sightings{seen: map[identity.Name]time.Time{}}
+		for name := range members {
+			l.seen[name] = long
+		}
+		l.presence.Hear(bus.Encode(c.gateway))
+		if got := len(l.gone(members)); got != c.want {
+			t.Errorf("with %+v, %d are gone, want %d", c.gateway, got, c.want)
+		}
+	}
+}

@@ -1,0 +1,37 @@
+package store
+
+import (
+	"maps"
+	"slices"
+	"sync"
+)
+
+// Index holds the few records, among many, that need looking after. The zero value is ready, and safe for concurrent use.
+type Index[K comparable, V any] struct {
+	mu  sync.Mutex
+	all map[K]V
+}
+
+// Set puts value in the index if keep is true, and else takes key out.
+func (x *Index[K, V]) Set(key K, value V, keep bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if !keep {
+		delete(x.all, key)
+		return
+	}
+	if x.all == nil {
+		x.all = map[K]V{}
+	}
+	x.all[key] = value
+}
+
+// All returns a copy.
+func (x *Index[K, V]) All() map[K]V {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return maps.Clone(x.all)
+}
+
+// Values returns them in no order.
+func (x *Index[K, V]) Values() []V { return slices.Collect(maps.Values(x.All())) }

@@ -1,0 +1,199 @@
+// Package tokens makes tokens, and enrols whoever brings one. Its methods serve calls, concurrently.
+package tokens
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/saltgate/saltgate/ca/internal/api"
+	"github.com/saltgate/saltgate/ca/internal/certs"
+	"github.com/saltgate/saltgate/ca/internal/fleets"
+	"github.com/saltgate/saltgate/ca/internal/members"
+	"github.com/saltgate/saltgate/ca/internal/policy"
+	"github.com/saltgate/saltgate/ca/internal/refusal"
+	"github.com/saltgate/saltgate/ca/internal/signing"
+	"github.com/saltgate/saltgate/ca/internal/store"
+	"github.com/saltgate/saltgate/ca/rules"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/tally"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
+	"github.com/saltgate/saltgate/internal/salt/target"
+	"github.com/saltgate/saltgate/internal/shared/enrol"
+)
+
+// Service's fields are set before its first use.
+type Service struct {
+	Store  *store.Store
+	Fleets *fleets.Service
+	Policy *policy.Watcher
+	Certs  *certs.Service
+	// RepeatWithin is how long a host whose reply was lost may ask again.
+	RepeatWithin time.Duration
+	Tally        *tally.Tally
+}
+
+const (
+	tokenPrefix = "ca.token."
+	tokenIDSize = 12
+	maxPattern  = 255
+	keptClaims  = 256
+)
+
+// token is the rules of a token. Only the hash of its secret is stored.
+type token struct {
+	Name      identity.Name `msgpack:"name"`
+	Pattern   string        `msgpack:"pattern,omitempty"`
+	Uses      int           `msgpack:"uses"`
+	Used      int           `msgpack:"used"`
+	Made      time.Time     `msgpack:"made"`
+	Expires   time.Time     `msgpack:"expires"`
+	Replace   bool          `msgpack:"replace,omitempty"`
+	Maker     identity.Name `msgpack:"maker"` // it is good only while this admin is
+	Ephemeral time.Duration `msgpack:"ephemeral,omitempty"`
+	Withdrawn bool          `msgpack:"withdrawn,omitempty"`
+
+	Mandate identity.Mandate `msgpack:"mandate,omitempty"`
+	// Claims are the latest uses, so that one which stopped short of the roster
+	// can be finished without costing another.
+	Claims []claim `msgpack:"claims,omitempty"`
+}
+
+type claim [16]byte
+
+// claimOf includes the version of the member's entry, so that a claim is void
+// once the roster has moved on.
+func claimOf(id string, key seal.PublicKey, version uint64) claim {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %x %s", version, []byte(key), id))
+	return claim(sum[:])
+}
+
+// tokenKey returns a token's record key, and the id by which people know it.
+func tokenKey(secret []byte) (key, id string) {
+	sum := fmt.Sprintf("%x", sha256.Sum256(secret))
+	return tokenPrefix + sum, sum[:tokenIDSize]
+}
+
+// New makes a token.
+func (s *Service) New(ctx context.Context, c *api.Call, req caapi.TokenRequest) (caapi.TokenResponse, error) {
+	addresses := s.Fleets.AddressesFor(req.Name)
+	err := checkTokenRequest(req)
+	if err == nil && req.Role == identity.Minion && len(addresses.URLs) == 0 {
+		err = refusal.New("start `ca serve` with --url, or run `saltgate ca fleet --url`", "the CA does not know the gateways' URL")
+	}
+	if err == nil && req.Role.InFleet() {
+		err = s.Fleets.Reconcile(ctx, req.Fleet)
+	}
+	if err != nil {
+		return caapi.TokenResponse{}, err
+	}
+	secret := seal.NewSecret()
+	pasted := enrol.Token{
+		Secret: secret[:20], Root: sha256.Sum256(s.Store.Roster.Trust.Root.Raw), Realm: s.Store.Roster.Trust.Realm,
+		Role: req.Role, ID: req.ID, Fleet: req.Fleet, Addresses: identity.Addresses{URLs: addresses.URLs, CA: addresses.CA},
+	}
+	key, id := tokenKey(pasted.Secret)
+	t, err := store.Update(ctx, s.Store, key, func(t *token) error {
+		*t = token{
+			Name: req.Name, Maker: c.Caller, Pattern: req.Pattern, Uses: req.Uses,
+			Made: time.Now(), Expires: time.Now().Add(req.TTL), Replace: req.Replace, Ephemeral: req.Ephemeral, Mandate: req.Mandate,
+		}
+		return nil
+	})
+	c.Audit.Action, c.Audit.Name = "token", req.Name
+	c.Audit.Detail = fmt.Sprintf("token %s: %d uses until %s, pattern %q, replace %t", id, t.Uses, fault.Time(t.Expires), t.Pattern, t.Replace)
+	if t.Mandate != "" {
+		c.Audit.Detail += ", mandate " + string(t.Mandate)
+	}
+	return caapi.TokenResponse{Token: pasted.Encode()}, err
+}
+
+// Revoke withdraws a token. Those who have used it stay.
+func (s *Service) Revoke(ctx context.Context, c *api.Call, req caapi.RevokeTokenRequest) (caapi.None, error) {
+	key, id := tokenKey(req.Secret)
+	if len(req.Secret) == 0 {
+		if found := s.Store.Keys(tokenPrefix + req.ID); len(req.ID) == tokenIDSize && len(found) == 1 {
+			key, id = found[0], req.ID
+		}
+	}
+	t, err := store.Update(ctx, s.Store, key, func(t *token) error {
+		if t.Uses == 0 {
+			return refusal.New("pass the token, or its id from `saltgate ca audit`", "the token is unknown")
+		}
+		t.Withdrawn = true
+		return nil
+	})
+	c.Audit.Action, c.Audit.Name, c.Audit.Detail = "revoke-token", t.Name, "token "+id
+	return caapi.None{}, err
+}
+
+func checkTokenRequest(req caapi.TokenRequest) error {
+	switch err := cmp.Or(req.CheckScope(), rules.CheckEphemeral(req.Ephemeral), req.Mandate.Check(req.Role)); {
+	case err != nil:
+		return refusal.Of(err)
+	case !req.Role.OnRoster():
+		return refusal.New("use minion, gateway, bridge or admin", "a %s does not join by token", req.Role)
+	case req.Uses < 1:
+		return refusal.New("pass --uses 1 or more", "a token with %d uses admits nobody", req.Uses)
+	case req.TTL <= 0 || req.TTL > 10*signing.Year:
+		return refusal.New("pass a --ttl like 1h or 30d", "a token must expire, within ten years")
+	case len(req.Pattern) > maxPattern:
+		return refusal.New("shorten it", "the pattern has more than %d bytes", maxPattern)
+	case req.ID != "" && req.Pattern != "":
+		return refusal.New("pass one of --id and --id-pattern", "a token cannot have both an id and a pattern")
+	case req.ID != "":
+		return refusal.Of(identity.CheckID(req.ID))
+	}
+	return nil
+}
+
+// covers reports why the token is not for name.
+func (t token) covers(name identity.Name) error {
+	const hint = "use an id that the token allows, or " + members.NewTokenHint
+	switch {
+	case t.Name.Role != name.Role:
+		return refusal.New(members.NewTokenHint, "the token is for a %s", t.Name.Role)
+	case t.Name.ID != "" && t.Name.ID != name.ID:
+		return refusal.New(hint, "the token is for the id %q, not %.80q", t.Name.ID, name.ID)
+	case t.Pattern != "" && !target.Glob(t.Pattern, name.ID):
+		return refusal.New(hint, "the token is for ids like %q, not %.80q", t.Pattern, name.ID)
+	}
+	return refusal.Of(name.Check())
+}
+
+func (t token) usable(c claim) error {
+	switch {
+	case time.Now().After(t.Expires):
+		return refusal.New(members.NewTokenHint, "the token expired at %s", fault.Time(t.Expires))
+	case t.Used >= t.Uses && !slices.Contains(t.Claims, c):
+		return refusal.New(members.NewTokenHint, "the token is spent: it was good for %d use(s)", t.Uses)
+	}
+	return nil
+}
+
+func (t *token) spend(c claim) error {
+	if err := t.usable(c); err != nil {
+		return err
+	}
+	if slices.Contains(t.Claims, c) {
+		return store.ErrUnchanged
+	}
+	t.Used++
+	t.Claims = append(t.Claims[max(0, len(t.Claims)+1-keptClaims):], c)
+	return nil
+}
+
+func (t *token) refund(c claim) error {
+	i := slices.Index(t.Claims, c)
+	if i < 0 {
+		return store.ErrUnchanged
+	}
+	t.Used--
+	t.Claims = slices.Delete(t.Claims, i, i+1)
+	return nil
+}

@@ -1,0 +1,65 @@
+package ca
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/saltgate/saltgate/ca/internal/signing"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+)
+
+// ownKeys is what a running CA signs with, and the certificates of its own two listeners.
+type ownKeys struct {
+	dir      Dir
+	trust    *identity.Trust
+	lifetime time.Duration
+	log      *slog.Logger
+
+	issuer    atomic.Pointer[signing.Issuer]
+	api, nats atomic.Pointer[identity.Credential]
+}
+
+func (k *ownKeys) signer() record.Signer { return k.issuer.Load().Signer }
+
+// refresh takes up a new intermediate, and renews the CA's own certificates. One goroutine calls it.
+func (k *ownKeys) refresh(ctx context.Context) error {
+	err := k.readIntermediate()
+	if k.issuer.Load() == nil {
+		return err
+	}
+	return errors.Join(err, k.renew(ctx, identity.CA, &k.api), k.renew(ctx, identity.NATS, &k.nats))
+}
+
+func (k *ownKeys) readIntermediate() error {
+	chain, err := identity.ReadChain(k.dir.file(signerFile))
+	if err != nil {
+		return err
+	}
+	if current := k.issuer.Load(); current != nil && current.Cert.Equal(chain[0]) {
+		return nil
+	}
+	next, err := k.dir.issuer(k.trust, k.lifetime)
+	if err != nil {
+		return err
+	}
+	k.issuer.Store(next)
+	k.log.Info("signing with an intermediate", "serial", signing.SerialOf(next.Cert), "expires", next.Cert.NotAfter)
+	return nil
+}
+
+func (k *ownKeys) renew(ctx context.Context, role identity.Role, held *atomic.Pointer[identity.Credential]) error {
+	now := time.Now()
+	if old := held.Load(); old != nil && !now.After(old.RenewAt()) && !now.Before(old.Chain[0].NotBefore) {
+		return nil
+	}
+	cred, err := k.issuer.Load().Credential(ctx, role)
+	if err != nil {
+		return err
+	}
+	held.Store(cred)
+	return nil
+}

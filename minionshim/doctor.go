@@ -12,10 +12,14 @@ import (
 
 	"github.com/saltgate/saltgate/internal/base/doctor"
 	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/task"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/salt"
+	"github.com/saltgate/saltgate/minionshim/internal/jobs"
+	"github.com/saltgate/saltgate/minionshim/internal/state"
+	"github.com/saltgate/saltgate/minionshim/internal/uplink"
 )
 
 // With a doctor's dial of 6 s, and 1 s to hang up, these take 14 s.
@@ -33,8 +37,10 @@ func Doctor(ctx context.Context, config Config) (doctor.Report, error) {
 		return r, err
 	}
 	config.Log = slog.New(slog.DiscardHandler)
+	config.readOnly = true
 	running := runningWay(config.Dir)
-	if config.Network = config.Network.Or(running.Network); len(config.URLs) == 0 {
+	config.Network = config.Network.Or(running.Network)
+	if len(config.URLs) == 0 {
 		config.URLs = running.URLs
 	}
 	if _, err := identity.Load(config.Dir); errors.Is(err, fs.ErrPermission) {
@@ -46,26 +52,39 @@ func Doctor(ctx context.Context, config Config) (doctor.Report, error) {
 	return r, ctx.Err()
 }
 
+// examination is a doctor's own connection, beside that of the shim.
+type examination struct {
+	*host
+	tasks  *task.Group
+	uplink *uplink.Uplink
+	client *uplink.Client
+}
+
 func examine(ctx context.Context, config Config, r *doctor.Report) error {
-	stored, _ := readSettings(config.Dir) // open says what is wrong with them
-	s, err := open(config)
+	stored, _ := state.Read(config.Dir) // openHost says what is wrong with them
+	h, err := openHost(config)
 	switch {
 	case errors.Is(err, identity.ErrNone) && len(config.URLs) > 0:
 		r.Pass(doctor.Configuration, "this host has not joined, so only the way to the gateways is checked")
 		dialer, err := config.Network.Or(stored.Options).Dialer()
-		if dialer.Trace = r.Pass; err != nil {
+		if err != nil {
 			return fault.NotJoined.Wrap(err)
 		}
+		dialer.Trace = r.Pass
 		return dialer.Examine(ctx, config.URLs[0], func(ctx context.Context) error { return dialer.Knock(ctx, config.URLs[0]) })
-	case errors.Is(err, identity.ErrNone) && stored.Plea != nil:
-		return fault.NotJoined.New("accept it with salt-key or `saltgate ca accept`; pass --url to check the way there", "the request of %q is pending", stored.Plea.ID)
+	case errors.Is(err, identity.ErrNone) && stored.Pending != nil:
+		return fault.NotJoined.New("accept it with salt-key or `saltgate ca accept`; pass --url to check the way there", "the request of %q is pending", stored.Pending.ID)
 	case err != nil:
 		return fault.NotJoined.Wrap(err)
 	}
-	s.doctor, s.view.dir, s.dialer.Trace = true, "", r.Pass
-	status, err := s.examineHost(ctx, r)
+	h.dialer.Trace = r.Pass
+	e := &examination{host: h, tasks: task.NewGroup(ctx)}
+	defer e.tasks.Stop()
+	e.uplink = h.newUplink(e.tasks, &jobs.Queue{}, func() wire.Hello { return wire.Hello{Software: h.Software, Probe: true} })
+	e.client = uplink.NewClient(e.uplink)
+	status, err := e.examineHost(ctx, r)
 	if err == nil {
-		err = s.examineWay(ctx, r)
+		err = e.examineWay(ctx, r)
 	}
 	// A minion does not finish starting while it has no master, so it is blamed last.
 	if err == nil && !status.MinionConnected {
@@ -74,28 +93,19 @@ func examine(ctx context.Context, config Config, r *doctor.Report) error {
 	return err
 }
 
-func (s *shim) hasOldMaster() bool {
-	return s.settings.Adoption.onTrial() && !s.settings.Adoption.Switched
+func (e *examination) hasOldMaster() bool {
+	return e.settings.Adoption.OnTrial() && !e.settings.Adoption.Switched
 }
 
-// misdirected reports why the minion's files do not lead it to the shim.
-func (s *shim) misdirected(ctx context.Context) error {
-	r, err := newRedirection(s.Dir, s.settings, s.home, s.name.ID)
-	if err == nil {
-		err = r.check(ctx)
-	}
-	return fault.MinionConfig.Wrap(fault.WithHint(err, "mend that file, and restart the minion"))
-}
-
-func (s *shim) examineHost(ctx context.Context, r *doctor.Report) (Status, error) {
-	if s.hasOldMaster() {
-		r.Passf(doctor.Configuration, "%s is being adopted, and still has its old master", s.name)
-	} else if err := s.misdirected(ctx); err != nil {
+func (e *examination) examineHost(ctx context.Context, r *doctor.Report) (Status, error) {
+	if e.hasOldMaster() {
+		r.Passf(doctor.Configuration, "%s is being adopted, and still has its old master", e.name)
+	} else if err := e.misdirected(ctx); err != nil {
 		return Status{}, err
 	} else {
-		r.Passf(doctor.Configuration, "%s in %s points at the shim on %s", s.name, s.settings.MinionConfig, s.settings.Listen)
+		r.Passf(doctor.Configuration, "%s in %s points at the shim on %s", e.name, e.settings.MinionConfig, e.settings.Listen)
 	}
-	status, err := ReadStatus(s.Dir)
+	status, err := ReadStatus(e.Dir)
 	switch {
 	case err != nil:
 		return status, fault.ShimStopped.Wrap(err)
@@ -108,56 +118,51 @@ func (s *shim) examineHost(ctx context.Context, r *doctor.Report) (Status, error
 	default:
 		r.Pass(doctor.Minion, "the shim runs; the minion does not listen, and may be waiting for the rest of the path")
 	}
-	cert, now := s.identity.Current().Chain[0], time.Now()
+	cert, now := e.identity.Current().Chain[0], time.Now()
 	if now.Before(cert.NotBefore) {
-		return status, fault.Clock.New(clockHint, "this host's clock says %s, and its certificate was issued at %s", fault.Time(now), fault.Time(cert.NotBefore.Add(identity.Backdate)))
+		return status, fault.Clock.New(uplink.ClockHint, "this host's clock says %s, and its certificate was issued at %s", fault.Time(now), fault.Time(cert.NotBefore.Add(identity.Backdate)))
 	}
 	r.Passf(doctor.Clock, "it says %s", fault.Time(now))
 	return status, nil
 }
 
-func (s *shim) examineWay(ctx context.Context, r *doctor.Report) error {
-	urls := s.urls()
+func (e *examination) examineWay(ctx context.Context, r *doctor.Report) error {
+	urls := e.urls()
 	if len(urls) == 0 {
-		return fault.NotJoined.Wrap(errNoURL)
+		return fault.NotJoined.Wrap(uplink.ErrNoURL)
 	}
-	var l *link
-	if err := s.dialer.Examine(ctx, urls[0], func(ctx context.Context) (err error) { l, err = s.dial(ctx, urls[0]); return err }); err != nil {
+	var l *uplink.Link
+	dial := func(ctx context.Context) (err error) {
+		l, err = e.uplink.Dial(ctx, urls[0])
 		return err
 	}
-	r.Passf(doctor.Identity, "gateway %q admits it, by %s TLS; its certificate lasts until %s", l.Gateway.ID, l.mode(), fault.Time(s.identity.Current().Chain[0].NotAfter))
+	if err := e.dialer.Examine(ctx, urls[0], dial); err != nil {
+		return err
+	}
+	r.Passf(doctor.Identity, "gateway %q admits it, by %s TLS; its certificate lasts until %s", l.Gateway.ID, l.Mode(), fault.Time(e.identity.Current().Chain[0].NotAfter))
 	r.Pass(doctor.NATS, "the gateway has the roster and the jobs")
 
-	ctx, hangUp := context.WithCancel(ctx)
-	defer s.workers.Wait()
-	defer hangUp()
-	s.view.setLink(l, nil)
-	s.start(ctx, l)
-	live, err := s.awaitBridges(ctx, l)
+	e.uplink.Use(l)
+	live, err := e.awaitBridges(ctx)
 	if len(live) > 0 {
 		r.Passf(doctor.Bridge, "the fleet has %d running", len(live))
 	}
 	if err != nil {
 		return err
 	}
-	return s.examineMasters(ctx, slices.DeleteFunc(live, func(b wire.Bridge) bool { return !b.Ready }), r)
+	return e.examineMasters(ctx, slices.DeleteFunc(live, func(b wire.Bridge) bool { return !b.Ready }), r)
 }
 
-func (s *shim) awaitBridges(ctx context.Context, l *link) (live []wire.Bridge, trouble error) {
+func (e *examination) awaitBridges(ctx context.Context) (live []wire.Bridge, trouble error) {
 	ctx, cancel := context.WithTimeout(ctx, listTime)
 	defer cancel()
-	v := s.view
-	_ = v.changed.Until(ctx, func() bool { // with no list, there is no bridge
-		v.mu.Lock()
-		defer v.mu.Unlock()
-		live, trouble = slices.Clone(v.live), v.trouble()
-		return v.listed == l
-	})
-	return live, trouble
+	_ = e.view.Await(ctx, func() bool { return e.view.State().Listed }) // with no list, there is no bridge
+	now := e.view.State()
+	return now.Bridges, now.Problem
 }
 
 // examineMasters makes a real request of each, and is content with the first answer.
-func (s *shim) examineMasters(ctx context.Context, ready []wire.Bridge, r *doctor.Report) (failure error) {
+func (e *examination) examineMasters(ctx context.Context, ready []wire.Bridge, r *doctor.Report) (failure error) {
 	ctx, cancel := context.WithTimeout(ctx, masterTime)
 	defer cancel()
 	type outcome struct {
@@ -166,7 +171,7 @@ func (s *shim) examineMasters(ctx context.Context, ready []wire.Bridge, r *docto
 	}
 	outcomes, asked := make(chan outcome, len(ready)), time.Now()
 	for _, b := range ready {
-		s.workers.Go(func() { outcomes <- outcome{b.ID, s.askMaster(ctx, b)} })
+		e.tasks.Go(func(context.Context) { outcomes <- outcome{b.ID, e.askMaster(ctx, b)} })
 	}
 	for range ready {
 		o := <-outcomes
@@ -179,21 +184,21 @@ func (s *shim) examineMasters(ctx context.Context, ready []wire.Bridge, r *docto
 	return failure
 }
 
-func (s *shim) askMaster(ctx context.Context, b wire.Bridge) error {
-	ask := request{kind: message.KindSalt, body: salt.Map{{Key: "cmd", Value: salt.Str("_file_envs")}}.Pack()}
-	reply, err := s.exchange(ctx, b, ask)
+func (e *examination) askMaster(ctx context.Context, b wire.Bridge) error {
+	ask := uplink.Request{Kind: message.KindSalt, Body: salt.Map{{Key: "cmd", Value: salt.Str("_file_envs")}}.Pack()}
+	reply, err := e.client.Exchange(ctx, b, ask)
 	if reply.Status == message.Stale { // the running shim's count is ahead
-		reply, err = s.exchange(ctx, b, ask)
+		reply, err = e.client.Exchange(ctx, b, ask)
 	}
 	switch {
 	case fault.CauseOf(err) != "":
-		return fault.WithHint(err, centreHint)
+		return fault.WithHint(err, uplink.CentreHint)
 	case err != nil && ctx.Err() != nil:
-		return fault.MasterDown.New("see the master's log and load; "+centreHint, "the master of bridge %q gave no answer to a request within %s", b.ID, masterTime)
+		return fault.MasterDown.New("see the master's log and load; "+uplink.CentreHint, "the master of bridge %q gave no answer to a request within %s", b.ID, masterTime)
 	case err != nil:
-		return fault.MasterDown.New("see the logs of that bridge and its master; "+centreHint, "a request failed: %w", err)
+		return fault.MasterDown.New("see the logs of that bridge and its master; "+uplink.CentreHint, "a request failed: %w", err)
 	case reply.Status != message.OK:
-		return fault.MasterDown.New(centreHint, "bridge %q: %.300s", b.ID, reply.Reason)
+		return fault.MasterDown.New(uplink.CentreHint, "bridge %q: %.300s", b.ID, reply.Reason)
 	}
 	return nil
 }

@@ -9,7 +9,6 @@ import (
 	"net/netip"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -21,6 +20,9 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/enrol"
 	"github.com/saltgate/saltgate/internal/shared/tunnel"
 	"github.com/saltgate/saltgate/minionshim/internal/minionconf"
+	"github.com/saltgate/saltgate/minionshim/internal/redirect"
+	"github.com/saltgate/saltgate/minionshim/internal/state"
+	"github.com/saltgate/saltgate/minionshim/internal/uplink"
 )
 
 // JoinConfig says how to enrol a host and which minion it serves.
@@ -63,7 +65,7 @@ type joining struct {
 	minion   minionconf.Minion
 	token    enrol.Token
 	enrolled bool
-	settings settings
+	settings state.Settings
 }
 
 // Join enrols the host and points its minion at the shim. It changes the
@@ -79,7 +81,7 @@ func Join(ctx context.Context, config JoinConfig) (Joined, error) {
 	if err := statedir.Make(j.Dir); err != nil {
 		return Joined{}, err
 	}
-	if _, err := masterKey(j.Dir, true); err != nil {
+	if _, err := state.MasterKey(j.Dir, true); err != nil {
 		return Joined{}, err
 	}
 	if err := j.rehearse(ctx); err != nil {
@@ -93,9 +95,9 @@ func Join(ctx context.Context, config JoinConfig) (Joined, error) {
 		j.Log.Warn("a minion on `transport: ws` does not connect again by itself", "hint", "restart it whenever the shim restarts, or remove that setting")
 	}
 	if err == nil {
-		err = j.settings.save(j.Dir)
+		err = j.settings.Save(j.Dir)
 	}
-	if err != nil || j.settings.Adoption.onTrial() {
+	if err != nil || j.settings.Adoption.OnTrial() {
 		return joined, err
 	}
 	const hint = "mend that and join again; the host needs no new token"
@@ -103,16 +105,16 @@ func Join(ctx context.Context, config JoinConfig) (Joined, error) {
 		return joined, fault.WithHint(err, hint)
 	}
 	urls := j.request().Route.Addresses
-	return joined, fault.WithHint(redirect(ctx, j.Dir, j.settings, j.home, joined.ID, urls, j.Log), hint)
+	return joined, fault.WithHint(redirect.Apply(ctx, j.Dir, j.settings, j.home, joined.ID, urls, j.Log), hint)
 }
 
 // rehearse finds what is wrong with the minion's files before a token is spent.
 func (j *joining) rehearse(ctx context.Context) error {
-	r, err := newRedirection(j.Dir, j.settings, j.home, cmp.Or(j.ID, "id"))
-	if err == nil {
-		_, err = j.home.PlanDropIn(ctx, r.shim)
+	r, err := redirect.New(j.Dir, j.settings, j.home, cmp.Or(j.ID, "id"))
+	if err != nil {
+		return err
 	}
-	return err
+	return r.Rehearse(ctx)
 }
 
 func (j *joining) keyDir() string { return j.home.KeyDir(j.minion) }
@@ -124,15 +126,15 @@ func (j *joining) proveOwnKey(ctx context.Context, joined Joined) error {
 	if err != nil || joined.Pending != "" {
 		return nil //nolint:nilerr // a minion that has never run has no key on any master
 	}
-	s, err := open(Config{Dir: j.Dir, Log: j.Log})
+	h, err := openHost(Config{Dir: j.Dir, Log: j.Log})
 	if err != nil {
 		return err
 	}
 	var proof caapi.MinionProof
-	if err := proof.Sign(key, caapi.OwnKeyBinding(seal.PublicKeyOf(s.identity.Current().Key.Public()))); err != nil {
+	if err := proof.Sign(key, caapi.OwnKeyBinding(seal.PublicKeyOf(h.identity.Current().Key.Public()))); err != nil {
 		return err
 	}
-	_, err = caapi.ProveKey.Call(ctx, s.identity.Client(), proof)
+	_, err = caapi.ProveKey.Call(ctx, h.identity.Client(), proof)
 	if err != nil && j.enrolled { // joining again mends the minion's files, also with the centre down
 		j.Log.Warn("the CA was not told of the minion's own key", fault.Attr(err))
 		return nil
@@ -141,15 +143,15 @@ func (j *joining) proveOwnKey(ctx context.Context, joined Joined) error {
 }
 
 func plan(ctx context.Context, config JoinConfig) (j *joining, err error) {
-	j = &joining{JoinConfig: config, settings: settings{Format: statedir.Current, Listen: config.Listen, URLs: config.URLs, ProxyID: config.ProxyID}}
+	j = &joining{JoinConfig: config, settings: state.Settings{Format: statedir.Current, Listen: config.Listen, URLs: config.URLs, ProxyID: config.ProxyID}}
 	j.dialer, err = j.Network.Dialer()
-	if err = cmp.Or(err, checkListen(j.Listen), j.checkProxyID()); err != nil {
+	if err = cmp.Or(err, state.CheckListen(j.Listen), j.checkProxyID()); err != nil {
 		return nil, err
 	}
 	if j.settings.MinionConfig, err = filepath.Abs(j.MinionConfig); err != nil {
 		return nil, err
 	}
-	old, _ := readSettings(j.Dir) // absent before the first join, or if that stopped half-way
+	old, _ := state.Read(j.Dir) // absent before the first join, or if that stopped half-way
 	if err := j.askSalt(ctx, old.SaltPython); err != nil {
 		return nil, err
 	}
@@ -164,7 +166,7 @@ func plan(ctx context.Context, config JoinConfig) (j *joining, err error) {
 		j.token, err = j.pin()
 	}
 	if err == nil {
-		j.settings.Options, err = j.Network.Portable(unique(j.URLs, j.token.Addresses.URLs))
+		j.settings.Options, err = j.Network.Portable(uplink.Unique(j.URLs, j.token.Addresses.URLs))
 	}
 	if err != nil {
 		return nil, err
@@ -268,20 +270,20 @@ func (j *joining) chooseID() (string, error) {
 }
 
 func (j *joining) request() enrol.Request {
-	route := caapi.Route{Addresses: unique(j.URLs, j.token.Addresses.URLs), Dial: j.dialer.Relay}
+	route := caapi.Route{Addresses: uplink.Unique(j.URLs, j.token.Addresses.URLs), Dial: j.dialer.Relay}
 	return enrol.Request{Dir: j.Dir, Token: j.token, Role: identity.Minion, ID: j.ID, Route: route, Wait: j.Wait, Log: j.Log, Proof: j.Proof}
 }
 
 func (j *joining) enrol(ctx context.Context) (Joined, error) {
 	switch {
-	case j.enrolled && j.settings.Adoption.onTrial():
+	case j.enrolled && j.settings.Adoption.OnTrial():
 		return Joined{ID: j.ID, Deadline: j.settings.Adoption.Deadline}, nil
 	case j.enrolled:
 		return Joined{ID: j.ID}, nil
 	case j.Adopt:
 		return j.adopt(ctx)
 	case j.Token == "" && j.Proof == nil:
-		return j.plead(ctx)
+		return j.askToJoin(ctx)
 	}
 	if err := j.request().Enrol(ctx); err != nil {
 		return Joined{}, err
@@ -291,14 +293,4 @@ func (j *joining) enrol(ctx context.Context) (Joined, error) {
 		return Joined{}, err
 	}
 	return Joined{ID: cred.Name.ID}, nil
-}
-
-// unique joins lists, and keeps the first of each repeat.
-func unique(lists ...[]string) (all []string) {
-	for _, item := range slices.Concat(lists...) {
-		if !slices.Contains(all, item) {
-			all = append(all, item)
-		}
-	}
-	return all
 }

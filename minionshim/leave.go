@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,8 +15,9 @@ import (
 	"github.com/saltgate/saltgate/internal/base/statedir"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
-	"github.com/saltgate/saltgate/minionshim/internal/facts"
 	"github.com/saltgate/saltgate/minionshim/internal/outbox"
+	"github.com/saltgate/saltgate/minionshim/internal/redirect"
+	"github.com/saltgate/saltgate/minionshim/internal/state"
 )
 
 const (
@@ -39,7 +39,7 @@ type Left struct {
 // Leave takes the host off the roster, and gives the minion its old configuration.
 // It can be run again after any failure.
 func Leave(ctx context.Context, config Config, force bool) (left Left, err error) {
-	stored, err := readSettings(config.Dir)
+	stored, err := state.Read(config.Dir)
 	if err != nil {
 		return left, err
 	}
@@ -52,11 +52,11 @@ func Leave(ctx context.Context, config Config, force bool) (left Left, err error
 		}
 	}
 	if _, err := identity.Load(config.Dir); !errors.Is(err, identity.ErrNone) {
-		if left, err = sayFarewell(ctx, config); err != nil && !force {
+		if left, err = tellCA(ctx, config); err != nil && !force {
 			return left, fault.New("try again; or pass --force, and run `saltgate ca revoke --hand-back` at the centre", "%s", err)
 		}
 	}
-	if err := changeSettings(ctx, config.Dir, func(s *settings) { s.Leaving = true }); err != nil {
+	if err := state.Change(ctx, config.Dir, func(s *state.Settings) { s.Leaving = true }); err != nil {
 		return left, err
 	}
 	release, err := statedir.Claim(config.Dir)
@@ -67,7 +67,7 @@ func Leave(ctx context.Context, config Config, force bool) (left Left, err error
 		return left, fault.New("stop the shim, and run this again", "%s", err)
 	}
 	defer release()
-	if stored, err = readSettings(config.Dir); err != nil || stored.Left {
+	if stored, err = state.Read(config.Dir); err != nil || stored.Left {
 		return left, err
 	}
 	left.Adopted = stored.Adoption != nil
@@ -75,12 +75,12 @@ func Leave(ctx context.Context, config Config, force bool) (left Left, err error
 	if err != nil {
 		return left, err
 	}
-	return left, cmp.Or(forget(config.Dir, stored), unstarted)
+	return left, cmp.Or(state.Forget(config.Dir, stored), unstarted)
 }
 
 func awaitEmptyOutbox(ctx context.Context, dir string) error {
 	for asked := time.Now(); ; {
-		waiting, err := outbox.CountWaiting(filepath.Join(dir, outboxDir))
+		waiting, err := outbox.CountWaiting(filepath.Join(dir, state.OutboxDir))
 		if err != nil {
 			return fault.New("mend that, or pass --force", "cannot tell whether returns wait in the outbox: %w", err)
 		}
@@ -93,28 +93,28 @@ func awaitEmptyOutbox(ctx context.Context, dir string) error {
 	}
 }
 
-func sayFarewell(ctx context.Context, config Config) (Left, error) {
-	s, err := open(config)
+func tellCA(ctx context.Context, config Config) (Left, error) {
+	h, err := openHost(config)
 	if err != nil {
 		return Left{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, farewellTime)
 	defer cancel()
-	farewell, err := caapi.Leave.Call(ctx, s.identity.Client(), caapi.None{})
+	farewell, err := caapi.Leave.Call(ctx, h.identity.Client(), caapi.None{})
 	return Left{Told: err == nil, HandedBack: farewell.HandedBack}, err
 }
 
 // restoreMinion reports a failed restart apart, as that must not keep the host from leaving.
-func restoreMinion(ctx context.Context, dir string, s settings, handedBack bool) (unstarted, err error) {
+func restoreMinion(ctx context.Context, dir string, s state.Settings, handedBack bool) (unstarted, err error) {
 	a := s.Adoption
-	if a.onTrial() && !a.Switched {
+	if a.OnTrial() && !a.Switched {
 		return nil, nil
 	}
-	r, err := newRedirection(dir, s, s.home(dir), "")
+	r, err := redirect.New(dir, s, s.Home(dir), "")
 	if err != nil {
 		return nil, err
 	}
-	if err := r.undo(ctx, a != nil && !handedBack); err != nil || a == nil {
+	if err := r.Undo(ctx, a != nil && !handedBack); err != nil || a == nil {
 		return nil, err
 	}
 	return restartMinion(ctx, a.Restart), ctx.Err()
@@ -123,8 +123,8 @@ func restoreMinion(ctx context.Context, dir string, s settings, handedBack bool)
 // goBack undoes an adoption that has failed. The minion comes first, and needs no CA.
 func goBack(ctx context.Context, config Config, why error) error {
 	config.Log.Warn("going back to the old master", fault.Attr(why))
-	left, unheard := sayFarewell(ctx, config)
-	stored, err := readSettings(config.Dir)
+	left, unheard := tellCA(ctx, config)
+	stored, err := state.Read(config.Dir)
 	if err == nil && ctx.Err() == nil {
 		var unstarted error
 		if unstarted, err = restoreMinion(ctx, config.Dir, stored, left.HandedBack); unstarted != nil {
@@ -138,39 +138,12 @@ func goBack(ctx context.Context, config Config, why error) error {
 	backoff := retry.Backoff{Min: time.Second, Max: time.Minute}
 	for stored.Adoption.Asked && unheard != nil && !errors.Is(unheard, caapi.ErrRefused) {
 		config.Log.Warn("cannot tell the CA yet", fault.Attr(unheard))
-		if !backoff.Wait(ctx) || hasLeft(config.Dir) {
+		if !backoff.Wait(ctx) || state.HasLeft(config.Dir) {
 			return nil
 		}
-		_, unheard = sayFarewell(ctx, config)
+		_, unheard = tellCA(ctx, config)
 	}
-	return forget(config.Dir, stored)
-}
-
-func hasLeft(dir string) bool {
-	s, _ := readSettings(dir) // a shim runs on without its settings
-	return s.Leaving || s.Left
-}
-
-// forget leaves dir ready for another join. Letters that were never sent are set
-// aside, since the next identity may be another's.
-func forget(dir string, s settings) (err error) {
-	unsent := filepath.Join(dir, outboxDir)
-	if failed := os.Remove(unsent); failed != nil && !errors.Is(failed, fs.ErrNotExist) {
-		err = os.Rename(unsent, unsent+".unsent-"+time.Now().UTC().Format("20060102T150405.000"))
-	}
-	for _, name := range []string{
-		identity.CertFile, identity.KeyFile, identity.NextKeyFile, oldMasterFile, oldSyndicFile, manifestFile, journalFile, statusFile,
-		minionFile,
-	} {
-		if failed := os.Remove(filepath.Join(dir, name)); !errors.Is(failed, fs.ErrNotExist) {
-			err = errors.Join(err, failed)
-		}
-	}
-	if err := errors.Join(err, facts.Remove(dir)); err != nil {
-		return err
-	}
-	s.Plea, s.Adoption, s.Leaving, s.Left = nil, nil, false, true
-	return s.save(dir)
+	return state.Forget(config.Dir, stored)
 }
 
 func restartMinion(ctx context.Context, command string) error {

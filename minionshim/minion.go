@@ -2,60 +2,32 @@ package minionshim
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 
-	"github.com/saltgate/saltgate/internal/protocol/identity"
-	"github.com/saltgate/saltgate/minionshim/internal/local"
+	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/minionshim/internal/minionconf"
-	"github.com/saltgate/saltgate/minionshim/internal/procs"
-	"github.com/saltgate/saltgate/minionshim/internal/route"
+	"github.com/saltgate/saltgate/minionshim/internal/state"
 )
 
-// listen opens the minion's ports, and wires them to the router.
-func (s *shim) listen(ctx context.Context) error {
-	key, err := masterKey(s.Dir, false)
+// MinionDirs returns the minion's directories that the shim in dir may write to.
+func MinionDirs(ctx context.Context, dir string) ([]string, error) {
+	s, err := state.Read(dir)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	s.local, err = local.Listen(ctx, local.Config{
-		ID: s.name.ID, Mandate: s.identity.Current().Mandate(), Listen: s.settings.Listen, Key: key,
-		Minion: s.loadMinion, NewHandler: s.newHandler, Tally: s.tally,
-	})
-	if err != nil {
-		return err
+	if s.Left {
+		return nil, fault.New(state.JoinHint, "this host has left")
 	}
-	s.router = route.New(route.Config{
-		Masters:   s.view,
-		Publisher: func(jid string) string { return s.journal.Find(jid).Bridge },
-		Daemons:   s.local.Daemons,
-		ProcDirs:  s.procDirs,
-		Lineage:   procs.Lineage,
-	})
-	return nil
+	minion, err := s.Home(dir).Load(ctx)
+	return []string{s.MinionConfig, minion.PKIDir()}, err
 }
 
-// loadMinion returns the minion's configuration, or the last that Salt could read.
-func (s *shim) loadMinion(ctx context.Context) minionconf.Minion {
-	before := s.home.Last()
-	minion, err := s.home.Load(ctx)
-	if err == nil && minion.Stamp != before.Stamp {
-		err = saveMinion(s.Dir, minion)
-	}
-	s.note(ctx, "cannot take up the minion's configuration", err)
-	return minion
-}
+// DefaultMinionConfig is the directory of the minion's configuration on this system.
+func DefaultMinionConfig() string { return minionconf.DefaultDir() }
 
-// procDirs returns where Salt notes the running jobs. Each id of a deltaproxy has a cache of its own.
-func (s *shim) procDirs() []string {
-	cache := s.home.Last().CacheDir()
-	if s.identity.Current().Mandate() != identity.Proxies {
-		return []string{filepath.Join(cache, "proc")}
+// MinionService is the name of the minion's service on Linux.
+func MinionService() string {
+	if minionconf.IsUyuni() {
+		return "venv-salt-minion"
 	}
-	caches, _ := os.ReadDir(filepath.Dir(cache)) // there is none before the first start
-	var dirs []string
-	for _, entry := range caches {
-		dirs = append(dirs, filepath.Join(filepath.Dir(cache), entry.Name(), "proc"))
-	}
-	return dirs
+	return "salt-minion"
 }

@@ -2,7 +2,6 @@ package minionshim
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -10,15 +9,18 @@ import (
 	"sync"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/base/pack"
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/tally"
+	"github.com/saltgate/saltgate/internal/base/task"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/shared/enrol"
 	"github.com/saltgate/saltgate/internal/shared/tunnel"
+	"github.com/saltgate/saltgate/minionshim/internal/jobs"
 	"github.com/saltgate/saltgate/minionshim/internal/route"
+	"github.com/saltgate/saltgate/minionshim/internal/uplink"
 )
 
 const (
@@ -50,9 +52,15 @@ type openJob struct {
 
 // Simulated is one shim of a Simulation.
 type Simulated struct {
-	sim *Simulation
-	s   *shim
+	sim    *Simulation
+	tasks  *task.Group
+	uplink *uplink.Uplink
+	client *uplink.Client
+	queue  jobs.Queue
+	opener jobs.Opener
 }
+
+var discard = slog.New(slog.DiscardHandler)
 
 // Add returns a shim that has yet to be run.
 func (sim *Simulation) Add(cred *identity.Credential) *Simulated {
@@ -61,65 +69,72 @@ func (sim *Simulation) Add(cred *identity.Credential) *Simulated {
 	if sim.turns == nil {
 		sim.turns = make(chan struct{}, dialsAtOnce)
 	}
-	return &Simulated{sim, &shim{
-		Config: Config{URLs: sim.URLs, Software: "simulated", Log: slog.New(slog.DiscardHandler)},
-		name:   cred.Name, instance: rand.Text(), simulated: true, identity: &enrol.Keeper{Holder: identity.Fixed(cred)},
-		dialer: sim.Dialer, turns: sim.turns, tally: sim.Tally, view: newView("", cred),
-	}}
+	m := &Simulated{sim: sim, tasks: task.NewGroup(context.Background())}
+	self := &enrol.Keeper{Holder: identity.Fixed(cred)}
+	m.uplink = uplink.New(uplink.Config{
+		Identity: self, Dialer: sim.Dialer, URLs: sim.URLs, View: uplink.NewView(cred), Jobs: &m.queue, Dials: sim.turns,
+		Hello: func() wire.Hello { return wire.Hello{Software: "simulated", Cursor: m.queue.LastID()} },
+		Tasks: m.tasks, Log: discard, Tally: sim.Tally,
+	})
+	m.client = uplink.NewClient(m.uplink)
+	m.opener = jobs.Opener{View: m.uplink.View, Client: m.client, Self: self.Current}
+	return m
 }
 
 // ID is the minion's.
-func (m *Simulated) ID() string { return m.s.name.ID }
+func (m *Simulated) ID() string { return m.uplink.Identity.Current().Name.ID }
 
 // ConnectedSince returns the zero time unless the shim is connected and knows its fleet.
 func (m *Simulated) ConnectedSince() time.Time {
-	v := m.s.view
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.link == nil || v.link.ended() || v.manifest.Version == 0 {
+	link := m.uplink.View.Link()
+	if link == nil || link.Ended() || m.uplink.View.Manifest().Version == 0 {
 		return time.Time{}
 	}
-	return v.link.since
+	return link.Since
 }
 
 // HasMaster reports whether a request would find one.
-func (m *Simulated) HasMaster() bool {
-	_, ok := m.s.view.Pick()
-	return ok
-}
+func (m *Simulated) HasMaster() bool { return m.uplink.View.HasReadyMaster() }
 
 // Run stays connected and takes jobs, one at a time, until ctx ends.
 func (m *Simulated) Run(ctx context.Context) {
-	s := m.s
-	defer s.workers.Wait()
-	s.workers.Go(func() { s.stayConnected(ctx) })
+	defer m.tasks.Stop()
+	m.tasks.Go(m.uplink.Run)
 	last := map[string]time.Time{} // by bridge, in place of the journal
-	for w, err := s.queue.first(ctx); err == nil; w, err = s.queue.first(ctx) {
-		job, err := m.open(ctx, w)
-		if s.queue.finish(w); err == nil && job.head.Issued.After(last[job.head.Bridge]) {
+	for {
+		waiting, err := m.queue.First(ctx)
+		if err != nil {
+			return
+		}
+		job, err := m.open(ctx, waiting)
+		m.queue.Finish(waiting)
+		if err == nil && job.head.Issued.After(last[job.head.Bridge]) {
 			last[job.head.Bridge] = job.head.Issued
 			if ret := m.sim.Run(ctx, m, job.load); ret != nil {
-				err = m.post(ctx, job.head.Bridge, ret)
+				err = m.sendReturn(ctx, job.head.Bridge, ret)
 			}
 		}
-		s.note(ctx, "job failed", err)
+		m.sim.Tally.NoteError(ctx, "job failed", err)
 	}
 }
 
-func (m *Simulated) open(ctx context.Context, w *waiting) (openJob, error) {
-	sim, key := m.sim, string(w.Head)+string(w.Sig)
+func (m *Simulated) open(ctx context.Context, waiting *jobs.Job) (openJob, error) {
+	sim := m.sim
+	key := string(waiting.Head) + string(waiting.Sig)
 	sim.mu.Lock()
 	if sim.opened == nil || len(sim.opened) >= keptOpenJobs {
 		sim.opened = map[string]func() (openJob, error){}
 	}
 	if sim.opened[key] == nil {
-		sim.opened[key] = sync.OnceValues(func() (job openJob, err error) {
-			if job.head, err = m.s.verify(w); err == nil {
-				ctx, cancel := context.WithDeadline(ctx, job.head.Expires)
-				defer cancel()
-				job.load, err = m.s.unseal(ctx, w, job.head)
+		sim.opened[key] = sync.OnceValues(func() (openJob, error) {
+			head, err := m.opener.Verify(waiting)
+			if err != nil {
+				return openJob{}, err
 			}
-			return job, err
+			ctx, cancel := context.WithDeadline(ctx, head.Expires)
+			defer cancel()
+			load, err := m.opener.Unseal(ctx, waiting, head)
+			return openJob{head: head, load: load}, err
 		})
 	}
 	open := sim.opened[key]
@@ -129,32 +144,34 @@ func (m *Simulated) open(ctx context.Context, w *waiting) (openJob, error) {
 
 // Ask puts a request to a master, as the minion's own.
 func (m *Simulated) Ask(ctx context.Context, load salt.Map) (salt.Value, error) {
-	reply, err := m.s.ask(ctx, route.Anywhere(m.s.view), request{kind: message.KindSalt, body: load.Pack()})
+	reply, err := m.client.Ask(ctx, route.Anywhere(m.uplink.View), uplink.Request{Kind: message.KindSalt, Body: load.Pack()})
 	if err == nil && reply.Status != message.OK {
 		err = errors.New(reply.Reason)
 	}
 	return reply.Body, err
 }
 
-// post is the outbox's work for one return, and then that of the receipts.
-func (m *Simulated) post(ctx context.Context, bridge string, load salt.Map) error {
-	r := request{kind: message.KindSalt, body: load.Pack(), outbox: mathrand.Uint64() | 1, receipt: true} //nolint:gosec // it only tells letters apart
-	for backoff := (retry.Backoff{Min: 50 * time.Millisecond, Max: 5 * time.Second}); ; backoff.Wait(ctx) {
-		to, err := m.s.destination(ctx, bridge, true, false)
+// sendReturn is the outbox's work for one return, and then that of the journal.
+func (m *Simulated) sendReturn(ctx context.Context, bridge string, load salt.Map) error {
+	id := mathrand.Uint64() | 1 //nolint:gosec // it only tells outbox entries apart
+	request := uplink.Request{Kind: message.KindSalt, Body: load.Pack(), Outbox: id, Receipt: true}
+	backoff := retry.Backoff{Min: 50 * time.Millisecond, Max: 5 * time.Second}
+	for {
+		to, err := m.client.Choose(ctx, bridge, true, false)
 		if err != nil {
 			return err
 		}
-		switch reply, err := m.s.exchange(ctx, to, r); {
+		reply, err := m.client.Exchange(ctx, to, request)
+		switch {
 		case reply.Status == message.Refused:
 			return errors.New(reply.Reason)
 		case err != nil || reply.Status != message.OK:
-			m.s.note(ctx, "return is tried again", errors.Join(err, fmt.Errorf("%s: %.200s", reply.Status, reply.Reason)))
+			m.sim.Tally.NoteError(ctx, "return is tried again", errors.Join(err, fmt.Errorf("%s: %.200s", reply.Status, reply.Reason)))
 		case reply.Receipted:
 			return nil
 		default:
-			receipts := []message.Receipt{{JID: load.Get("jid").Text(), Verdict: message.Returned}}
-			_, err := m.s.ask(ctx, &toAnyBridge{view: m.s.view}, request{kind: message.KindReceipts, body: pack.Encode(receipts)})
-			return err
+			return m.client.StoreReceipts(ctx, []message.Receipt{{JID: load.Get("jid").Text(), Verdict: message.Returned}})
 		}
+		backoff.Wait(ctx)
 	}
 }

@@ -1,4 +1,7 @@
-package minionshim
+// Package redirect points a minion at the shim, and back at its old master. It changes the minion's own files.
+//
+// join, leave and an adoption call it, one at a time.
+package redirect
 
 import (
 	"bytes"
@@ -15,10 +18,11 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/minionshim/internal/minionconf"
+	"github.com/saltgate/saltgate/minionshim/internal/state"
 )
 
-// redirection is what points a minion at the shim.
-type redirection struct {
+// Redirection is what points a minion at the shim.
+type Redirection struct {
 	dir  string // the shim's
 	home *minionconf.Home
 	shim minionconf.Shim
@@ -28,26 +32,28 @@ type redirection struct {
 // keeps the one that it replaced.
 type pin struct{ path, saved string }
 
-func newRedirection(dir string, s settings, home *minionconf.Home, id string) (redirection, error) {
-	key, err := masterKey(dir, false)
+// New returns the redirection of the minion with id to the shim in dir.
+func New(dir string, s state.Settings, home *minionconf.Home, id string) (Redirection, error) {
+	key, err := state.MasterKey(dir, false)
 	if err != nil {
-		return redirection{}, err
+		return Redirection{}, err
 	}
 	cred, err := identity.Load(dir) // there is none before the first join has ended
 	isSyndic := err == nil && cred.Mandate() == identity.Syndic
-	return redirection{dir, home, minionconf.Shim{ID: id, Listen: s.Listen, Key: salt.PublicPEM(&key.PublicKey), Syndic: isSyndic}}, nil
+	shim := minionconf.Shim{ID: id, Listen: s.Listen, Key: salt.PublicPEM(&key.PublicKey), Syndic: isSyndic}
+	return Redirection{dir: dir, home: home, shim: shim}, nil
 }
 
-func (r redirection) pins(minion minionconf.Minion) []pin {
-	pins := []pin{{filepath.Join(minion.PKIDir(), "minion_master.pub"), filepath.Join(r.dir, oldMasterFile)}}
+func (r Redirection) pins(minion minionconf.Minion) []pin {
+	pins := []pin{{filepath.Join(minion.PKIDir(), "minion_master.pub"), filepath.Join(r.dir, state.OldMasterFile)}}
 	if r.shim.Syndic {
-		pins = append(pins, pin{filepath.Join(minion.PKIDir(), "syndic_master.pub"), filepath.Join(r.dir, oldSyndicFile)})
+		pins = append(pins, pin{filepath.Join(minion.PKIDir(), "syndic_master.pub"), filepath.Join(r.dir, state.OldSyndicFile)})
 	}
 	return pins
 }
 
 // other returns the key of another master, if that is what p holds.
-func (r redirection) other(p pin) ([]byte, error) {
+func (r Redirection) other(p pin) ([]byte, error) {
 	key, err := os.ReadFile(p.path)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && bytes.Equal(bytes.TrimSpace(key), r.shim.Key) {
 		return nil, nil
@@ -57,7 +63,7 @@ func (r redirection) other(p pin) ([]byte, error) {
 
 // apply writes the drop-in, and replaces the key of a master that the minion had before, as it would refuse any other.
 // That goes last, since putting it back would change its owner.
-func (r redirection) apply(ctx context.Context) error {
+func (r Redirection) apply(ctx context.Context) error {
 	dropIn, err := r.home.PlanDropIn(ctx, r.shim)
 	if err != nil {
 		return err
@@ -66,7 +72,8 @@ func (r redirection) apply(ctx context.Context) error {
 	for _, p := range r.pins(dropIn.After) {
 		old, err := r.other(p)
 		if err == nil && old != nil {
-			others, err = append(others, p), statedir.Write(p.saved, old, 0o644)
+			others = append(others, p)
+			err = statedir.Write(p.saved, old, 0o644)
 		}
 		if err != nil {
 			return err
@@ -82,11 +89,11 @@ func (r redirection) apply(ctx context.Context) error {
 		}
 	}
 	r.home.Written(dropIn)
-	return saveMinion(r.dir, r.home.Last())
+	return state.SaveMinion(r.dir, r.home.Last())
 }
 
 // nameMaster gives the minion a grain with the name in the first of urls.
-func (r redirection) nameMaster(urls []string, log *slog.Logger) {
+func (r Redirection) nameMaster(urls []string, log *slog.Logger) {
 	if len(urls) == 0 {
 		return
 	}
@@ -99,8 +106,8 @@ func (r redirection) nameMaster(urls []string, log *slog.Logger) {
 	}
 }
 
-// check reports why the minion, started now, would not take the shim for its master.
-func (r redirection) check(ctx context.Context) error {
+// Check reports why the minion, started now, would not take the shim for its master.
+func (r Redirection) Check(ctx context.Context) error {
 	if err := r.home.Check(ctx, r.shim); err != nil {
 		return err
 	}
@@ -112,8 +119,8 @@ func (r redirection) check(ctx context.Context) error {
 	return nil
 }
 
-// undo can be repeated. A patient minion outwaits a master's refusal.
-func (r redirection) undo(ctx context.Context, patient bool) error {
+// Undo can be repeated. A patient minion outwaits a master's refusal.
+func (r Redirection) Undo(ctx context.Context, patient bool) error {
 	minion, err := r.home.Load(ctx)
 	if minion.PKIDir() == "" { // an earlier answer will do, as Salt may have been removed
 		return err
@@ -136,9 +143,11 @@ func (r redirection) undo(ctx context.Context, patient bool) error {
 	return r.home.RemoveDropIn(patient)
 }
 
-// redirect points the minion at the shim.
-func redirect(ctx context.Context, dir string, s settings, home *minionconf.Home, id string, urls []string, log *slog.Logger) error {
-	r, err := newRedirection(dir, s, home, id)
+// Apply points the minion at the shim.
+func Apply(
+	ctx context.Context, dir string, s state.Settings, home *minionconf.Home, id string, urls []string, log *slog.Logger,
+) error {
+	r, err := New(dir, s, home, id)
 	if err != nil {
 		return err
 	}
@@ -147,4 +156,10 @@ func redirect(ctx context.Context, dir string, s settings, home *minionconf.Home
 	}
 	r.nameMaster(urls, log)
 	return nil
+}
+
+// Rehearse reports what would make Apply fail, and changes nothing.
+func (r Redirection) Rehearse(ctx context.Context) error {
+	_, err := r.home.PlanDropIn(ctx, r.shim)
+	return err
 }

@@ -1,4 +1,8 @@
-package minionshim
+// Package requests decides what becomes of each request of the minion. Returns and events go to the outbox, changes of
+// grains and mine to the facts, and the rest to a master.
+//
+// The local server calls a Handler, in the goroutine of each connection. The outbox calls a Sender.
+package requests
 
 import (
 	"context"
@@ -6,17 +10,55 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/pack"
+	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/minionshim/internal/facts"
+	"github.com/saltgate/saltgate/minionshim/internal/journal"
 	"github.com/saltgate/saltgate/minionshim/internal/local"
+	"github.com/saltgate/saltgate/minionshim/internal/minionconf"
+	"github.com/saltgate/saltgate/minionshim/internal/outbox"
 	"github.com/saltgate/saltgate/minionshim/internal/route"
+	"github.com/saltgate/saltgate/minionshim/internal/uplink"
 )
+
+// maxOpen leaves a bridge room for the exchanges that the shim has abandoned.
+const maxOpen = message.MaxExchanges / 2
+
+// Config is what a Handler needs.
+type Config struct {
+	Self      identity.Source
+	Home      *minionconf.Home
+	Router    *route.Router
+	View      *uplink.View
+	Client    *uplink.Client
+	Journal   *journal.Journal
+	Outbox    *outbox.Outbox
+	Facts     *facts.Store
+	SawGrains func(salt.Value)
+	Tally     *tally.Tally
+}
+
+// Handler is safe for concurrent use.
+type Handler struct {
+	Config
+	open     chan struct{} // bounds the requests that are with a bridge
+	answered atomic.Bool
+}
+
+// NewHandler returns one that is ready for use.
+func NewHandler(config Config) *Handler {
+	return &Handler{Config: config, open: make(chan struct{}, maxOpen)}
+}
+
+// WasAnswered reports whether a master has ever answered the minion.
+func (h *Handler) WasAnswered() bool { return h.answered.Load() }
 
 // mineWait lets a mine.get that follows a mine.send see it, when a master is near.
 const mineWait = 3 * time.Second
@@ -37,38 +79,39 @@ var runsSomething = []string{"_file_recv", "minion_pub", "minion_publish", "mini
 
 var taken = local.Answer{Value: salt.Bool(true)}
 
-func (s *shim) newHandler(conn net.Conn) local.Handler {
-	caller := s.router.NewCaller(conn)
+// ForConnection returns what serves the requests of one connection.
+func (h *Handler) ForConnection(conn net.Conn) local.Handler {
+	caller := h.Router.NewCaller(conn)
 	return func(ctx context.Context, request salt.Request) (local.Answer, error) {
-		return s.handle(ctx, caller, request)
+		return h.handle(ctx, caller, request)
 	}
 }
 
 // handle serves one request of the minion.
-func (s *shim) handle(ctx context.Context, caller *route.Caller, request salt.Request) (local.Answer, error) {
+func (h *Handler) handle(ctx context.Context, caller *route.Caller, request salt.Request) (local.Answer, error) {
 	load := request.Load.Without("sig") // made with a key that no master has
 	if request.TooDeep && request.Cmd() != "_return" {
 		return local.Answer{}, failureTooDeep
 	}
 	switch request.Cmd() {
 	case "_return":
-		return taken, s.storeReturn(carriable(load, request.TooDeep))
+		return taken, h.storeReturn(withinLimits(load, request.TooDeep))
 	case "_syndic_return":
-		return taken, s.storeForwarded(load)
+		return taken, h.storeForwarded(load)
 	case "_minion_event":
-		return taken, s.storeEvents(caller, load)
+		return taken, h.storeEvents(caller, load)
 	case "_register_resources":
-		return taken, s.registerResources(load)
+		return taken, h.registerResources(load)
 	case "_mine", "_mine_delete", "_mine_flush":
-		return taken, s.changeMine(ctx, caller, load)
+		return taken, h.changeMine(ctx, caller, load)
 	case "_pillar":
-		return s.askPillar(ctx, caller, load)
+		return h.askPillar(ctx, caller, load)
 	}
-	return s.forward(ctx, caller, load)
+	return h.forward(ctx, caller, load)
 }
 
-// carriable puts an error in the place of a result that cannot reach a master.
-func carriable(load salt.Map, tooDeep bool) salt.Map {
+// withinLimits puts an error in the place of a result that cannot reach a master.
+func withinLimits(load salt.Map, tooDeep bool) salt.Map {
 	var why string
 	switch {
 	case tooDeep:
@@ -83,71 +126,71 @@ func carriable(load salt.Map, tooDeep bool) salt.Map {
 }
 
 // idOf returns whose request load is. Only a deltaproxy has more ids than one, and the bridge checks them.
-func (s *shim) idOf(load salt.Map) string {
+func idOf(self *identity.Credential, load salt.Map) string {
 	id := load.Get("id").Text()
-	if s.identity.Current().Mandate() == identity.Proxies && identity.CheckID(id) == nil {
+	if self.Mandate() == identity.Proxies && identity.CheckID(id) == nil {
 		return id
 	}
-	return s.name.ID
+	return self.Name.ID
 }
 
-func (s *shim) changeMine(ctx context.Context, caller *route.Caller, load salt.Map) error {
-	key := facts.Key{ID: s.idOf(load), Topic: message.Mine}
+func (h *Handler) changeMine(ctx context.Context, caller *route.Caller, load salt.Map) error {
+	key := facts.Key{ID: idOf(h.Self(), load), Topic: message.Mine}
 	bridge, _ := caller.Master(load)
-	err := s.facts.ChangeMine(key.ID, load, bridge)
+	err := h.Facts.ChangeMine(key.ID, load, bridge)
 	if errors.Is(err, facts.ErrTooLarge) {
 		return fmt.Errorf("%w: %w", failureLargeMine, err)
 	}
-	if _, reachable := s.view.Pick(); err == nil && reachable {
+	if err == nil && h.View.HasReadyMaster() {
 		ctx, cancel := context.WithTimeout(ctx, mineWait)
 		defer cancel()
-		s.facts.AwaitSent(ctx, key) // it is stored either way
+		h.Facts.AwaitSent(ctx, key) // it is stored either way
 	}
 	return err
 }
 
 // registerResources keeps the list, which replaces the one before.
-func (s *shim) registerResources(load salt.Map) error {
-	if s.identity.Current().Mandate() == identity.Resources {
-		return s.facts.SetResources(s.name.ID, load)
+func (h *Handler) registerResources(load salt.Map) error {
+	if h.Self().Mandate() == identity.Resources {
+		return h.Facts.SetResources(h.Self().Name.ID, load)
 	}
 	for range load.Get("resources").Pairs() {
-		s.tally.Note("resources not registered", fault.New("join again with an empty --dir, and a token of `saltgate ca token --mandate resources --replace`",
-			"the minion manages resources, and its certificate is that of an ordinary one"))
+		const hint = "join again with an empty --dir, and a token of `saltgate ca token --mandate resources --replace`"
+		h.Tally.Note("resources not registered", fault.New(hint, "the minion manages resources, and its certificate is that of an ordinary one"))
 		break
 	}
 	return nil
 }
 
-func (s *shim) askPillar(ctx context.Context, caller *route.Caller, load salt.Map) (local.Answer, error) {
-	id := s.idOf(load)
-	s.learnVersion(load.Get("grains"))
-	s.note(ctx, "cannot store the grains", s.facts.ChangeGrains(id, load))
-	answer, err := s.forward(ctx, caller, load)
+func (h *Handler) askPillar(ctx context.Context, caller *route.Caller, load salt.Map) (local.Answer, error) {
+	id := idOf(h.Self(), load)
+	h.SawGrains(load.Get("grains"))
+	h.Tally.NoteError(ctx, "cannot store the grains", h.Facts.ChangeGrains(id, load))
+	answer, err := h.forward(ctx, caller, load)
 	if errors.Is(err, failureTooLarge) { // Salt shows this as it does any pillar that fails to render
 		why := fmt.Sprintf("Saltgate cannot carry this pillar: it is above the limit of %d MiB", message.MaxSize>>20)
 		return local.Answer{Value: salt.Map{{Key: "_errors", Value: salt.List(salt.Str(why))}}.Pack()}, nil
 	}
-	if err == nil && id == s.name.ID && s.identity.Current().Mandate() == identity.Proxies {
+	if err == nil && id == h.Self().Name.ID && h.Self().Mandate() == identity.Proxies {
 		for _, proxy := range salt.ProxyIDs(answer.Value) {
-			s.note(ctx, "cannot point a deltaproxy's id at the shim", s.shareDropIn(proxy))
+			h.Tally.NoteError(ctx, "cannot point a deltaproxy's id at the shim", h.shareDropIn(proxy))
 		}
 	}
 	return answer, err
 }
 
-func (s *shim) shareDropIn(id string) error {
+func (h *Handler) shareDropIn(id string) error {
 	if err := identity.CheckID(id); err != nil {
 		return err
 	}
-	return s.home.ShareDropIn(id)
+	return h.Home.ShareDropIn(id)
 }
 
 // forward puts a request to the master that it belongs to.
-func (s *shim) forward(ctx context.Context, caller *route.Caller, load salt.Map) (local.Answer, error) {
+func (h *Handler) forward(ctx context.Context, caller *route.Caller, load salt.Map) (local.Answer, error) {
 	select {
-	case s.exchanges <- struct{}{}:
-		defer func() { <-s.exchanges }()
+	case h.open <- struct{}{}:
+		defer func() { <-h.open }()
 	case <-ctx.Done():
 		return local.Answer{}, errors.New("the minion has too many requests under way")
 	}
@@ -156,7 +199,7 @@ func (s *shim) forward(ctx context.Context, caller *route.Caller, load salt.Map)
 		return local.Answer{}, withFailure(err)
 	}
 	once := slices.Contains(runsSomething, load.Get("cmd").Text())
-	reply, err := s.ask(ctx, way, request{kind: message.KindSalt, body: load.Pack(), once: once})
+	reply, err := h.Client.Ask(ctx, way, uplink.Request{Kind: message.KindSalt, Body: load.Pack(), Once: once})
 	switch {
 	case reply.TooLarge:
 		return local.Answer{}, fmt.Errorf("%w: %w", failureTooLarge, err)
@@ -166,7 +209,7 @@ func (s *shim) forward(ctx context.Context, caller *route.Caller, load salt.Map)
 	case err != nil:
 		return local.Answer{}, withFailure(err)
 	}
-	s.answered.Store(true)
+	h.answered.Store(true)
 	return local.Answer{Value: reply.Body, Clear: reply.Status == message.Declined}, nil
 }
 
@@ -176,24 +219,11 @@ func withFailure(err error) error {
 		route.ErrMasterGone: failureMasterGone,
 		route.ErrUploadLost: failureUpload,
 		route.ErrWhose:      failureWhose,
-		errRefused:          failureRefused,
+		uplink.ErrRefused:   failureRefused,
 	} {
 		if errors.Is(err, cause) {
 			return fmt.Errorf("%w: %w", failure, err)
 		}
 	}
 	return err
-}
-
-func (s *shim) learnVersion(grains salt.Value) {
-	for key, value := range grains.Pairs() {
-		if key.Text() != "saltversion" {
-			continue
-		}
-		version := fmt.Sprintf("%.64s", value.Text())
-		if old, l := s.saltVersion.Swap(&version), s.view.currentLink(); l != nil && (old == nil || *old != version) {
-			l.greet.Store(true)
-			l.wake()
-		}
-	}
 }

@@ -1,4 +1,4 @@
-package minionshim
+package jobs
 
 import (
 	"bytes"
@@ -12,7 +12,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
-	"github.com/saltgate/saltgate/minionshim/internal/journal"
+	"github.com/saltgate/saltgate/minionshim/internal/uplink"
 )
 
 // maxQueue leaves room for two links during a move.
@@ -23,38 +23,42 @@ var (
 	errOffline   = errors.New("the connection was lost")
 )
 
-// queue holds the jobs that gateways have sent and the minion has not been
+// Queue holds the jobs that gateways have sent and the minion has not been
 // given. It empties when the last link ends: the next gateway sends them again,
 // less those that were cancelled meanwhile.
-type queue struct {
+type Queue struct {
 	changed wake.Signal
 
 	mu    sync.Mutex
 	links int
-	jobs  []*waiting
+	jobs  []*Job
 	last  []byte // id of the last job dealt with
 }
 
-type waiting struct {
+// Job is one that waits in a Queue.
+type Job struct {
 	wire.Job
 	id       message.JobID // unverified
 	arrived  time.Time
 	manifest uint64 // the version that it was verified against
-	from     []*link
+	from     []*uplink.Link
 	ctx      context.Context
 	stop     context.CancelCauseFunc
 }
 
-func (q *queue) attach() {
+// Attach implements uplink.Jobs.
+func (q *Queue) Attach() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.links++
 }
 
-func (q *queue) detach() {
+// Detach implements uplink.Jobs.
+func (q *Queue) Detach() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.links--; q.links == 0 {
+	q.links--
+	if q.links == 0 {
 		for _, w := range q.jobs {
 			w.stop(errOffline)
 		}
@@ -62,28 +66,30 @@ func (q *queue) detach() {
 	}
 }
 
-func (q *queue) push(from *link, job wire.Job) error {
+// Push implements uplink.Jobs. A job that two links have sent waits once.
+func (q *Queue) Push(from *uplink.Link, job wire.Job) error {
 	head, _ := message.PeekJob(job) // verifying it will say what is wrong
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	same := func(w *waiting) bool {
+	same := func(w *Job) bool {
 		return bytes.Equal(w.Head, job.Head) && bytes.Equal(w.Sig, job.Sig) && len(w.from) < 64
 	}
 	if i := slices.IndexFunc(q.jobs, same); i >= 0 {
-		q.jobs[i].from = append(slices.DeleteFunc(q.jobs[i].from, (*link).ended), from)
+		q.jobs[i].from = append(slices.DeleteFunc(q.jobs[i].from, (*uplink.Link).Ended), from)
 		return nil
 	}
 	if len(q.jobs) >= maxQueue {
 		return fmt.Errorf("%w: the gateway sent more jobs than it was asked for", wire.ErrMalformed)
 	}
-	w := &waiting{Job: job, id: head.ID, arrived: time.Now(), from: []*link{from}}
+	w := &Job{Job: job, id: head.ID, arrived: time.Now(), from: []*uplink.Link{from}}
 	w.ctx, w.stop = context.WithCancelCause(context.Background())
 	q.jobs = append(q.jobs, w)
 	q.changed.Fire()
 	return nil
 }
 
-func (q *queue) cancel(id []byte) {
+// Cancel implements uplink.Jobs.
+func (q *Queue) Cancel(id []byte) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, w := range q.jobs {
@@ -93,7 +99,8 @@ func (q *queue) cancel(id []byte) {
 	}
 }
 
-func (q *queue) first(ctx context.Context) (w *waiting, err error) {
+// First waits for a job, and leaves it in the queue.
+func (q *Queue) First(ctx context.Context) (w *Job, err error) {
 	err = q.changed.Until(ctx, func() bool {
 		q.mu.Lock()
 		defer q.mu.Unlock()
@@ -105,30 +112,30 @@ func (q *queue) first(ctx context.Context) (w *waiting, err error) {
 	return w, errors.Join(err, ctx.Err())
 }
 
-// finish removes w, unless the queue was emptied meanwhile.
-func (q *queue) finish(w *waiting) {
+// Finish removes w, unless the queue was emptied meanwhile.
+func (q *Queue) Finish(w *Job) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	w.stop(nil)
 	if len(q.jobs) > 0 && q.jobs[0] == w {
-		q.jobs, q.last = slices.Delete(q.jobs, 0, 1), slices.Clone(w.id[:])
+		q.jobs = slices.Delete(q.jobs, 0, 1)
+		q.last = slices.Clone(w.id[:])
 		for _, l := range w.from {
-			l.credit()
+			l.Credit()
 		}
 	}
 }
 
-func (q *queue) cursor(j *journal.Journal) []byte {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.last == nil && j != nil {
-		return j.LastID()
-	}
-	return q.last
-}
-
-func (q *queue) size() int {
+// Size returns how many jobs wait.
+func (q *Queue) Size() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return len(q.jobs)
+}
+
+// LastID returns the id of the last job that was dealt with, or nil. A gateway goes on after it.
+func (q *Queue) LastID() []byte {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.last
 }

@@ -1,0 +1,125 @@
+package uplink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
+)
+
+// Use makes l the link for all calls, and serves it until it ends or the shim's tasks do.
+func (u *Uplink) Use(l *Link) {
+	u.View.setLink(l, nil)
+	u.Jobs.Attach()
+	u.Tasks.Go(func(ctx context.Context) { u.sendControlFrames(ctx, l) })
+	u.Tasks.Go(func(context.Context) {
+		l.err = u.read(l)
+		l.Close()
+		u.Jobs.Detach()
+		close(l.done)
+	})
+}
+
+// read never waits for anything but the gateway.
+func (u *Uplink) read(l *Link) error {
+	move := sync.OnceFunc(func() { close(l.moved) })
+	for {
+		f, err := l.Read()
+		switch {
+		case err != nil:
+			return err
+		case f.Close != nil:
+			return f.Close.Err()
+		case f.Answer != nil:
+			l.settle(*f.Answer)
+		case f.Job != nil:
+			if err := u.Jobs.Push(l, *f.Job); err != nil {
+				return err
+			}
+		case f.Cancel != nil:
+			u.Jobs.Cancel(f.Cancel)
+		case f.Manifest != nil:
+			if err := u.View.takeManifest(f.Manifest); err != nil {
+				u.Tally.Note("manifest not taken", err)
+			}
+		case f.Bridges != nil:
+			u.View.takeBridges(l, f.Bridges.Live)
+		case f.Notice != nil:
+			u.Tally.Note("the gateway warns", f.Notice.Err())
+		case f.Move != nil:
+			move()
+		case f.Ping != nil && f.Ping.Answer:
+			l.pinged.Store(true)
+			l.wakeSender()
+		}
+	}
+}
+
+// sendControlFrames sends every frame that is not a call. A failed send ends read too.
+func (u *Uplink) sendControlFrames(ctx context.Context, l *Link) {
+	beat := time.NewTicker(wire.Heartbeat - time.Second - retry.Upto(3*time.Second))
+	defer beat.Stop()
+	leave := func(why string) {
+		defer time.AfterFunc(time.Second, l.Close).Stop()
+		_ = l.Send(wire.Frame{Close: &wire.Reason{Text: why}})
+		<-l.done
+	}
+	stuck := context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, l.Close) })
+	defer stuck()
+	for {
+		select {
+		case <-l.done:
+			return
+		case <-ctx.Done():
+			leave("the shim was stopped")
+			return
+		case <-beat.C:
+			l.pinged.Store(true)
+		case <-l.wakeUp:
+		}
+		if l.retired.Load() && len(l.slots) == 0 {
+			leave("the shim moved to another gateway")
+			return
+		}
+		owesPing := l.pinged.Swap(false)
+		if owesPing {
+			_ = l.Send(wire.Frame{Ping: &wire.Ping{}})
+		}
+		owesHello := l.greet.Swap(false)
+		if owesHello {
+			hello := u.hello()
+			hello.Reported = l.reported.Load()
+			_ = l.Send(wire.Frame{Hello: &hello})
+		}
+		// Half a window at a time spares most jobs a frame.
+		if l.taken.Load() >= wire.JobWindow/2 {
+			_ = l.Send(wire.Frame{Taken: &wire.Taken{Jobs: int(l.taken.Swap(0))}})
+		}
+	}
+}
+
+// call is Link.call on whichever link there is, again if that one is lost.
+func (u *Uplink) call(ctx context.Context, bulk bool, build func(id uint64) wire.Frame) ([]byte, error) {
+	for {
+		l, err := u.awaitLink(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("no connection to a gateway: %w", err)
+		}
+		body, err := l.call(ctx, bulk, build)
+		if !errors.Is(err, errLinkLost) {
+			return body, err
+		}
+	}
+}
+
+func (u *Uplink) awaitLink(ctx context.Context) (l *Link, err error) {
+	err = u.View.Await(ctx, func() bool {
+		l = u.View.Link()
+		return l != nil && !l.Ended()
+	})
+	return l, err
+}

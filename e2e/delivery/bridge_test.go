@@ -12,6 +12,7 @@ import (
 
 	"github.com/saltgate/saltgate/e2e/lab"
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
+	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/shared/admin"
 	"github.com/saltgate/saltgate/minionshim"
 )
@@ -154,14 +155,25 @@ func TestBridgeDrains(t *testing.T) {
 	p.SetPillar(p.near.ID, fmt.Sprintf("from: %s\nfiller: %s\n", p.near.ID, filler))
 	toMaster.set(slow)
 	before := toMaster.carried.Load()
-	result := begin(p.near, "m", "pillar.items")
+	buses := []*lab.Events{p.near.Listen(), p.far.Listen()}
+	p.near.Async("m", "pillar.items")
 	p.Until("the master is answering", func() error { return lab.Unless(toMaster.carried.Load() > before+50_000, "it is not") })
 	toMaster.set(silent)
 	p.near.Bridge.Signal(syscall.SIGTERM)
 	p.near.AwaitBridge("draining", func(b admin.Bridge) bool { return b.Running && !b.Ready })
 	toMaster.set(sound)
-	if got := lab.Decode[map[string]string](p.Lab, (<-result)["m"]); got["from"] != p.near.ID || got["filler"] != filler {
-		t.Errorf("the bridge did not finish the request that it had: the pillar is %.100q", got)
+	// The return may come after the bridge has gone, and then goes to the other master.
+	var pillar salt.Value
+	p.Until("the job has returned", func() error {
+		for _, event := range slices.Concat(buses[0].Tagged("salt/job/"), buses[1].Tagged("salt/job/")) {
+			if event.Get("fun").Text() == "pillar.items" && event.Get("return") != nil {
+				pillar = event.Get("return")
+			}
+		}
+		return lab.Unless(pillar != nil, "it has not")
+	})
+	if pillar.Get("from").Text() != p.near.ID || pillar.Get("filler").Text() != filler {
+		t.Errorf("the bridge did not finish the request that it had: the pillar is %.100q", pillar)
 	}
 	if status := p.near.Bridge.Wait(); status != 0 {
 		t.Errorf("the bridge ended with status %d", status)

@@ -37,7 +37,7 @@ func TestMineNeverComesFromAColdMaster(t *testing.T) {
 
 	t.Log("the cold master's own job waits for the answer")
 	result := begin(p.near, "m", "mine.get", "*", "who")
-	p.minion.Shim.Says("still being given the fleet's mine")
+	p.minion.Shim.Says("is being given grains and mine")
 	toMaster.set(sound)
 	expect(p.Lab, <-result, whole)
 }

@@ -105,7 +105,7 @@ var shimTrials = []trial{
 		s.minion.Daemon.Stop()
 		s.minion.Await("alone", func(st minionshim.Status) bool { return !st.MinionConnected })
 	}, nil},
-	{"minion's configuration is not YAML", verdict{"minion-config", "configuration", 3, "zz.conf: yaml", "mend the file"}, func(s *scene) {
+	{"minion's configuration is not YAML", verdict{"minion-config", "configuration", 3, "zz.conf: invalid YAML", "mend the file"}, func(s *scene) {
 		s.start()
 		s.Write(filepath.Join(s.minion.Dir, "minion.d", "zz.conf"), "master: [\n")
 	}, nil},

@@ -16,9 +16,12 @@ import (
 func burstSite(l *lab.Lab, reaction string) *site {
 	s, config := newSite(l), ""
 	s.start(s.awsRules(webRule))
-	if s.SetPillar(labtest.Fleet, "role: web\n"); reaction != "" {
+	s.SetPillar(labtest.Fleet, "role: web\n")
+	if reaction != "" {
 		s.Write(s.Path("start.sls"), reaction)
 		config = fmt.Sprintf("reactor:\n  - 'salt/minion/*/start': [%s]\n", s.Path("start.sls"))
+		// Runners in two of Salt's threads can fail on Python's cache of importers.
+		config += "reactor_worker_threads: 1\n"
 	}
 	s.addMaster(config)
 	s.Settle()
@@ -48,7 +51,10 @@ func TestStartEventsArePaced(t *testing.T) {
 }
 
 func TestOrchestrationForEachOfABurst(t *testing.T) {
-	const size = 50
+	size := 8
+	if labtest.Long {
+		size = 50
+	}
 	s := burstSite(labtest.NewReal(t), `configure:
   runner.state.orchestrate:
     - args:

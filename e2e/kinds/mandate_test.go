@@ -3,6 +3,7 @@ package kinds
 import (
 	"context"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -32,8 +33,7 @@ func newHost(ctx context.Context, l *lab.Lab, id string, tokenFlags ...string) *
 	l.Check(err)
 	key, err := salt.ParsePrivateKey(text)
 	l.Check(err)
-	// With pub_ret off, the shim hands jobs over without a ping of its own first.
-	h := &host{Minion: l.NewMinion(labtest.Fleet, id, "pub_ret: False\n"), l: l, wire: salt.NewMinion(key, salt.Algos{})}
+	h := &host{Minion: l.NewMinion(labtest.Fleet, id, ""), l: l, wire: salt.NewMinion(key, salt.Algos{})}
 	l.Write(filepath.Join(h.Dir, "pki", "minion.pub"), string(salt.PublicPEM(&key.PublicKey)))
 	if r := h.TryJoin("--token", l.Token(append(tokenFlags, "--id", id)...)); r.Status != 0 {
 		l.Fatalf("%s", r.Err)
@@ -44,13 +44,18 @@ func newHost(ctx context.Context, l *lab.Lab, id string, tokenFlags ...string) *
 		return err
 	})
 	context.AfterFunc(ctx, func() { h.jobs.Close() })
-	signIn := h.wire.SignIn(id)
-	h.session, err = h.wire.OpenSignIn(id, signIn, h.call(ctx, signIn.Frame))
-	l.Check(err)
+	h.signIn(ctx)
 	for _, m := range l.Masters {
 		l.Until(m.ID+" has the key", func() error { _, err := os.Stat(m.KeyFile(id)); return err })
 	}
 	return h
+}
+
+func (h *host) signIn(ctx context.Context) {
+	signIn := h.wire.SignIn(h.ID)
+	session, err := h.wire.OpenSignIn(h.ID, signIn, h.call(ctx, signIn.Frame))
+	h.l.Check(err)
+	h.session = session
 }
 
 // call returns nil if the shim gives no answer.
@@ -67,11 +72,15 @@ func (h *host) send(ctx context.Context, load salt.Map) (taken bool) {
 }
 
 // jobsUpTo returns the jids that come before last.
-func (h *host) jobsUpTo(last string) (jids []string) {
+func (h *host) jobsUpTo(ctx context.Context, last string) (jids []string) {
 	for {
 		frames, err := h.jobs.Recv()
 		h.l.Check(err)
 		job, err := salt.OpenJob(h.session.JobKey, frames[0])
+		if errors.Is(err, salt.ErrWrongKey) { // the shim's probe, to which a minion answers by signing in
+			h.signIn(ctx)
+			continue
+		}
 		h.l.Check(err)
 		if job.Get("jid").Text() == last {
 			return jids
@@ -109,7 +118,7 @@ func TestOnlyAMandateGivesOthersJobsAndReturns(t *testing.T) {
 	for _, m := range l.Masters {
 		web, all := m.Async("web", "test.ping"), m.Async("*", "test.ping")
 		for h, want := range map[*host][]string{plain: nil, syndic: {web}, keeper: {web}} {
-			if got := h.jobsUpTo(all); !slices.Equal(got, want) {
+			if got := h.jobsUpTo(ctx, all); !slices.Equal(got, want) {
 				t.Errorf("%s got the jobs %q, want %q", h.ID, got, want)
 			}
 		}

@@ -26,7 +26,8 @@ func (l *Lab) NewMinion(fleet, id, config string) *Minion {
 	n := len(l.Minions)
 	m := &Minion{ID: id, Fleet: fleet, Dir: l.Path(fmt.Sprint("minion", n+1)), Port: l.Port(), Salt: l.Salts[n%len(l.Salts)], lab: l}
 	m.ShimDir = m.Dir + "-shim"
-	l.Write(filepath.Join(m.Dir, "minion"), l.saltConfig(m.Dir)+config)
+	const showPillar = "pillar_mask_output: False\n" // or Salt 3008 prints stars for its values
+	l.Write(filepath.Join(m.Dir, "minion"), l.saltConfig(m.Dir)+showPillar+config)
 	m.Daemon = l.Daemon(fmt.Sprintf("minion %.20q", id), filepath.Join(m.Salt.Dir, "salt-minion"), "-c", m.Dir, "-l", "warning")
 	m.Shim = l.Daemon(fmt.Sprintf("shim of %.20q", id), l.Shim, "run", "--dir", m.ShimDir)
 	l.Minions = append(l.Minions, m)

@@ -132,7 +132,15 @@ func (e *edge) hold(name string, g *lab.Gateway, c *clients) {
 }
 
 func (e *edge) full() {
-	head := message.JobHead{JID: "20260101000000000001", Fleet: "default", Bridge: e.master.ID, Manifest: 1 << 60, Epoch: record.Epoch{Fleet: 1, Job: 1}, Issued: time.Now(), Expires: time.Now()}
+	head := message.JobHead{
+		JID:      "20260101000000000001",
+		Fleet:    "default",
+		Bridge:   e.master.ID,
+		Manifest: 1 << 60,
+		Epoch:    record.Epoch{Fleet: 1, Job: 1},
+		Issued:   time.Now(),
+		Expires:  time.Now(),
+	}
 	sealed, err := message.SealJob(&head, job(head.JID, "*", silent).Pack(), seal.NewSecret(), e.creds[0].Key)
 	e.check(err)
 	e.jobSize = len(wire.Frame{Job: &sealed}.Encode())
@@ -189,7 +197,8 @@ func (e *edge) storms(from, to *lab.Gateway, c *clients) {
 	// The bridge looks at the files and tells who is present, storm or none.
 	calls := 0
 	for cmd, n := range e.sink.callCounts() {
-		if n -= before[cmd]; n > 0 && cmd != rollCall && cmd != "_file_envs" {
+		n -= before[cmd]
+		if n > 0 && cmd != rollCall && cmd != "_file_envs" {
 			fmt.Println("called in a storm:", cmd, n)
 			calls += n
 		}

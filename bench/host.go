@@ -53,7 +53,9 @@ func (r *run) host() {
 // highstates returns the results of a first run of 150 states, and of a second,
 // which changes nothing.
 func (s *site) highstates(m *lab.Minion) (results []salt.Value) {
-	words := strings.Fields("nginx postgres redis haproxy chrony sshd sudo audit cron logrotate backup metrics agent worker app api queue cache proxy vault")
+	words := strings.Fields(
+		"nginx postgres redis haproxy chrony sshd sudo audit cron logrotate backup metrics agent worker app api queue cache proxy vault",
+	)
 	random := rand.New(rand.NewPCG(1, 1)) //nolint:gosec // the same states each time
 	word := func() string { return words[random.IntN(len(words))] }
 	var sls strings.Builder
@@ -61,7 +63,11 @@ func (s *site) highstates(m *lab.Minion) (results []salt.Value) {
 		name := fmt.Sprintf("%s-%s-%d", word(), word(), i)
 		dir := filepath.Join(m.Dir, "etc", word(), name)
 		fmt.Fprintf(&sls, "%s-dir:\n  file.directory:\n    - name: %s\n    - makedirs: True\n", name, dir)
-		fmt.Fprintf(&sls, "%s-conf:\n  file.managed:\n    - name: %s/%s.conf\n    - contents: %s = %x\n", name, dir, word(), word(), random.Uint64())
+		fmt.Fprintf(
+			&sls,
+			"%s-conf:\n  file.managed:\n    - name: %s/%s.conf\n    - contents: %s = %x\n",
+			name, dir, word(), word(), random.Uint64(),
+		)
 		fmt.Fprintf(&sls, "%s-reload:\n  cmd.run:\n    - name: echo reloaded %s\n    - onchanges: [file: %[1]s-conf]\n", name, word())
 	}
 	files := s.lab.Files(identity.DefaultFleet)
@@ -92,7 +98,8 @@ func (s *site) roundTrips(m *lab.Minion, stock *direct) {
 		for _, d := range []*direct{stock, shim} {
 			took[d] = append(took[d], cost(wall, func() {
 				v, err := d.ask(salt.Map{{Key: "cmd", Value: salt.Str("_file_envs")}})
-				if s.check(err); !v.IsList() {
+				s.check(err)
+				if !v.IsList() {
 					s.Fatalf("the master answered %q", v)
 				}
 			}))

@@ -68,7 +68,8 @@ func (c Clients) credentials() (creds []*identity.Credential, err error) {
 	trust := &identity.Trust{Root: root[0], Realm: c.Realm}
 	for i := range c.Keys {
 		cred := &identity.Credential{Trust: trust}
-		if cred.Key, err = ecdsa.ParseRawPrivateKey(elliptic.P256(), c.Keys[i]); err == nil {
+		cred.Key, err = ecdsa.ParseRawPrivateKey(elliptic.P256(), c.Keys[i])
+		if err == nil {
 			cred.Chain, err = identity.ParseChain(c.Certs[i])
 		}
 		if err == nil {
@@ -99,8 +100,8 @@ func (l *Load) Connect(c Clients, _ *bool) error {
 			if c.Peer != "" {
 				return dialPeer(ctx, c.Peer, c.URLs[0], cred, &l.filler)
 			}
-			for m := l.simulated.Add(cred); m.ConnectedSince().IsZero() && retry.Sleep(ctx, 20*time.Millisecond); {
-			}
+			m := l.simulated.Add(cred)
+			retry.Until(ctx, 20*time.Millisecond, func() bool { return !m.ConnectedSince().IsZero() })
 			return ctx.Err()
 		})
 	}

@@ -73,7 +73,8 @@ func (r *run) serve(l *lab.Lab, network, address string, handle func(net.Conn)) 
 func (s *sink) serveJobs(conn net.Conn) {
 	c, err := zmtp.Handshake(conn, zmtp.Pub, 1024)
 	for err == nil {
-		if _, err = c.Recv(); err == nil {
+		_, err = c.Recv()
+		if err == nil {
 			s.mu.Lock()
 			s.jobs = c
 			s.mu.Unlock()
@@ -85,7 +86,8 @@ func (s *sink) serveRequests(conn net.Conn) {
 	c, err := zmtp.Handshake(conn, zmtp.Router, 64<<20)
 	for err == nil {
 		var frames [][]byte
-		if frames, err = c.Recv(); err == nil {
+		frames, err = c.Recv()
+		if err == nil {
 			frames[len(frames)-1], err = s.answer(frames[len(frames)-1])
 		}
 		if err == nil {
@@ -166,8 +168,16 @@ func (s *sink) callCounts() map[string]int {
 // job is what `salt TARGET FUN` publishes.
 func job(jid, target, fun string) salt.Map {
 	return salt.Map{
-		{Key: "fun", Value: salt.Str(fun)}, {Key: "arg", Value: salt.List()}, {Key: "tgt", Value: salt.Str(target)}, {Key: "jid", Value: salt.Str(jid)},
-		{Key: "ret", Value: salt.Str("")}, {Key: "tgt_type", Value: salt.Str("glob")}, {Key: "user", Value: salt.Str("root")},
+		{
+			Key:   "fun",
+			Value: salt.Str(fun),
+		},
+		{Key: "arg", Value: salt.List()},
+		{Key: "tgt", Value: salt.Str(target)},
+		{Key: "jid", Value: salt.Str(jid)},
+		{Key: "ret", Value: salt.Str("")},
+		{Key: "tgt_type", Value: salt.Str("glob")},
+		{Key: "user", Value: salt.Str("root")},
 	}
 }
 

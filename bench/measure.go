@@ -101,7 +101,9 @@ func repeat(n int, measure func() float64) float64 {
 
 // until polls often at first, and then less, so as not to disturb what it waits for.
 func (r *run) until(what string, want int, count func() int) {
-	for began := time.Now(); count() < want; r.rest(min(2*time.Millisecond+time.Since(began)/100, 200*time.Millisecond)) {
+	began := time.Now()
+	for count() < want {
+		r.rest(min(2*time.Millisecond+time.Since(began)/100, 200*time.Millisecond))
 		if time.Since(began) > patience {
 			r.Fatalf("gave up waiting until %s: %d of %d", what, count(), want)
 		}
@@ -110,7 +112,8 @@ func (r *run) until(what string, want int, count func() int) {
 
 // rest is part of the method: a window to measure, or time for a process to go idle.
 func (r *run) rest(d time.Duration) {
-	if !retry.Sleep(r.ctx, d) {
+	retry.Sleep(r.ctx, d)
+	if r.ctx.Err() != nil {
 		r.Fatalf("interrupted")
 	}
 }

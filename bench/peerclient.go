@@ -29,7 +29,12 @@ type dialect struct {
 }
 
 var dialects = map[string]dialect{
-	"nats":       {hello: "CONNECT {\"verbose\":false}\r\nSUB jobs 1\r\nPING\r\n", welcome: "PONG", pong: "PONG\r\n", hasPing: func(m []byte) bool { return bytes.Contains(m, []byte("PING\r\n")) }},
+	"nats": {
+		hello:   "CONNECT {\"verbose\":false}\r\nSUB jobs 1\r\nPING\r\n",
+		welcome: "PONG",
+		pong:    "PONG\r\n",
+		hasPing: func(m []byte) bool { return bytes.Contains(m, []byte("PING\r\n")) },
+	},
 	"centrifuge": {subprotocol: "centrifuge-protobuf", hello: "\x04\x08\x01\x22\x00", welcome: "jobs", pong: "\x00", hasPing: hasEmptyReply},
 }
 
@@ -59,7 +64,10 @@ func dialPeer(ctx context.Context, peer, address string, cred *identity.Credenti
 	}
 	name, _, _ := strings.Cut(peer, "-")
 	d := dialects[name]
-	options := &websocket.DialOptions{HTTPClient: &http.Client{Transport: &http.Transport{TLSClientConfig: config}}, Subprotocols: strings.Fields(d.subprotocol)}
+	options := &websocket.DialOptions{
+		HTTPClient:   &http.Client{Transport: &http.Transport{TLSClientConfig: config}},
+		Subprotocols: strings.Fields(d.subprotocol),
+	}
 	ws, _, err := websocket.Dial(ctx, "https://"+address, options) //nolint:bodyclose // Dial owns the body
 	if err != nil {
 		return err
@@ -75,7 +83,8 @@ func dialPeer(ctx context.Context, peer, address string, cred *identity.Credenti
 	go func() {
 		ctx := context.WithoutCancel(ctx)
 		for _, message, err := ws.Read(ctx); err == nil; _, message, err = ws.Read(ctx) {
-			if count.Add(int64(bytes.Count(message, filler))); d.hasPing(message) {
+			count.Add(int64(bytes.Count(message, filler)))
+			if d.hasPing(message) {
 				_ = ws.Write(ctx, websocket.MessageBinary, []byte(d.pong)) // the next Read sees a failure
 			}
 		}

@@ -35,7 +35,8 @@ func (r results) write(docs string) error {
 	_, model, _ := strings.Cut(regexp.MustCompile(`model name.*`).FindString(string(info)), ": ")
 	r.Machine = fmt.Sprintf("%d cores of %s, %s", runtime.NumCPU(), cmp.Or(model, runtime.GOARCH), runtime.Version())
 	old := results{Figures: map[string]float64{}}
-	if text, err := os.ReadFile(filepath.Join(docs, figuresFile)); err == nil && json.Unmarshal(text, &old) == nil && old.Machine == r.Machine {
+	stored, _ := os.ReadFile(filepath.Join(docs, figuresFile)) // there may be none
+	if err := json.Unmarshal(stored, &old); err == nil && old.Machine == r.Machine {
 		maps.Copy(old.Figures, r.Figures)
 		r.Figures, r.Salt = old.Figures, cmp.Or(r.Salt, old.Salt)
 	}
@@ -57,7 +58,9 @@ func (r results) write(docs string) error {
 	}
 	figures, err := json.MarshalIndent(r, "", "  ")
 	put := func(name string, data []byte) error { return statedir.Write(filepath.Join(docs, name), data, 0o644) }
-	return errors.Join(err, put(figuresFile, append(figures, '\n')), put("performance.md", page), put("performance.svg", []byte(chart(r.checks()))))
+	return errors.Join(
+		err, put(figuresFile, append(figures, '\n')), put("performance.md", page), put("performance.svg", []byte(chart(r.checks()))),
+	)
 }
 
 // sizing scales the figures in a straight line.
@@ -113,8 +116,21 @@ func chart(checks []check) string {
 			label += ", against " + c.against
 		}
 		width := span * min(max(share, 0), 1.25)
-		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%.0f" height="14" fill="%s"/><text x="%.0f" y="%d">%.0f%%</text>`+"\n",
-			left-8, y+11, html.EscapeString(label), left, y, width, map[bool]string{true: "#2a7ab0", false: "#c0392b"}[c.met()], left+width+5, y+11, 100*share)
+		fmt.Fprintf(
+			&svg,
+			`<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%.0f" height="14" fill="%s"/>`+
+				`<text x="%.0f" y="%d">%.0f%%</text>`+"\n",
+			left-8,
+			y+11,
+			html.EscapeString(label),
+			left,
+			y,
+			width,
+			map[bool]string{true: "#2a7ab0", false: "#c0392b"}[c.met()],
+			left+width+5,
+			y+11,
+			100*share,
+		)
 	}
 	fmt.Fprintf(&svg, `<line x1="%d" x2="%[1]d" y1="26" y2="%d" stroke="black" stroke-dasharray="3"/>`+"\n</svg>\n", left+span, bottom)
 	return svg.String()

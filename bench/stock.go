@@ -32,7 +32,8 @@ func (d *direct) signIn() (err error) {
 	if d.conn != nil {
 		d.conn.Close()
 	}
-	if d.conn, err = zmtp.Dial(d.ctx, d.address, zmtp.Req, 64<<20); err != nil {
+	d.conn, err = zmtp.Dial(d.ctx, d.address, zmtp.Req, 64<<20)
+	if err != nil {
 		return err
 	}
 	call := d.as.SignIn(d.id)
@@ -80,7 +81,8 @@ func (f File) fetch(ask func(salt.Map) (salt.Value, error)) error {
 	digest := sha256.New()
 	for offset, n := 0, 1; n > 0; offset += n {
 		v, err := ask(load.With("cmd", salt.Str("_serve_file")).With("loc", salt.Int(int64(offset))))
-		if err = cmp.Or(err1, err2, err); err != nil {
+		err = cmp.Or(err1, err2, err)
+		if err != nil {
 			return err
 		}
 		reply, _ := salt.ParseMap(v)

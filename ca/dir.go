@@ -115,7 +115,11 @@ func (d Dir) signer(trust *identity.Trust) (record.Signer, error) {
 		return record.Signer{}, err
 	}
 	if _, err := trust.Signer(chain[0].Raw); err != nil || !key.PublicKey.Equal(chain[0].PublicKey) {
-		return record.Signer{}, fault.New("restore it, or make a new one with `saltgate ca rotate`", "%s is not a signer of this CA", d.file(signerFile))
+		return record.Signer{}, fault.New(
+			"restore it, or make a new one with `saltgate ca rotate`",
+			"%s is not a signer of this CA",
+			d.file(signerFile),
+		)
 	}
 	return record.Signer{Cert: chain[0], Key: key}, nil
 }

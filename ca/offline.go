@@ -151,7 +151,8 @@ func (d Dir) blank(dir string, role identity.Role) (*identity.Credential, error)
 		return nil, err
 	}
 	cred := &identity.Credential{Name: identity.NewName(role, "", id)}
-	if cred.Trust, err = d.Trust(); err == nil {
+	cred.Trust, err = d.Trust()
+	if err == nil {
 		cred.Key, err = identity.EnsureKey(dir, identity.KeyFile)
 	}
 	return cred, err

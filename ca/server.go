@@ -66,7 +66,9 @@ func (s *server) startNATS() (*natsd.Server, error) {
 	admit := func(name identity.Name, key seal.PublicKey) error {
 		return s.store.Roster.Member(name).Admit(name, key)
 	}
-	embedded, err := natsd.Start(natsd.Config{Dir: s.Dir.file(natsDir), Listen: s.NATSListen, Self: s.keys.nats.Load, Log: s.Log, Admit: admit})
+	embedded, err := natsd.Start(
+		natsd.Config{Dir: s.Dir.file(natsDir), Listen: s.NATSListen, Self: s.keys.nats.Load, Log: s.Log, Admit: admit},
+	)
 	if err != nil {
 		return nil, err
 	}

@@ -69,7 +69,21 @@ func newContainer(t *testing.T, l *lab.Lab, dist string, neighbour *container) *
 }
 
 func (c *container) shell(script string) []string {
-	return []string{"nsenter", "--target", c.pid, "--all", "env", "-i", "-C", "/root", "HOME=/root", "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "bash", "-ec", script}
+	return []string{
+		"nsenter",
+		"--target",
+		c.pid,
+		"--all",
+		"env",
+		"-i",
+		"-C",
+		"/root",
+		"HOME=/root",
+		"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+		"bash",
+		"-ec",
+		script,
+	}
 }
 
 func (c *container) try(script string) lab.Result { return c.Try(c.shell(script)...) }

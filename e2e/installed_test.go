@@ -22,7 +22,15 @@ const (
 // dist runs `make dist` for this machine.
 func dist(l *lab.Lab, tree, version, out string) {
 	l.Helper()
-	l.Run("env", "SOURCE_DATE_EPOCH=1700000000", "make", "-C", tree, "dist", fmt.Sprintf("DIST=-targets linux/%s -version %s -out %s", runtime.GOARCH, version, out))
+	l.Run(
+		"env",
+		"SOURCE_DATE_EPOCH=1700000000",
+		"make",
+		"-C",
+		tree,
+		"dist",
+		fmt.Sprintf("DIST=-targets linux/%s -version %s -out %s", runtime.GOARCH, version, out),
+	)
 }
 
 // packages is made once for all tests.

@@ -11,7 +11,8 @@ import (
 
 func TestMain(m *testing.M) {
 	var err error
-	if packages.dir, err = os.MkdirTemp("", "sgdist"); err != nil {
+	packages.dir, err = os.MkdirTemp("", "sgdist")
+	if err != nil {
 		log.Fatal(err)
 	}
 	status := labtest.Main(m)

@@ -55,7 +55,8 @@ func mainJob(t *testing.T, l *lab.Lab, mode string, gatewayFlags ...string) {
 	}
 	for _, m := range l.Minions {
 		s := m.Status()
-		if t.Logf("%s: Salt %s, %s TLS to %s", m.ID, m.Salt.Version, s.Mode, s.Gateway); s.Mode != mode {
+		t.Logf("%s: Salt %s, %s TLS to %s", m.ID, m.Salt.Version, s.Mode, s.Gateway)
+		if s.Mode != mode {
 			t.Errorf("want %s TLS", mode)
 		}
 	}
@@ -83,7 +84,10 @@ func checkLargeFile(t *testing.T, l *lab.Lab, secret string) {
   file.managed: [contents_pillar: secret, makedirs: True]
 `, l.Path("deployed")))
 	if l.Real {
-		if got := l.Masters[1].Command("-t", "120", "*", "state.apply", "deploy"); len(got) != len(l.Minions) || strings.Contains(fmt.Sprint(got), `"result": false`) {
+		if got := l.Masters[1].Command(
+			"-t", "120", "*", "state.apply", "deploy",
+		); len(got) != len(l.Minions) ||
+			strings.Contains(fmt.Sprint(got), `"result": false`) {
 			t.Errorf("state.apply: %v", got)
 		}
 	} else {
@@ -150,7 +154,8 @@ func checkSockets(t *testing.T, l *lab.Lab) {
 		ports := map[string]bool{}
 		for _, s := range append(socketsOf(t, m.Daemon), socketsOf(t, m.Bridge)...) {
 			if s.listening {
-				if ports[s.local.String()] = true; !s.local.Addr().IsLoopback() {
+				ports[s.local.String()] = true
+				if !s.local.Addr().IsLoopback() {
 					t.Fatalf("%s listens on %s", m.ID, s.local)
 				}
 			}

@@ -22,7 +22,8 @@ type hosts struct {
 
 // TestPackagesUnderSystemd is a host's life: each step starts where the last one ended.
 func TestPackagesUnderSystemd(t *testing.T) {
-	if labtest.Need(t, "systemd-nspawn", "nsenter", "dpkg"); os.Geteuid() != 0 {
+	labtest.Need(t, "systemd-nspawn", "nsenter", "dpkg")
+	if os.Geteuid() != 0 {
 		labtest.Skip(t, "containers need root")
 	}
 	l := newLab(t)
@@ -39,7 +40,12 @@ func TestPackagesUnderSystemd(t *testing.T) {
 
 // quickStart runs the README's blocks, each on the host that its first line names.
 func (h hosts) quickStart() {
-	blocks := regexp.MustCompile("(?s)```sh\n# On the (master|minion)'s host(.*?)\n(.*?)```").FindAllStringSubmatch(read(h.master.Lab, "../README.md"), -1)
+	blocks := regexp.MustCompile(
+		"(?s)```sh\n# On the (master|minion)'s host(.*?)\n(.*?)```",
+	).FindAllStringSubmatch(
+		read(h.master.Lab, "../README.md"),
+		-1,
+	)
 	if len(blocks) < 3 {
 		h.Fatalf("the README has %d blocks of a quick start", len(blocks))
 	}
@@ -65,12 +71,17 @@ func (h hosts) upgradeBySalt() {
 		h.Errorf("the job that upgraded the shim returned %s", out)
 	}
 	h.master.await("saltgate minions", "v0.0.2")
-	if h.master.await(ping, answered); h.minion.run(key) != before {
+	h.master.await(ping, answered)
+	if h.minion.run(key) != before {
 		h.Error("the shim has another key")
 	}
 
 	// What waits in the outbox goes through another upgrade, which is here a step back.
-	jid := regexp.MustCompile(`\d{20}`).FindString(h.master.run(`salt --async web1 cmd.run 'sh -c "touch /run/began; until [ -e /run/go ]; do sleep 0.1; done"'`))
+	jid := regexp.MustCompile(
+		`\d{20}`,
+	).FindString(
+		h.master.run(`salt --async web1 cmd.run 'sh -c "touch /run/began; until [ -e /run/go ]; do sleep 0.1; done"'`),
+	)
 	h.minion.await("ls /run/began", "began")
 	h.master.run("systemctl stop saltgate")
 	h.minion.run("touch /run/go")

@@ -38,7 +38,7 @@ func (p proxied) Accept() (net.Conn, error) {
 // sends PROXY protocol, or passes a shim's TLS through, has not written the headers.
 func (g *gateway) addressOf(r *http.Request) netip.Addr {
 	address := addressIn(r.RemoteAddr)
-	if socket, ok := r.Context().Value(strangerKey{}).(net.Conn); ok && !address.IsValid() { // PROXY protocol may name a Unix socket
+	if socket, ok := r.Context().Value(socketKey{}).(net.Conn); ok && !address.IsValid() { // PROXY protocol may name a Unix socket
 		address = addressIn(socket.RemoteAddr().String())
 	}
 	if g.ProxyProtocol || g.ownChain(r) != nil {

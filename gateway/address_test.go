@@ -52,8 +52,11 @@ func TestOnlyAListedBalancerNamesTheClient(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			g := &gateway{Config: Config{TrustedProxies: []netip.Prefix{netip.MustParsePrefix(c.trusted)}, ProxyProtocol: c.proxyProtocol}}
-			s := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, g.addressOf(r)) })) //nolint:gosec // it is an IP address
-			if s.Config.ConnContext = withSocket; c.proxyProtocol {
+			s := httptest.NewUnstartedServer(
+				http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, g.addressOf(r)) }),
+			) //nolint:gosec // it is an IP address
+			s.Config.ConnContext = withSocket
+			if c.proxyProtocol {
 				s.Listener = proxied{s.Listener, g.trusts}
 			}
 			s.Start()

@@ -44,10 +44,11 @@ type pendingCall struct {
 func (s *session) open() (bool, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.farewell != nil {
+	if s.closeReason != nil {
 		return false, nil
 	}
-	if s.calls++; s.calls > wire.MaxCalls {
+	s.calls++
+	if s.calls > wire.MaxCalls {
 		return false, fault.New("check that the peer is saltgate-shim", "%w: more than %d calls are unanswered", wire.ErrMalformed, wire.MaxCalls)
 	}
 	return true, nil
@@ -83,7 +84,13 @@ func (g *gateway) forward(s *session, call *wire.Call) error {
 	}
 	g.meters.calls.Add(1)
 	bridge, goes, err := bus.Calls(s.name.Fleet, call.Bridge), !message.Begins(call.Body), error(nil)
-	c := &pendingCall{session: s, id: call.ID, subject: bridge + record.Token(s.name.ID), reply: bus.Answers(s.name.Fleet, g.boot) + rand.Text(), body: call.Body}
+	c := &pendingCall{
+		session: s,
+		id:      call.ID,
+		subject: bridge + record.Token(s.name.ID),
+		reply:   bus.Answers(s.name.Fleet, g.boot) + rand.Text(),
+		body:    call.Body,
+	}
 	g.calls.mu.Lock()
 	g.calls.pending[c.reply], c.timer = c, time.AfterFunc(wire.CallTimeout, func() { g.settle(c.reply, nil, errNoAnswer) })
 	if !goes {
@@ -100,7 +107,8 @@ func (g *gateway) forward(s *session, call *wire.Call) error {
 
 func (g *gateway) put(c *pendingCall) {
 	body := c.body
-	if c.body = nil; g.conn.PublishRequest(c.subject, c.reply, body) != nil {
+	c.body = nil
+	if g.conn.PublishRequest(c.subject, c.reply, body) != nil {
 		g.settle(c.reply, nil, errCutOff)
 	}
 }

@@ -17,7 +17,7 @@ import (
 
 // connect upgrades and returns, which frees the HTTP server's share of memory.
 func (g *gateway) connect(w http.ResponseWriter, r *http.Request) {
-	if err := g.unfit(); err != nil {
+	if err := g.whyNotReady(); err != nil {
 		fail(w, http.StatusServiceUnavailable, err)
 		return
 	}
@@ -53,10 +53,10 @@ func (g *gateway) ownChain(r *http.Request) []*x509.Certificate {
 }
 
 // admit returns no session for an admin, once it has served that.
-func (g *gateway) admit(stream net.Conn, socket *stranger, chain []*x509.Certificate, address string) (s *session, err error) {
+func (g *gateway) admit(stream net.Conn, socket *pendingConn, chain []*x509.Certificate, address string) (s *session, err error) {
 	if chain == nil {
 		inner := tls.Server(stream, g.tls)
-		if err := inner.Handshake(); err != nil { // a stranger's time bounds it
+		if err := inner.Handshake(); err != nil { // pendingTime bounds it
 			socket.Close()
 			return nil, fault.New("the shim's log names the cause", "TLS inside the WebSocket: %w", err)
 		}
@@ -69,13 +69,14 @@ func (g *gateway) admit(stream net.Conn, socket *stranger, chain []*x509.Certifi
 	switch {
 	case err != nil:
 	case member.Name.Role == identity.Admin:
-		err = g.keepQuiet(conn, socket, hello)
-	case hello.Probe: // it stays a stranger, which bounds it in time and number
+		err = g.serveIdleTest(conn, socket, hello)
+	case hello.Probe: // it stays pending, which bounds it in time and number
 		return newSession(g, socket.Socket, stream, member, address, hello), nil
 	default:
 		s = newSession(g, socket.Socket, stream, member, address, hello)
-		s.everything = identity.MandateIn(chain[0]) != ""
-		if err = g.register(s, hello.Cursor); err == nil {
+		s.hasMandate = identity.MandateIn(chain[0]) != ""
+		err = g.register(s, hello.Cursor)
+		if err == nil {
 			socket.admit()
 			g.meters.connections.Add(1)
 		}
@@ -125,15 +126,15 @@ func (g *gateway) register(s *session, cursor []byte) error {
 		return err
 	}
 	// A revocation or a drain since the greeting has not seen the session.
-	err := errors.Join(g.roster.Member(s.name).Admit(s.name, s.key), g.unfit())
+	err := errors.Join(g.roster.Member(s.name).Admit(s.name, s.key), g.whyNotReady())
 	if err != nil {
 		s.fleet.remove(s)
 	}
 	return err
 }
 
-// checkStanding cuts the connections that m no longer admits.
-func (g *gateway) checkStanding(m record.Member) {
+// closeUnadmitted cuts the connections that m no longer admits.
+func (g *gateway) closeUnadmitted(m record.Member) {
 	if m.Name.Role != identity.Minion {
 		return
 	}

@@ -58,7 +58,13 @@ type heard struct {
 }
 
 func newFleet(name string, writers *writers) *fleet {
-	return &fleet{name: name, writers: writers, sessions: map[target.Key][]*session{}, capitals: map[target.Key][]*session{}, adverts: map[string]heard{}}
+	return &fleet{
+		name:     name,
+		writers:  writers,
+		sessions: map[target.Key][]*session{},
+		capitals: map[target.Key][]*session{},
+		adverts:  map[string]heard{},
+	}
 }
 
 // add registers a session that is not running yet.
@@ -84,7 +90,7 @@ func (f *fleet) add(s *session, cursor []byte) error {
 		f.capitals[lower] = append(f.capitals[lower], s)
 	}
 	s.place, f.joined = len(f.joined), append(f.joined, s)
-	if s.everything {
+	if s.hasMandate {
 		f.mandated = append(f.mandated, s)
 	}
 	return nil
@@ -96,7 +102,7 @@ func (f *fleet) remove(s *session) {
 	last := len(f.joined) - 1
 	f.joined[s.place], f.joined[last].place = f.joined[last], s.place
 	f.joined = slices.Delete(f.joined, last, last+1)
-	if s.everything {
+	if s.hasMandate {
 		f.mandated = slices.DeleteFunc(f.mandated, func(o *session) bool { return o == s })
 	}
 	unlist(f.sessions, s.listed, s)
@@ -104,7 +110,8 @@ func (f *fleet) remove(s *session) {
 }
 
 func unlist(index map[target.Key][]*session, key target.Key, s *session) {
-	if index[key] = slices.DeleteFunc(index[key], func(o *session) bool { return o == s }); len(index[key]) == 0 {
+	index[key] = slices.DeleteFunc(index[key], func(o *session) bool { return o == s })
+	if len(index[key]) == 0 {
 		delete(index, key)
 	}
 }

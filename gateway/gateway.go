@@ -1,6 +1,9 @@
 // Package gateway is the public edge. It holds each shim's connection, fans
 // jobs out and routes calls, and can read none of them. It keeps nothing that
 // lasts, so any gateway can take any shim at any time.
+//
+// `saltgate gateway` and `saltgate up` call Run. An idle connection has no goroutine: the poller gives a session one
+// while it has frames to read, and a few writers serve all sessions. NATS's own goroutines bring jobs and answers.
 package gateway
 
 import (
@@ -97,15 +100,26 @@ func runOn(ctx context.Context, config Config, listener net.Listener) error {
 
 func serve(ctx context.Context, config Config, listener net.Listener, failed func(error)) (err error) {
 	g := &gateway{
-		Config: config, boot: rand.Text(), started: time.Now(),
-		tally: tally.New(config.Log), roster: roster.New(config.Identity.Current().Trust),
-		relays: rate.NewLimiter(relayRate, relayBurst), relaying: make(chan struct{}, maxRelays), fleets: map[string]*fleet{},
-		calls: calls{pending: map[string]*pendingCall{}, windows: map[string]*window{}, fetches: make(chan struct{}, maxFetches)}, quiet: make(chan struct{}, maxQuiet),
+		Config:   config,
+		boot:     rand.Text(),
+		started:  time.Now(),
+		tally:    tally.New(config.Log),
+		roster:   roster.New(config.Identity.Current().Trust),
+		relays:   rate.NewLimiter(relayRate, relayBurst),
+		relaying: make(chan struct{}, maxRelays),
+		fleets:   map[string]*fleet{},
+		calls: calls{
+			pending: map[string]*pendingCall{},
+			windows: map[string]*window{},
+			fetches: make(chan struct{}, maxFetches),
+		},
+		quiet: make(chan struct{}, maxIdleTests),
 	}
-	g.roster.OnMember = func(_, now record.Member) { g.checkStanding(now) }
+	g.roster.OnMember = func(_, now record.Member) { g.closeUnadmitted(now) }
 	g.roster.OnManifest = func(m roster.Manifest) { g.fleet(m.Value.Fleet).setManifest(m.Signed) }
 	g.measure()
-	if g.poller, err = wspoll.NewPoller(); err != nil {
+	g.poller, err = wspoll.NewPoller()
+	if err != nil {
 		return errors.Join(err, listener.Close())
 	}
 	g.tls = identity.Source(g.Identity.Current).ServerTLS()
@@ -124,7 +138,8 @@ func serve(ctx context.Context, config Config, listener net.Listener, failed fun
 	if len(g.NATSURLs) == 0 {
 		g.NATSURLs = g.Identity.Current().Addresses.NATS
 	}
-	if g.conn, err = bus.Connect(ctx, g.NATSURLs, g.Identity.Current, g.Log); err != nil {
+	g.conn, err = bus.Connect(ctx, g.NATSURLs, g.Identity.Current, g.Log)
+	if err != nil {
 		if ctx.Err() != nil {
 			return nil
 		}

@@ -19,7 +19,11 @@ func TestAGatewayEndsWithItsListener(t *testing.T) {
 	listener.Close()
 	quiet := slog.New(slog.DiscardHandler)
 	self := testca.New(t).Issue(t, identity.NewName(identity.Gateway, "", "gw"))
-	config := Config{Identity: &enrol.Keeper{Holder: identity.Fixed(self), Log: quiet}, NATSURLs: []string{"tls://" + listener.Addr().String()}, Log: quiet}
+	config := Config{
+		Identity: &enrol.Keeper{Holder: identity.Fixed(self), Log: quiet},
+		NATSURLs: []string{"tls://" + listener.Addr().String()},
+		Log:      quiet,
+	}
 	if err := runOn(t.Context(), config, listener); !errors.Is(err, errListener) {
 		t.Errorf("the gateway ended with %v", err)
 	}

@@ -31,8 +31,8 @@ type health struct {
 	draining, gone atomic.Bool
 }
 
-// unfit reports why the gateway should not be given a connection.
-func (g *gateway) unfit() error {
+// whyNotReady reports why the gateway should not be given a connection.
+func (g *gateway) whyNotReady() error {
 	switch {
 	case g.health.draining.Load():
 		return errDraining
@@ -51,26 +51,27 @@ func (g *gateway) unfit() error {
 
 func (g *gateway) watchHealth() {
 	var advertised, sighted time.Time
-	fit, lastFit, first := false, time.Now(), true
+	isReady, lastReady, first := false, time.Now(), true
 	retry.Every(g.life, 100*time.Millisecond, func() {
-		why := g.unfit()
-		changed := fit != (why == nil)
-		if fit = why == nil; fit {
-			lastFit = time.Now()
+		why := g.whyNotReady()
+		changed := isReady != (why == nil)
+		isReady = why == nil
+		if isReady {
+			lastReady = time.Now()
 		}
 		if changed || time.Since(advertised) >= bus.AdvertEvery {
 			advertised = time.Now()
 			g.advertise()
 		}
 		// NATS may have come back empty, and it drops a sighting that is a month old.
-		if fit && (changed || time.Since(sighted) > 24*time.Hour) {
+		if isReady && (changed || time.Since(sighted) > 24*time.Hour) {
 			sighted = time.Now()
 			for _, s := range g.allSessions() {
-				g.sight(s, nil)
+				g.recordPresence(s, nil)
 			}
 		}
 		switch {
-		case changed && fit:
+		case changed && isReady:
 			g.Log.Info("gateway is ready")
 			_ = g.conn.Publish(bus.RollCall, nil) // or the bridges' next adverts will do
 			if first && g.Ready != nil {
@@ -80,7 +81,7 @@ func (g *gateway) watchHealth() {
 		case errors.Is(why, errDraining):
 		case changed:
 			g.Log.Warn("gateway is not ready", fault.Attr(why))
-		case !fit && time.Since(lastFit) > shedAfter:
+		case !isReady && time.Since(lastReady) > shedAfter:
 			for _, s := range g.allSessions() {
 				s.dismiss(why)
 			}
@@ -91,7 +92,7 @@ func (g *gateway) watchHealth() {
 func (g *gateway) advertise() {
 	advert := bus.GatewayAdvert{
 		ID: g.Identity.Current().Name.ID, Boot: g.boot, Started: g.started, Region: g.Region,
-		Ready: g.unfit() == nil, Gone: g.health.gone.Load(),
+		Ready: g.whyNotReady() == nil, Gone: g.health.gone.Load(),
 		Connections: g.connections(), Software: g.Software, Counters: g.tally.Counts(),
 	}
 	_ = g.conn.Publish(bus.Gateway(advert.ID), bus.Encode(advert)) // the next one follows soon
@@ -116,27 +117,30 @@ func (g *gateway) drain() {
 	}
 	sessions := g.allSessions()
 	// In a quick roll, the gateway before this one is ready and has yet to say so.
-	if len(sessions) > 0 && !elsewhere() && g.conn.Publish(bus.RollCall, nil) == nil {
-		for asked := time.Now(); !elsewhere() && time.Since(asked) < peerWait && retry.Sleep(window, 10*time.Millisecond); {
-		}
+	if len(sessions) > 0 && !elsewhere() {
+		_ = g.conn.Publish(bus.RollCall, nil) // or the wait runs out
+		asked := time.Now()
+		retry.Until(window, 10*time.Millisecond, func() bool { return elsewhere() || time.Since(asked) >= peerWait })
 	}
 	g.Log.Info("gateway is draining", "connections", len(sessions), "other_gateways", elsewhere())
 	start, step := time.Now(), min(g.Drain*2/3/time.Duration(len(sessions)+1), 100*time.Millisecond)
 	for i, s := range sessions {
-		if !elsewhere() || !retry.Sleep(window, time.Until(start.Add(step*time.Duration(i)))) {
+		retry.Sleep(window, time.Until(start.Add(step*time.Duration(i))))
+		if !elsewhere() || window.Err() != nil {
 			break
 		}
 		s.send(wire.Frame{Move: wire.ReasonOf(errDraining)})
 	}
-	for g.connections() > 0 && elsewhere() && retry.Sleep(window, 20*time.Millisecond) {
-	}
+	retry.Until(window, 20*time.Millisecond, func() bool { return g.connections() == 0 || !elsewhere() })
 	for _, s := range g.allSessions() {
 		s.dismiss(errDraining)
 	}
 	last, cancel := context.WithTimeout(g.life, 3*time.Second)
 	defer cancel()
-	for (g.connections() > 0 || g.sighted.waiting() && g.conn.IsConnected()) && retry.Sleep(last, 10*time.Millisecond) {
-	}
+	retry.Until(last, 10*time.Millisecond, func() bool {
+		hasPresenceToStore := g.sighted.waiting() && g.conn.IsConnected()
+		return g.connections() == 0 && !hasPresenceToStore
+	})
 	g.health.gone.Store(true)
 	g.advertise()
 	_ = g.conn.FlushTimeout(time.Second) // or its adverts lapse

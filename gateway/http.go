@@ -21,7 +21,7 @@ import (
 
 var errListener = errors.New("the listener has failed")
 
-type strangerKey struct{}
+type socketKey struct{}
 
 // withSocket lets a handler find the connection that was accepted.
 func withSocket(ctx context.Context, conn net.Conn) context.Context {
@@ -31,19 +31,24 @@ func withSocket(ctx context.Context, conn net.Conn) context.Context {
 	if behind, ok := conn.(*proxyproto.Conn); ok {
 		conn = behind.Raw()
 	}
-	return context.WithValue(ctx, strangerKey{}, conn)
+	return context.WithValue(ctx, socketKey{}, conn)
 }
 
 // serveHTTP calls failed if the listener ends before the gateway does.
 func (g *gateway) serveHTTP(listener net.Listener, failed func(error)) {
 	web := &http.Server{
-		Handler: http.HandlerFunc(g.route), ReadHeaderTimeout: strangerTime, MaxHeaderBytes: 16 << 10,
+		Handler: http.HandlerFunc(g.route), ReadHeaderTimeout: pendingTime, MaxHeaderBytes: 16 << 10,
 		ErrorLog:    slog.NewLogLogger(g.Log.Handler(), slog.LevelDebug),
 		ConnContext: withSocket,
 	}
 	// A balancer must not send an upgrade down a connection whose time is nearly up.
 	web.SetKeepAlivesEnabled(false)
-	listener = &porch{Listener: listener, limit: maxStrangers, plain: g.PlainHTTP, refuse: func(err error) { g.tally.Note("connection turned away", err) }}
+	listener = &limitedListener{
+		Listener: listener,
+		limit:    maxPending,
+		plain:    g.PlainHTTP,
+		refuse:   func(err error) { g.tally.Note("connection turned away", err) },
+	}
 	if g.ProxyProtocol {
 		listener = proxied{listener, g.trusts}
 	}
@@ -74,7 +79,7 @@ func (g *gateway) route(w http.ResponseWriter, r *http.Request) {
 	case is("/healthz"):
 		fmt.Fprintln(w, "alive")
 	case is("/readyz"):
-		if err := g.unfit(); err != nil {
+		if err := g.whyNotReady(); err != nil {
 			fail(w, http.StatusServiceUnavailable, err)
 			return
 		}
@@ -96,12 +101,18 @@ func fail(w http.ResponseWriter, status int, err error) {
 }
 
 // upgrade accepts a WebSocket with the subprotocol, or answers why not.
-func (g *gateway) upgrade(w http.ResponseWriter, r *http.Request, protocol string) (*wspoll.Stream, *stranger) {
+func (g *gateway) upgrade(w http.ResponseWriter, r *http.Request, protocol string) (*wspoll.Stream, *pendingConn) {
 	const hint = "make the balancer pass WebSocket upgrades"
-	offered := strings.FieldsFunc(strings.Join(r.Header.Values("Sec-WebSocket-Protocol"), ","), func(c rune) bool { return c == ',' || c == ' ' })
+	offered := strings.FieldsFunc(
+		strings.Join(r.Header.Values("Sec-WebSocket-Protocol"), ","),
+		func(c rune) bool { return c == ',' || c == ' ' },
+	)
 	var err error
 	switch {
-	case r.Header.Get("Upgrade") == "", !httpguts.HeaderValuesContainsToken(r.Header.Values("Connection"), "upgrade"), r.Header.Get("Sec-WebSocket-Key") == "", !r.ProtoAtLeast(1, 1):
+	case r.Header.Get("Upgrade") == "",
+		!httpguts.HeaderValuesContainsToken(r.Header.Values("Connection"), "upgrade"),
+		r.Header.Get("Sec-WebSocket-Key") == "",
+		!r.ProtoAtLeast(1, 1):
 		err = fault.UpgradeStripped.New(hint, "the request is no WebSocket upgrade")
 		fail(w, http.StatusUpgradeRequired, err)
 	case !slices.Contains(offered, protocol):
@@ -109,8 +120,9 @@ func (g *gateway) upgrade(w http.ResponseWriter, r *http.Request, protocol strin
 		fail(w, http.StatusBadRequest, err)
 	default:
 		var stream *wspoll.Stream
-		if stream, err = wspoll.Accept(w, r, protocol); err == nil {
-			socket, _ := r.Context().Value(strangerKey{}).(*stranger)
+		stream, err = wspoll.Accept(w, r, protocol)
+		if err == nil {
+			socket, _ := r.Context().Value(socketKey{}).(*pendingConn)
 			return stream, socket
 		}
 	}

@@ -51,7 +51,8 @@ func (l *jobLog) due(s *session, batch []byte) []byte {
 		return batch
 	}
 	now := time.Now()
-	for s.sent.job = max(s.sent.job, l.first); s.sent.job < l.end() && len(batch) < batchSize; s.sent.job++ {
+	s.sent.job = max(s.sent.job, l.first)
+	for ; s.sent.job < l.end() && len(batch) < batchSize; s.sent.job++ {
 		j := l.entries[s.sent.job-l.first]
 		if now.After(j.expires) || j.issued.Before(s.admitted) || !s.wants(j.target) {
 			continue
@@ -101,7 +102,8 @@ func (g *gateway) offer(f *fleet, sealed wire.Job, hint target.Hint) error {
 		return errLate
 	}
 	// The head is unverified, so the stream's own bounds may not hold for it.
-	if j.size = len(j.frame) + len(hint.IDs) + len(hint.Glob) + 256; time.Until(j.expires) > 2*bus.MaxJobExpiry {
+	j.size = len(j.frame) + len(hint.IDs) + len(hint.Glob) + 256
+	if time.Until(j.expires) > 2*bus.MaxJobExpiry {
 		return errors.New("it would wait for longer than any job may")
 	}
 	sessions, added, err := f.append(j)
@@ -125,7 +127,8 @@ func (f *fleet) append(j *job) (sessions []*session, added bool, err error) {
 	if l.bytes+j.size > maxLogBytes {
 		return nil, false, errors.New("its fleet has more waiting than the stream can hold")
 	}
-	if l.bytes += j.size; l.places == nil {
+	l.bytes += j.size
+	if l.places == nil {
 		l.places = map[message.JobID]uint64{}
 	}
 	sessions = f.matchingLocked(j.target)

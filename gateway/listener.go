@@ -13,83 +13,86 @@ import (
 )
 
 const (
-	// maxStrangers bounds the connections that have not shown a certificate.
-	maxStrangers = 4096
-	// strangerTime is how long a connection may stay one.
-	strangerTime = 15 * time.Second
-	// A full porch makes room by closing one that has dawdled this long. Younger
+	// maxPending bounds the connections that have not shown a certificate.
+	maxPending = 4096
+	// pendingTime is how long a connection may take to do that.
+	pendingTime = 15 * time.Second
+	// A full listener makes room by closing one that has been pending this long. Younger
 	// ones are left to finish, or a storm of honest shims would make no progress.
-	dawdling = 3 * time.Second
+	slowAfter = 3 * time.Second
 )
 
-// porch is a listener that bounds strangers in number and in time.
-type porch struct {
+// limitedListener bounds the connections that have not authenticated, in number and in time.
+type limitedListener struct {
 	net.Listener
 	limit  int
 	plain  bool
 	refuse func(error)
 
-	mu        sync.Mutex
-	strangers list.List
+	mu      sync.Mutex
+	pending list.List
 }
 
-type stranger struct {
+type pendingConn struct {
 	*wspoll.Socket
-	porch *porch
-	since time.Time
-	timer *time.Timer
-	place *list.Element
+	listener *limitedListener
+	since    time.Time
+	timer    *time.Timer
+	place    *list.Element
 }
 
 var errTooManyPending = fault.New("add gateways, or limit connections at the balancer", "too many connections have not authenticated")
 
-func (p *porch) Accept() (net.Conn, error) {
+func (p *limitedListener) Accept() (net.Conn, error) {
 	for {
 		conn, err := p.Listener.Accept()
 		if err != nil {
 			return nil, err
 		}
-		if oldest := p.surplus(); oldest != nil {
+		if oldest := p.oldestIfFull(); oldest != nil {
 			p.refuse(errTooManyPending)
-			if time.Since(oldest.since) < dawdling {
+			if time.Since(oldest.since) < slowAfter {
 				p.turnAway(conn)
 				continue
 			}
 			oldest.Close()
 		}
-		s := &stranger{Socket: wspoll.Wrap(conn), porch: p, since: time.Now()}
+		s := &pendingConn{Socket: wspoll.Wrap(conn), listener: p, since: time.Now()}
 		p.mu.Lock()
-		s.place, s.timer = p.strangers.PushBack(s), time.AfterFunc(strangerTime, func() { s.Close() })
+		s.place, s.timer = p.pending.PushBack(s), time.AfterFunc(pendingTime, func() { s.Close() })
 		p.mu.Unlock()
 		return s, nil
 	}
 }
 
-// surplus returns the oldest stranger if the porch is full.
-func (p *porch) surplus() *stranger {
+// oldestIfFull returns the oldest pending connection if there is no room for another.
+func (p *limitedListener) oldestIfFull() *pendingConn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.strangers.Len() < p.limit {
+	if p.pending.Len() < p.limit {
 		return nil
 	}
-	oldest, _ := p.strangers.Front().Value.(*stranger)
+	oldest, _ := p.pending.Front().Value.(*pendingConn)
 	return oldest
 }
 
-func (p *porch) turnAway(conn net.Conn) {
+func (p *limitedListener) turnAway(conn net.Conn) {
 	if p.plain { // an empty socket buffer takes this without waiting
-		_, _ = io.WriteString(conn, "HTTP/1.1 503 Service Unavailable\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"+errTooManyPending.Error()+"\n")
+		_, _ = io.WriteString(
+			conn,
+			"HTTP/1.1 503 Service Unavailable\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"+errTooManyPending.Error()+"\n",
+		)
 	}
 	conn.Close()
 }
 
-// Close also ends the strangers, which the HTTP server forgets once upgraded.
-func (p *porch) Close() error {
+// Close also ends the pending connections, which the HTTP server forgets once upgraded.
+func (p *limitedListener) Close() error {
 	err := p.Listener.Close()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for place := p.strangers.Front(); place != nil; place = place.Next() {
-		if s, ok := place.Value.(*stranger); ok {
+	for place := p.pending.Front(); place != nil; place = place.Next() {
+		if s, ok := place.Value.(*pendingConn); ok {
 			s.Socket.Close()
 		}
 	}
@@ -97,17 +100,17 @@ func (p *porch) Close() error {
 }
 
 // admit lifts the bounds.
-func (s *stranger) admit() {
-	s.porch.mu.Lock()
-	defer s.porch.mu.Unlock()
+func (s *pendingConn) admit() {
+	s.listener.mu.Lock()
+	defer s.listener.mu.Unlock()
 	if s.place != nil {
 		s.timer.Stop()
-		s.porch.strangers.Remove(s.place)
+		s.listener.pending.Remove(s.place)
 		s.timer, s.place = nil, nil
 	}
 }
 
-func (s *stranger) Close() error {
+func (s *pendingConn) Close() error {
 	s.admit()
 	if err := s.Socket.Close(); !errors.Is(err, net.ErrClosed) {
 		return err

@@ -24,15 +24,15 @@ func (p pipes) Accept() (net.Conn, error) {
 	return nil, net.ErrClosed
 }
 
-func TestStrangersAreBoundedInNumberAndTime(t *testing.T) {
+func TestPendingConnectionsAreBoundedInNumberAndTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		listener, refusals := pipes{next: make(chan net.Conn)}, make(chan error, 10)
 		defer close(listener.next)
-		p := &porch{Listener: listener, limit: 2, plain: true, refuse: func(err error) { refusals <- err }}
-		accepted := make(chan *stranger, 10)
+		p := &limitedListener{Listener: listener, limit: 2, plain: true, refuse: func(err error) { refusals <- err }}
+		accepted := make(chan *pendingConn, 10)
 		go func() {
 			for conn, err := p.Accept(); err == nil; conn, err = p.Accept() {
-				s, _ := conn.(*stranger)
+				s, _ := conn.(*pendingConn)
 				accepted <- s
 			}
 		}()
@@ -50,12 +50,12 @@ func TestStrangersAreBoundedInNumberAndTime(t *testing.T) {
 		if said, _ := io.ReadAll(dial()); !strings.HasPrefix(string(said), "HTTP/1.1 503") || closed(first) {
 			t.Errorf("one too many was told %q", said)
 		}
-		time.Sleep(dawdling)
+		time.Sleep(slowAfter)
 		if third := dial(); closed(third) || !closed(first) || closed(second) || len(refusals) != 2 {
 			t.Error("a newcomer did not take the place of the oldest dawdler")
 		}
-		time.Sleep(strangerTime + time.Second)
-		if !closed(second) || closed(member) || p.surplus() != nil {
+		time.Sleep(pendingTime + time.Second)
+		if !closed(second) || closed(member) || p.oldestIfFull() != nil {
 			t.Error("time ran out for a member, or not for a stranger")
 		}
 	})

@@ -6,7 +6,7 @@ type meters struct{ connections, jobs, calls *atomic.Uint64 }
 
 func (g *gateway) measure() {
 	part := g.Metrics.Part("gateway")
-	part.Basics(func() bool { return g.unfit() == nil }, g.Identity.Current, g.tally)
+	part.Basics(func() bool { return g.whyNotReady() == nil }, g.Identity.Current, g.tally)
 	g.meters = meters{
 		connections: part.Counter("connects_total", "Connections of shims that were admitted."),
 		jobs:        part.Counter("jobs_total", "Jobs read from NATS."),

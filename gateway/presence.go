@@ -42,9 +42,9 @@ func (s *session) connection() bus.Connection {
 	return s.info
 }
 
-// sight records the connections of s's minion. If left is set, s has ended for
+// recordPresence records the connections of s's minion. If left is set, s has ended for
 // that reason, and is removed.
-func (g *gateway) sight(s *session, left error) {
+func (g *gateway) recordPresence(s *session, left error) {
 	if s.probe {
 		return
 	}
@@ -73,7 +73,7 @@ func (g *gateway) sight(s *session, left error) {
 
 func (g *gateway) writeSightings() {
 	p := &g.sighted
-	for p.changed.Until(g.life, p.waiting) == nil && g.life.Err() == nil {
+	for range p.changed.Whenever(g.life, p.waiting) {
 		p.mu.Lock()
 		names := slices.Collect(maps.Keys(p.pending))
 		p.mu.Unlock()
@@ -84,8 +84,9 @@ func (g *gateway) writeSightings() {
 				writes.Go(func() error { return g.writeSighting(ctx, name) })
 			}
 		}
-		if err := writes.Wait(); err != nil && retry.Sleep(g.life, time.Second) {
-			g.tally.Note("cannot store presence yet", err)
+		if err := writes.Wait(); err != nil {
+			retry.Sleep(g.life, time.Second)
+			g.tally.NoteError(g.life, "cannot store presence yet", err)
 		}
 	}
 }
@@ -108,7 +109,7 @@ func (g *gateway) announce(s *session) {
 	if s.probe {
 		return
 	}
-	g.sight(s, nil)
+	g.recordPresence(s, nil)
 	// Losing this only delays the report of a clone.
 	_ = g.conn.Publish(bus.Joins(s.name.Fleet), bus.Encode(bus.Join{Minion: s.name.ID, Instance: s.connection().Instance}))
 }
@@ -143,6 +144,6 @@ func (g *gateway) takePing(s *session, ping *wire.Ping) {
 			"another live host is using the identity of %s", s.name)
 		g.tally.Note("identity is cloned", err)
 		s.send(wire.Frame{Notice: wire.ReasonOf(err)})
-		g.sight(s, nil)
+		g.recordPresence(s, nil)
 	}
 }

@@ -20,14 +20,15 @@ const (
 	relayRate  = 200
 	relayBurst = 2000
 	relayBytes = 64 << 10
-	// maxRelays keeps strangers from using up the CA's connections, which an
+	// maxRelays keeps unknown callers from using up the CA's connections, which an
 	// admin needs to revoke.
 	maxRelays = 128
 )
 
 // relay joins a shim to the CA. The TLS between them is not the gateway's to read.
 func (g *gateway) relay(w http.ResponseWriter, r *http.Request) {
-	if !g.relays.Allow() {
+	allowed := g.relays.Allow()
+	if !allowed {
 		err := fault.New("it is tried again by itself", "more than %d enrolments and renewals a second", relayRate)
 		g.tally.Note("relay refused", err)
 		fail(w, http.StatusTooManyRequests, err)
@@ -36,7 +37,7 @@ func (g *gateway) relay(w http.ResponseWriter, r *http.Request) {
 	select {
 	case g.relaying <- struct{}{}:
 		defer func() { <-g.relaying }()
-	case <-r.Context().Done(): // at the latest when its time as a stranger is up
+	case <-r.Context().Done(): // at the latest after pendingTime
 		g.tally.Note("relay refused", fault.New("it is tried again by itself", "%d others held the way to the CA", maxRelays))
 		return
 	}
@@ -70,12 +71,14 @@ func (g *gateway) dialCA(ctx context.Context, from netip.Addr) (net.Conn, error)
 	err := fault.New("pass --ca-addr", "no address of the CA is known")
 	for _, address := range route.Addresses {
 		var conn net.Conn
-		if conn, err = route.Dial(ctx, address); err != nil {
+		conn, err = route.Dial(ctx, address)
+		if err != nil {
 			continue
 		}
 		source := net.TCPAddrFromAddrPort(netip.AddrPortFrom(from, 0))
-		if _, err = proxyproto.HeaderProxyFromAddrs(2, source, source).WriteTo(conn); err == nil {
-			return conn, conn.SetDeadline(time.Now().Add(strangerTime))
+		_, err = proxyproto.HeaderProxyFromAddrs(2, source, source).WriteTo(conn)
+		if err == nil {
+			return conn, conn.SetDeadline(time.Now().Add(pendingTime))
 		}
 		conn.Close()
 	}

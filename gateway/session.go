@@ -44,7 +44,7 @@ type session struct {
 	g        *gateway
 	fleet    *fleet
 	socket   *wspoll.Socket
-	carrier  io.ReadWriter // of frames, over socket
+	stream   io.ReadWriter // of frames, over socket
 	name     identity.Name
 	key      seal.PublicKey
 	listed   target.Key
@@ -52,10 +52,10 @@ type session struct {
 
 	place      int  // in its fleet, whose lock guards it
 	probe      bool // a doctor's, which its fleet does not list
-	everything bool // it has a mandate, and gets every job
+	hasMandate bool // it has a mandate, and gets every job
 
 	pace        *rate.Limiter // Serve's own
-	inLine      atomic.Bool   // for a writer
+	isQueued    atomic.Bool   // for a writer
 	heard, beat atomic.Int64  // since epoch: its last frame, and when it is due one
 
 	mu           sync.Mutex
@@ -67,12 +67,12 @@ type session struct {
 	credit       int      // jobs that the shim has room for
 	sent         progress
 	probed       bool
-	farewell     error // why it is being closed
+	closeReason  error // why it is being closed
 }
 
-func newSession(g *gateway, socket *wspoll.Socket, carrier io.ReadWriter, m record.Member, address string, hello wire.Hello) *session {
+func newSession(g *gateway, socket *wspoll.Socket, stream io.ReadWriter, m record.Member, address string, hello wire.Hello) *session {
 	s := &session{
-		g: g, fleet: g.fleet(m.Name.Fleet), socket: socket, carrier: carrier, pace: rate.NewLimiter(frameRate, frameRate),
+		g: g, fleet: g.fleet(m.Name.Fleet), socket: socket, stream: stream, pace: rate.NewLimiter(frameRate, frameRate),
 		name: m.Name, key: m.Key, listed: target.KeyOf(m.Name.ID), admitted: m.Changed,
 		info: bus.Connection{
 			Instance: short(hello.Instance), Address: address, Since: time.Now(),
@@ -86,7 +86,7 @@ func newSession(g *gateway, socket *wspoll.Socket, carrier io.ReadWriter, m reco
 }
 
 func (s *session) wants(hint target.Hint) bool {
-	return s.everything || hint.Matches(s.name.ID, s.listed)
+	return s.hasMandate || hint.Matches(s.name.ID, s.listed)
 }
 
 func short(text string) string { return fmt.Sprintf("%.64s", text) }
@@ -111,10 +111,10 @@ func (s *session) Serve() bool {
 	if errors.Is(err, wire.ErrMalformed) {
 		s.g.tally.Note("connection closed for a bad frame", err, "minion", s.name.ID)
 		s.dismiss(err)
-		_, _ = io.Copy(io.Discard, s.carrier) // closing on unread data would reset the connection, and lose the reason
+		_, _ = io.Copy(io.Discard, s.stream) // closing on unread data would reset the connection, and lose the reason
 	}
 	err = s.closeFor(wire.Ended(err))
-	s.g.sight(s, err)
+	s.g.recordPresence(s, err)
 	s.g.Log.Debug("connection ended", "minion", s.name.ID, "why", err.Error())
 	return false
 }
@@ -122,7 +122,7 @@ func (s *session) Serve() bool {
 // read waits for the rest of a frame, but not for its start.
 func (s *session) read() error {
 	s.socket.Impatient = true
-	f, err := wire.ReadFromShim(s.carrier, func() { s.socket.Impatient = false })
+	f, err := wire.ReadFromShim(s.stream, func() { s.socket.Impatient = false })
 	if err != nil {
 		return err
 	}
@@ -147,7 +147,7 @@ func (s *session) read() error {
 		s.info.Salt, s.info.MinionDown = short(f.Hello.Salt), f.Hello.MinionDown
 		s.info.Reported = s.info.Reported || f.Hello.Reported
 		s.mu.Unlock()
-		s.g.sight(s, nil)
+		s.g.recordPresence(s, nil)
 	case f.Close != nil:
 		return fmt.Errorf("%.100s", f.Close.Text)
 	}
@@ -165,8 +165,8 @@ func (s *session) Drained(err error) {
 // closeFor closes at once, and returns the first reason that there was.
 func (s *session) closeFor(why error) error {
 	s.mu.Lock()
-	s.farewell = cmp.Or(s.farewell, why)
-	why = s.farewell
+	s.closeReason = cmp.Or(s.closeReason, why)
+	why = s.closeReason
 	s.mu.Unlock()
 	s.socket.Close()
 	return why
@@ -198,7 +198,7 @@ func (g *gateway) keepAlive() {
 func (s *session) send(f wire.Frame) {
 	s.mu.Lock()
 	full := len(s.control) >= maxControl
-	if !full && s.farewell == nil {
+	if !full && s.closeReason == nil {
 		s.control = append(s.control, f.Encode())
 	}
 	s.mu.Unlock()
@@ -211,9 +211,9 @@ func (s *session) send(f wire.Frame) {
 // dismiss sends nothing more but the reason, and serves nothing more. The shim then hangs up, or is closed after linger.
 func (s *session) dismiss(why error) {
 	s.mu.Lock()
-	isFirst := s.farewell == nil
+	isFirst := s.closeReason == nil
 	if isFirst {
-		s.farewell, s.control = why, [][]byte{wire.Frame{Close: wire.ReasonOf(why)}.Encode()}
+		s.closeReason, s.control = why, [][]byte{wire.Frame{Close: wire.ReasonOf(why)}.Encode()}
 	}
 	s.mu.Unlock()
 	if isFirst {
@@ -231,14 +231,15 @@ func (s *session) write(batch []byte) []byte {
 	if !s.begun || s.socket.Congested() { // the end of either wakes it
 		return batch
 	}
-	if batch = s.next(batch); len(batch) == 0 {
+	batch = s.next(batch)
+	if len(batch) == 0 {
 		return batch
 	}
 	s.beat.Store(int64(time.Since(epoch) + wire.Heartbeat - 2*sweepEvery - retry.Upto(3*time.Second)))
-	if _, err := s.carrier.Write(batch); err != nil {
-		s.farewell = cmp.Or(s.farewell, err)
+	if _, err := s.stream.Write(batch); err != nil {
+		s.closeReason = cmp.Or(s.closeReason, err)
 		s.socket.Close()
-	} else if len(batch) >= batchSize || len(s.large) > 0 && s.farewell == nil {
+	} else if len(batch) >= batchSize || len(s.large) > 0 && s.closeReason == nil {
 		s.wake()
 	}
 	return batch
@@ -249,17 +250,20 @@ func (s *session) next(batch []byte) []byte {
 	take := func(queue *[][]byte) (n int) {
 		for ; len(*queue) > 0 && len(batch) < batchSize; n++ {
 			batch = append(batch, (*queue)[0]...)
-			if *queue = (*queue)[1:]; len(*queue) == 0 {
+			*queue = (*queue)[1:]
+			if len(*queue) == 0 {
 				*queue = nil
 			}
 		}
 		return n
 	}
-	if take(&s.control); s.farewell != nil {
+	take(&s.control)
+	if s.closeReason != nil {
 		return batch
 	}
 	batch = s.fleet.due(s, batch)
-	if s.calls -= take(&s.small); len(batch) == 0 {
+	s.calls -= take(&s.small)
+	if len(batch) == 0 {
 		s.calls -= take(&s.large)
 	}
 	return batch

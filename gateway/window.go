@@ -68,7 +68,8 @@ func (all *calls) leave(c *pendingCall, err error) (next []*pendingCall) {
 	if w == nil {
 		return nil
 	}
-	if w.open--; err == nil {
+	w.open--
+	if err == nil {
 		w.size, w.heard = min(w.size+1, widestWindow), time.Now()
 	} else if errors.Is(err, errNoAnswer) {
 		w.size = max(w.size/2, narrowestWindow)

@@ -24,7 +24,8 @@ func (w *writers) wake(sessions ...*session) {
 	w.mu.Lock()
 	before := len(w.line)
 	for _, s := range sessions {
-		if s.inLine.CompareAndSwap(false, true) {
+		isNew := s.isQueued.CompareAndSwap(false, true)
+		if isNew {
 			w.line = append(w.line, s)
 		}
 	}
@@ -47,9 +48,9 @@ func (w *writers) work(ctx context.Context) {
 		w.line = w.line[n:]
 		return n > 0
 	}
-	for w.joined.Until(ctx, take) == nil {
+	for range w.joined.Whenever(ctx, take) {
 		for _, s := range turn[:n] {
-			s.inLine.Store(false)
+			s.isQueued.Store(false)
 			batch = s.write(batch[:0])
 		}
 		clear(turn[:n])

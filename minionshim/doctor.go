@@ -73,7 +73,11 @@ func examine(ctx context.Context, config Config, r *doctor.Report) error {
 		dialer.Trace = r.Pass
 		return dialer.Examine(ctx, config.URLs[0], func(ctx context.Context) error { return dialer.Knock(ctx, config.URLs[0]) })
 	case errors.Is(err, identity.ErrNone) && stored.Pending != nil:
-		return fault.NotJoined.New("accept it with salt-key or `saltgate ca accept`; pass --url to check the way there", "the request of %q is pending", stored.Pending.ID)
+		return fault.NotJoined.New(
+			"accept it with salt-key or `saltgate ca accept`; pass --url to check the way there",
+			"the request of %q is pending",
+			stored.Pending.ID,
+		)
 	case err != nil:
 		return fault.NotJoined.Wrap(err)
 	}
@@ -120,7 +124,11 @@ func (e *examination) examineHost(ctx context.Context, r *doctor.Report) (Status
 	}
 	cert, now := e.identity.Current().Chain[0], time.Now()
 	if now.Before(cert.NotBefore) {
-		return status, fault.Clock.New(uplink.ClockHint, "this host's clock says %s, and its certificate was issued at %s", fault.Time(now), fault.Time(cert.NotBefore.Add(identity.Backdate)))
+		return status, fault.Clock.New(
+			uplink.ClockHint,
+			"this host's clock says %s, and its certificate was issued at %s",
+			fault.Time(now), fault.Time(cert.NotBefore.Add(identity.Backdate)),
+		)
 	}
 	r.Passf(doctor.Clock, "it says %s", fault.Time(now))
 	return status, nil
@@ -139,7 +147,11 @@ func (e *examination) examineWay(ctx context.Context, r *doctor.Report) error {
 	if err := e.dialer.Examine(ctx, urls[0], dial); err != nil {
 		return err
 	}
-	r.Passf(doctor.Identity, "gateway %q admits it, by %s TLS; its certificate lasts until %s", l.Gateway.ID, l.Mode(), fault.Time(e.identity.Current().Chain[0].NotAfter))
+	r.Passf(
+		doctor.Identity,
+		"gateway %q admits it, by %s TLS; its certificate lasts until %s",
+		l.Gateway.ID, l.Mode(), fault.Time(e.identity.Current().Chain[0].NotAfter),
+	)
 	r.Pass(doctor.NATS, "the gateway has the roster and the jobs")
 
 	e.uplink.Use(l)
@@ -176,7 +188,11 @@ func (e *examination) examineMasters(ctx context.Context, ready []wire.Bridge, r
 	for range ready {
 		o := <-outcomes
 		if o.err == nil {
-			r.Passf(doctor.Master, "that of bridge %q answered a request in %s; the fleet has %d ready", o.bridge, time.Since(asked).Round(time.Millisecond), len(ready))
+			r.Passf(
+				doctor.Master,
+				"that of bridge %q answered a request in %s; the fleet has %d ready",
+				o.bridge, time.Since(asked).Round(time.Millisecond), len(ready),
+			)
 			return nil
 		}
 		failure = cmp.Or(failure, o.err)
@@ -194,7 +210,11 @@ func (e *examination) askMaster(ctx context.Context, b wire.Bridge) error {
 	case fault.CauseOf(err) != "":
 		return fault.WithHint(err, uplink.CentreHint)
 	case err != nil && ctx.Err() != nil:
-		return fault.MasterDown.New("see the master's log and load; "+uplink.CentreHint, "the master of bridge %q gave no answer to a request within %s", b.ID, masterTime)
+		return fault.MasterDown.New(
+			"see the master's log and load; "+uplink.CentreHint,
+			"the master of bridge %q gave no answer to a request within %s",
+			b.ID, masterTime,
+		)
 	case err != nil:
 		return fault.MasterDown.New("see the logs of that bridge and its master; "+uplink.CentreHint, "a request failed: %w", err)
 	case reply.Status != message.OK:

@@ -92,7 +92,10 @@ func Join(ctx context.Context, config JoinConfig) (Joined, error) {
 		err = j.dialer.Diagnose(ctx, urls[0], err)
 	}
 	if j.minion.Settings["transport"].Text == "ws" {
-		j.Log.Warn("a minion on `transport: ws` does not connect again by itself", "hint", "restart it whenever the shim restarts, or remove that setting")
+		j.Log.Warn(
+			"a minion on `transport: ws` does not connect again by itself",
+			"hint", "restart it whenever the shim restarts, or remove that setting",
+		)
 	}
 	if err == nil {
 		err = j.settings.Save(j.Dir)
@@ -143,12 +146,17 @@ func (j *joining) proveOwnKey(ctx context.Context, joined Joined) error {
 }
 
 func plan(ctx context.Context, config JoinConfig) (j *joining, err error) {
-	j = &joining{JoinConfig: config, settings: state.Settings{Format: statedir.Current, Listen: config.Listen, URLs: config.URLs, ProxyID: config.ProxyID}}
+	j = &joining{
+		JoinConfig: config,
+		settings:   state.Settings{Format: statedir.Current, Listen: config.Listen, URLs: config.URLs, ProxyID: config.ProxyID},
+	}
 	j.dialer, err = j.Network.Dialer()
-	if err = cmp.Or(err, state.CheckListen(j.Listen), j.checkProxyID()); err != nil {
+	err = cmp.Or(err, state.CheckListen(j.Listen), j.checkProxyID())
+	if err != nil {
 		return nil, err
 	}
-	if j.settings.MinionConfig, err = filepath.Abs(j.MinionConfig); err != nil {
+	j.settings.MinionConfig, err = filepath.Abs(j.MinionConfig)
+	if err != nil {
 		return nil, err
 	}
 	old, _ := state.Read(j.Dir) // absent before the first join, or if that stopped half-way
@@ -156,7 +164,8 @@ func plan(ctx context.Context, config JoinConfig) (j *joining, err error) {
 		return nil, err
 	}
 	cred, err := identity.Hold(j.Dir, identity.Minion)
-	switch j.enrolled = err == nil; {
+	j.enrolled = err == nil
+	switch {
 	case j.enrolled:
 		j.token.ID, j.settings.Adoption = cred.Current().Name.ID, old.Adoption
 		j.token.Addresses = cred.Current().Addresses
@@ -174,7 +183,11 @@ func plan(ctx context.Context, config JoinConfig) (j *joining, err error) {
 	if j.Proof == nil || j.enrolled {
 		j.ID, err = j.chooseID()
 	} else if j.ID != "" || j.minion.IDFile() != "" {
-		err = fault.New("leave --id out, and `id` out of the minion's configuration", "the CA's rule sets this host's id, not %.80q", cmp.Or(j.ID, j.minion.ID()))
+		err = fault.New(
+			"leave --id out, and `id` out of the minion's configuration",
+			"the CA's rule sets this host's id, not %.80q",
+			cmp.Or(j.ID, j.minion.ID()),
+		)
 	}
 	return j, err
 }

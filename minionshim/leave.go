@@ -52,7 +52,8 @@ func Leave(ctx context.Context, config Config, force bool) (left Left, err error
 		}
 	}
 	if _, err := identity.Load(config.Dir); !errors.Is(err, identity.ErrNone) {
-		if left, err = tellCA(ctx, config); err != nil && !force {
+		left, err = tellCA(ctx, config)
+		if err != nil && !force {
 			return left, fault.New("try again; or pass --force, and run `saltgate ca revoke --hand-back` at the centre", "%s", err)
 		}
 	}
@@ -67,7 +68,8 @@ func Leave(ctx context.Context, config Config, force bool) (left Left, err error
 		return left, fault.New("stop the shim, and run this again", "%s", err)
 	}
 	defer release()
-	if stored, err = state.Read(config.Dir); err != nil || stored.Left {
+	stored, err = state.Read(config.Dir)
+	if err != nil || stored.Left {
 		return left, err
 	}
 	left.Adopted = stored.Adoption != nil
@@ -87,7 +89,8 @@ func awaitEmptyOutbox(ctx context.Context, dir string) error {
 		if waiting == 0 {
 			return nil
 		}
-		if time.Since(asked) > emptyWithin || !retry.Sleep(ctx, 100*time.Millisecond) {
+		retry.Sleep(ctx, 100*time.Millisecond)
+		if time.Since(asked) > emptyWithin || ctx.Err() != nil {
 			return fault.New("let the shim send them, or pass --force", "%d return(s) and event(s) wait in the outbox", waiting)
 		}
 	}
@@ -127,7 +130,8 @@ func goBack(ctx context.Context, config Config, why error) error {
 	stored, err := state.Read(config.Dir)
 	if err == nil && ctx.Err() == nil {
 		var unstarted error
-		if unstarted, err = restoreMinion(ctx, config.Dir, stored, left.HandedBack); unstarted != nil {
+		unstarted, err = restoreMinion(ctx, config.Dir, stored, left.HandedBack)
+		if unstarted != nil {
 			config.Log.Error("the minion has its old configuration, and was not restarted", fault.Attr(unstarted))
 		}
 	}
@@ -138,7 +142,8 @@ func goBack(ctx context.Context, config Config, why error) error {
 	backoff := retry.Backoff{Min: time.Second, Max: time.Minute}
 	for stored.Adoption.Asked && unheard != nil && !errors.Is(unheard, caapi.ErrRefused) {
 		config.Log.Warn("cannot tell the CA yet", fault.Attr(unheard))
-		if !backoff.Wait(ctx) || state.HasLeft(config.Dir) {
+		backoff.Wait(ctx)
+		if ctx.Err() != nil || state.HasLeft(config.Dir) {
 			return nil
 		}
 		_, unheard = tellCA(ctx, config)
@@ -164,7 +169,11 @@ func restartMinion(ctx context.Context, command string) error {
 	if err := cmd.Run(); err != nil {
 		said := make([]byte, 300)
 		n, _ := out.ReadAt(said, 0)
-		return fault.New("restart salt-minion yourself, and check --restart-command", "restart the minion with %q: %w: %q", command, err, said[:n])
+		return fault.New(
+			"restart salt-minion yourself, and check --restart-command",
+			"restart the minion with %q: %w: %q",
+			command, err, said[:n],
+		)
 	}
 	return nil
 }

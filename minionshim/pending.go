@@ -44,7 +44,14 @@ func awaitAcceptance(ctx context.Context, config Config, s state.Settings) error
 	if err != nil {
 		return err
 	}
-	r := enrol.Request{Dir: config.Dir, Token: pin, Role: identity.Minion, ID: s.Pending.ID, Route: caapi.Route{Addresses: s.URLs, Dial: dialer.Relay}, Log: config.Log}
+	r := enrol.Request{
+		Dir:   config.Dir,
+		Token: pin,
+		Role:  identity.Minion,
+		ID:    s.Pending.ID,
+		Route: caapi.Route{Addresses: s.URLs, Dial: dialer.Relay},
+		Log:   config.Log,
+	}
 	home := s.Home(config.Dir)
 	ask := func() error {
 		minion, err := home.Load(ctx)
@@ -70,13 +77,21 @@ func awaitAcceptance(ctx context.Context, config Config, s state.Settings) error
 		if err.Error() != said {
 			said = err.Error()
 			config.Log.Warn("not accepted yet", "fingerprint", s.Pending.Finger, fault.Attr(err))
-			status := Status{Running: true, Problem: said, Hint: fault.Hint(err), Cause: cmp.Or(fault.CauseOf(err), fault.NotJoined), Bridges: []string{}, Counters: map[string]uint64{}}
+			status := Status{
+				Running:  true,
+				Problem:  said,
+				Hint:     fault.Hint(err),
+				Cause:    cmp.Or(fault.CauseOf(err), fault.NotJoined),
+				Bridges:  []string{},
+				Counters: map[string]uint64{},
+			}
 			_ = statedir.WriteJSON(filepath.Join(config.Dir, state.StatusFile), storedStatus{statedir.Current, status}) // the log has it too
 		}
 		if errors.Is(err, caapi.ErrRefused) { // each refusal is an audit record
 			backoff.Max = time.Minute
 		}
-		if !backoff.Wait(ctx) {
+		backoff.Wait(ctx)
+		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 	}

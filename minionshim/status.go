@@ -16,7 +16,10 @@ import (
 
 var (
 	errShimStopped   = fault.ShimStopped.New("start `saltgate-shim run`", "the shim is not running")
-	errMinionStopped = fault.MinionStopped.New("start salt-minion, or restart it if it ran before join", "the minion is not connected to the shim")
+	errMinionStopped = fault.MinionStopped.New(
+		"start salt-minion, or restart it if it ran before join",
+		"the minion is not connected to the shim",
+	)
 )
 
 // Status is what `saltgate-shim status` shows.
@@ -87,10 +90,15 @@ func ReadStatus(dir string) (Status, error) {
 		return Status{}, fault.WithHint(err, state.JoinHint)
 	}
 	stored := storedStatus{Status: Status{
-		Problem: errShimStopped.Error(), Hint: fault.Hint(errShimStopped), Cause: fault.ShimStopped, Bridges: []string{}, Counters: map[string]uint64{},
+		Problem:  errShimStopped.Error(),
+		Hint:     fault.Hint(errShimStopped),
+		Cause:    fault.ShimStopped,
+		Bridges:  []string{},
+		Counters: map[string]uint64{},
 	}}
 	if statedir.Claimed(dir) {
-		if stored, err = statedir.ReadJSON[storedStatus](filepath.Join(dir, state.StatusFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		stored, err = statedir.ReadJSON[storedStatus](filepath.Join(dir, state.StatusFile))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return Status{}, err
 		}
 	}

@@ -49,7 +49,8 @@ func run(out, version string, systems []string) error {
 	if err != nil {
 		return err
 	}
-	if r.scratch, err = os.MkdirTemp("", "saltgate-dist"); err != nil {
+	r.scratch, err = os.MkdirTemp("", "saltgate-dist")
+	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(r.scratch)
@@ -86,7 +87,8 @@ func describe(version string) (release, error) {
 	}
 	r := release{version: version, time: time.Unix(seconds, 0).UTC(), files: map[string][]byte{}}
 	if version == "" {
-		if r.version, err = git("describe", "--tags", "--exact-match", "--match", "v[0-9]*"); err != nil {
+		r.version, err = git("describe", "--tags", "--exact-match", "--match", "v[0-9]*")
+		if err != nil {
 			last, _ := git("describe", "--tags", "--abbrev=0", "--match", "v[0-9]*")
 			if last == "" {
 				last = "v0.0.0"

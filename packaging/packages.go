@@ -52,8 +52,17 @@ func (r release) packages(t target) error {
 func (r release) info(t target) (*nfpm.Info, error) {
 	has := packaged[t.program]
 	info := &nfpm.Info{
-		Name: t.program, Version: r.version, Arch: t.arch, Platform: t.os, MTime: r.time, Description: has.summary,
-		Section: "admin", Priority: "optional", License: "Apache-2.0", Maintainer: "The Saltgate authors", Homepage: "https://github.com/saltgate/saltgate",
+		Name:        t.program,
+		Version:     r.version,
+		Arch:        t.arch,
+		Platform:    t.os,
+		MTime:       r.time,
+		Description: has.summary,
+		Section:     "admin",
+		Priority:    "optional",
+		License:     "Apache-2.0",
+		Maintainer:  "The Saltgate authors",
+		Homepage:    "https://github.com/saltgate/saltgate",
 	}
 	info.RPM.BuildHost = "localhost"
 	add := func(from, to, kind, group string, mode fs.FileMode) {
@@ -78,7 +87,8 @@ func (r release) info(t target) (*nfpm.Info, error) {
 	add("", "/etc/saltgate", files.TypeDir, "root", 0o755)
 	for name, path := range map[string]*string{"postinstall": &info.Scripts.PostInstall, "preremove": &info.Scripts.PreRemove} {
 		text, err := os.ReadFile(filepath.Join("scripts", name))
-		if *path = filepath.Join(r.scratch, name); err == nil {
+		*path = filepath.Join(r.scratch, name)
+		if err == nil {
 			err = os.WriteFile(*path, bytes.ReplaceAll(text, []byte("@UNITS@"), []byte(strings.Join(units, " "))), 0o600)
 		}
 		if err != nil {

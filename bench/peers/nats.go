@@ -17,13 +17,24 @@ func natsServer(address string, config *tls.Config) (broadcast, error) {
 		return nil, err
 	}
 	s, err := server.NewServer(&server.Options{
-		Host: at.Addr().String(), Port: server.RANDOM_PORT, NoSigs: true, NoLog: true, WriteDeadline: time.Minute,
-		Websocket: server.WebsocketOpts{Host: at.Addr().String(), Port: int(at.Port()), TLSConfig: config, HandshakeTimeout: time.Minute, AuthTimeout: 60},
+		Host:          at.Addr().String(),
+		Port:          server.RANDOM_PORT,
+		NoSigs:        true,
+		NoLog:         true,
+		WriteDeadline: time.Minute,
+		Websocket: server.WebsocketOpts{
+			Host:             at.Addr().String(),
+			Port:             int(at.Port()),
+			TLSConfig:        config,
+			HandshakeTimeout: time.Minute,
+			AuthTimeout:      60,
+		},
 	})
 	if err != nil {
 		return nil, err
 	}
-	if s.Start(); !s.ReadyForConnections(time.Minute) {
+	s.Start()
+	if !s.ReadyForConnections(time.Minute) {
 		return nil, errors.New("nats-server did not start")
 	}
 	conn, err := nats.Connect("", nats.InProcessServer(s))

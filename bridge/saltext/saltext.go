@@ -162,5 +162,9 @@ func (m Master) CheckLoaded() error {
 	if err != nil || slices.Contains(now.List("module_dirs"), m.moduleDir()) {
 		return err
 	}
-	return fault.New("add "+m.moduleDir()+" to the master's module_dirs", "the master does not read %s, or a later file replaces its list", m.dropIn())
+	return fault.New(
+		"add "+m.moduleDir()+" to the master's module_dirs",
+		"the master does not read %s, or a later file replaces its list",
+		m.dropIn(),
+	)
 }

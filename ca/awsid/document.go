@@ -53,7 +53,8 @@ type Document struct {
 
 // Read parses a document, and does not verify it.
 func Read(text []byte) (d Document, err error) {
-	if json.Unmarshal(text, &d) != nil || !AccountForm.MatchString(d.Account) || !InstanceForm.MatchString(d.Instance) || !RegionForm.MatchString(d.Region) {
+	err = json.Unmarshal(text, &d)
+	if err != nil || !AccountForm.MatchString(d.Account) || !InstanceForm.MatchString(d.Instance) || !RegionForm.MatchString(d.Region) {
 		return Document{}, fault.WithHint(errors.New("that is no instance identity document"), "check --metadata-url")
 	}
 	return d, nil

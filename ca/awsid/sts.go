@@ -40,7 +40,8 @@ type STS struct {
 func (s STS) request(ctx context.Context, query url.Values) (*http.Request, error) {
 	endpoint := s.Endpoint
 	if endpoint == "" {
-		if endpoint = "https://sts." + s.Region + ".amazonaws.com"; strings.HasPrefix(s.Region, "cn-") {
+		endpoint = "https://sts." + s.Region + ".amazonaws.com"
+		if strings.HasPrefix(s.Region, "cn-") {
 			endpoint += ".cn"
 		}
 	}
@@ -54,7 +55,13 @@ func (s STS) request(ctx context.Context, query url.Values) (*http.Request, erro
 // Sign returns the query, signed with the credentials of the instance's profile.
 func (s STS) Sign(ctx context.Context, metadataURL string) (string, error) {
 	// The operator has asked for the metadata service, whatever the environment says.
-	client := imds.New(imds.Options{Endpoint: metadataURL, ClientEnableState: imds.ClientEnabled, HTTPClient: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}})
+	client := imds.New(
+		imds.Options{
+			Endpoint:          metadataURL,
+			ClientEnableState: imds.ClientEnabled,
+			HTTPClient:        &http.Client{Transport: &http.Transport{DisableKeepAlives: true}},
+		},
+	)
 	creds, err := ec2rolecreds.New(func(o *ec2rolecreds.Options) { o.Client = client }).Retrieve(ctx)
 	if err != nil {
 		return "", fault.New("give the instance a profile; its role needs no permission", "get the instance's credentials: %w", err)
@@ -68,7 +75,17 @@ func (s STS) Sign(ctx context.Context, metadataURL string) (string, error) {
 	return query, err
 }
 
-var parameters = []string{"Action", "Version", "X-Amz-Algorithm", "X-Amz-Credential", "X-Amz-Date", "X-Amz-Expires", "X-Amz-Security-Token", "X-Amz-Signature", "X-Amz-SignedHeaders"}
+var parameters = []string{
+	"Action",
+	"Version",
+	"X-Amz-Algorithm",
+	"X-Amz-Credential",
+	"X-Amz-Date",
+	"X-Amz-Expires",
+	"X-Amz-Security-Token",
+	"X-Amz-Signature",
+	"X-Amz-SignedHeaders",
+}
 
 func parseQuery(text string) (url.Values, error) {
 	query, err := url.ParseQuery(text)

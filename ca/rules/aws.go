@@ -48,7 +48,8 @@ type AWSRule struct {
 }
 
 func (a *AWS) settle(dir string) (err error) {
-	if a.Signers, err = readCertificates(dir, a.Certificates); err != nil {
+	a.Signers, err = readCertificates(dir, a.Certificates)
+	if err != nil {
 		return err
 	}
 	if err := checkEndpoints(a.STSEndpoint); err != nil {

@@ -29,7 +29,10 @@ func (r *JWTRule) settle(dir string) (err error) {
 	case r.Issuer == "" || r.Audience == "":
 		return errors.New("it needs `issuer` and `audience`")
 	case len(r.Claims) == 0:
-		return fault.New("name your project, subscription or service account", "it needs `claims`, as anybody can get a token from a public issuer")
+		return fault.New(
+			"name your project, subscription or service account",
+			"it needs `claims`, as anybody can get a token from a public issuer",
+		)
 	case r.Keys == "" || isURL(r.Keys):
 		err = CheckURL(cmp.Or(r.Keys, r.Issuer))
 	default:

@@ -41,7 +41,8 @@ type Duration struct{ time.Duration }
 
 // UnmarshalYAML reads it.
 func (d *Duration) UnmarshalYAML(n *yaml.Node) (err error) {
-	if d.Duration, err = timespan.Parse(n.Value); err != nil {
+	d.Duration, err = timespan.Parse(n.Value)
+	if err != nil {
 		return fmt.Errorf("line %d: %w", n.Line, err)
 	}
 	return nil

@@ -33,7 +33,12 @@ func joinCommand() *cobra.Command {
 	flags.StringVar(&j.ID, "id", "", "minion `id` (default: the token's, the minion's own, or the host's name)")
 	flags.StringVar(&j.Fleet, "fleet", "", "`fleet` to ask, for a pending request or an adoption (default \"default\")")
 	flags.StringVar(&j.MinionConfig, "minion-config", minionshim.DefaultMinionConfig(), "`directory` of the minion's configuration")
-	flags.StringVar(&j.SaltPython, "salt-python", "", "`file` of the Python that runs Salt (default: that of salt-minion on PATH, or of Salt's package)")
+	flags.StringVar(
+		&j.SaltPython,
+		"salt-python",
+		"",
+		"`file` of the Python that runs Salt (default: that of salt-minion on PATH, or of Salt's package)",
+	)
 	var listen string
 	cli.Address(cmd, &listen, "listen", "127.0.0.1:4606", "loopback `address` for the minion's requests; jobs use the port below")
 	cli.Strings(cmd, &j.URLs, "url", "`URL` of the gateways; with a token, the one to prefer, such as this region's", tunnel.CheckURL)
@@ -47,10 +52,12 @@ func joinCommand() *cobra.Command {
 	asJSON := flags.Bool("json", false, "print the findings of --dry-run as JSON")
 	cli.CommandLineOnly(cmd, "dry-run")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if j.Listen, err = netip.ParseAddrPort(listen); err != nil {
+		j.Listen, err = netip.ParseAddrPort(listen)
+		if err != nil {
 			return fault.New("write --listen like 127.0.0.1:4606", "%.60q is not an IP address and a port", listen)
 		}
-		if j.Network, err = network(); err != nil {
+		j.Network, err = network()
+		if err != nil {
 			return err
 		}
 		_, err = identity.Load(j.Dir)
@@ -60,14 +67,16 @@ func joinCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if j.Proof, err = tokenless.Proof(); err != nil {
+			j.Proof, err = tokenless.Proof()
+			if err != nil {
 				return err
 			}
 		}
 		if j.Proof != nil && !flags.Changed("wait") {
 			j.Wait = enrol.ProofWait
 		}
-		if j.Root, j.Realm, j.Log = tokenless.Root, tokenless.Realm, slog.Default(); *dryRun {
+		j.Root, j.Realm, j.Log = tokenless.Root, tokenless.Realm, slog.Default()
+		if *dryRun {
 			return survey(cmd, j, *asJSON)
 		}
 		joined, err := minionshim.Join(cmd.Context(), j)
@@ -83,11 +92,19 @@ func joinCommand() *cobra.Command {
 func nextStep(j minionshim.Joined) string {
 	switch {
 	case j.Pending != "":
-		return fmt.Sprintf("The request of %q is pending. Accept it with salt-key or `saltgate ca accept`, if they show this fingerprint:\n  %s\n"+
-			"salt-key of Salt 3008 shows the same key as:\n  %s\n"+
-			"Meanwhile start the shim, and start or restart salt-minion", j.ID, j.Pending, j.PendingOn3008)
+		return fmt.Sprintf(
+			"The request of %q is pending. Accept it with salt-key or `saltgate ca accept`, if they show this fingerprint:\n  %s\n"+
+				"salt-key of Salt 3008 shows the same key as:\n  %s\n"+
+				"Meanwhile start the shim, and start or restart salt-minion",
+			j.ID,
+			j.Pending,
+			j.PendingOn3008,
+		)
 	case !j.Deadline.IsZero():
-		return fmt.Sprintf("Enrolled as %q, on trial until %s. Start the shim, which moves the minion over and restarts it", j.ID, cli.Time(j.Deadline))
+		return fmt.Sprintf(
+			"Enrolled as %q, on trial until %s. Start the shim, which moves the minion over and restarts it",
+			j.ID, cli.Time(j.Deadline),
+		)
 	}
 	return fmt.Sprintf("Joined as %q. Start the shim, and start or restart salt-minion", j.ID)
 }

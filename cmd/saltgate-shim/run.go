@@ -43,13 +43,16 @@ func withConfig(cmd *cobra.Command, run func(minionshim.Config) error) *cobra.Co
 func runCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "run", Short: "Serve the minion, and stay connected", Args: cobra.NoArgs, Example: "  saltgate-shim run"}
 	config := configFlags(cmd)
-	outbox := cmd.Flags().Int32("outbox-mib", minionshim.DefaultOutboxSize>>20, "`MiB` of returns and events to keep while no master can be reached")
+	outbox := cmd.Flags().Int32(
+		"outbox-mib", minionshim.DefaultOutboxSize>>20, "`MiB` of returns and events to keep while no master can be reached",
+	)
 	var c minionshim.Config
 	return daemon.Command(cmd, func() (err error) {
 		if *outbox <= 0 {
 			return fault.New("pass --outbox-mib 1 or more", "every return passes through the outbox")
 		}
-		if c, err = config(); err != nil {
+		c, err = config()
+		if err != nil {
 			return err
 		}
 		return c.Check()
@@ -60,7 +63,12 @@ func runCommand() *cobra.Command {
 }
 
 func rekeyCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "rekey", Short: "Give the shim a new key; a running one takes it up", Args: cobra.NoArgs, Example: "  saltgate-shim rekey"}
+	cmd := &cobra.Command{
+		Use:     "rekey",
+		Short:   "Give the shim a new key; a running one takes it up",
+		Args:    cobra.NoArgs,
+		Example: "  saltgate-shim rekey",
+	}
 	return withConfig(cmd, func(c minionshim.Config) error {
 		err := minionshim.Rekey(cmd.Context(), c)
 		if err == nil {

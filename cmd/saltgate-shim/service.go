@@ -14,7 +14,11 @@ import (
 )
 
 func serviceCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "service", Short: "Run the shim under systemd, launchd or Windows's service manager", Example: "  saltgate-shim service install"}
+	cmd := &cobra.Command{
+		Use:     "service",
+		Short:   "Run the shim under systemd, launchd or Windows's service manager",
+		Example: "  saltgate-shim service install",
+	}
 	cmd.AddCommand(installCommand(), &cobra.Command{
 		Use: "uninstall", Short: "Stop and remove the service; the identity and the outbox stay", Args: cobra.NoArgs,
 		Example: "  saltgate-shim service uninstall",
@@ -47,8 +51,13 @@ It reads the file of --config, if you name one. An upgrade keeps that and --dir.
 		case *dryRun:
 			fmt.Fprint(cmd.OutOrStdout(), service.Native().Describe(shim))
 		default:
-			if err = service.Native().Install(cmd.Context(), shim); err == nil {
-				fmt.Fprintf(cmd.OutOrStdout(), "The service is started. Once salt-minion has been started or restarted, check it with:\n  %s\n", cli.Next("doctor", "--dir", shim.Dir))
+			err = service.Native().Install(cmd.Context(), shim)
+			if err == nil {
+				fmt.Fprintf(
+					cmd.OutOrStdout(),
+					"The service is started. Once salt-minion has been started or restarted, check it with:\n  %s\n",
+					cli.Next("doctor", "--dir", shim.Dir),
+				)
 			}
 		}
 		return err
@@ -68,7 +77,8 @@ func describeShim(cmd *cobra.Command) (s service.Shim, err error) {
 		return before
 	}
 	dir, config := choice("dir", was.Dir), choice("config", was.Config)
-	if s.Writes, err = minionshim.MinionDirs(cmd.Context(), dir); err != nil {
+	s.Writes, err = minionshim.MinionDirs(cmd.Context(), dir)
+	if err != nil {
 		return s, err
 	}
 	var err1, err2, err3 error

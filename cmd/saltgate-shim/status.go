@@ -11,7 +11,12 @@ import (
 )
 
 func statusCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "status", Short: "Show whether the minion can be reached, and why not", Args: cobra.NoArgs, Example: "  saltgate-shim status"}
+	cmd := &cobra.Command{
+		Use:     "status",
+		Short:   "Show whether the minion can be reached, and why not",
+		Args:    cobra.NoArgs,
+		Example: "  saltgate-shim status",
+	}
 	var dir string
 	dirFlag(cmd, &dir)
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")

@@ -21,12 +21,15 @@ const maxSimulated = 60_000
 
 func benchCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "bench", Short: "Put simulated minions on this installation, and measure it", Args: cobra.NoArgs,
+		Use:   "bench",
+		Short: "Put simulated minions on this installation, and measure it",
+		Args:  cobra.NoArgs,
 		Long: `Enrol simulated minions, connect them through the gateways' URL, have each ask a master once, and
 take them off the roster again. While they are held they answer test.ping, and run nothing.
 
 They join a fleet of their own unless --fleet names another, whose masters and reactors then see them come and go.`,
-		Example: "  saltgate bench --minions 5000\n  saltgate bench --minions 5000 --fleet staging --hold 5m   # then: salt 'saltgate-bench-*' test.ping",
+		Example: "  saltgate bench --minions 5000\n" +
+			"  saltgate bench --minions 5000 --fleet staging --hold 5m   # then: salt 'saltgate-bench-*' test.ping",
 	}
 	t := loadgen.Trial{Progress: cli.Progress}
 	o, asJSON, network := operatorFlags(cmd), jsonFlag(cmd), joinflags.Network(cmd)
@@ -42,10 +45,12 @@ They join a fleet of their own unless --fleet names another, whose masters and r
 			return fault.New(fmt.Sprint("pass --minions from 1 to ", maxSimulated), "one host cannot simulate %d minions", t.Minions)
 		}
 		options, err := network()
-		if err = cmp.Or(err, identity.CheckFleet(t.Fleet)); err != nil {
+		err = cmp.Or(err, identity.CheckFleet(t.Fleet))
+		if err != nil {
 			return err
 		}
-		if t.Dialer, err = options.Dialer(); err != nil {
+		t.Dialer, err = options.Dialer()
+		if err != nil {
 			return err
 		}
 		keeper, err := o.identity()

@@ -23,7 +23,9 @@ func bridgeFlags(cmd *cobra.Command, c *bridge.Config, masterConfig string) {
 	cmd.Flags().StringVar(&c.MasterConfig, "master-config", masterConfig, "`directory` of the configuration of this host's salt-master")
 	cmd.Flags().StringVar(&c.ReadyCommand, "ready-command", "", "shell `command` that must succeed for the master to get requests")
 	cmd.Flags().BoolVar(&c.Adopt, "adopt", true, "let a minion whose key the master has accepted join with no token")
-	cmd.Flags().BoolVar(&c.ManageRunner, "manage-runner", true, "give the master a manage runner that counts the minions behind Saltgate as present")
+	cmd.Flags().BoolVar(
+		&c.ManageRunner, "manage-runner", true, "give the master a manage runner that counts the minions behind Saltgate as present",
+	)
 	cmd.Flags().BoolVar(&c.NoShortcuts, "no-shortcuts", false, "batch no returns, and share and cache no files; the master needs more CPU")
 	c.StartRate = bridge.DefaultStartRate
 	cmd.Flags().Var((*perSecond)(&c.StartRate), "start-rate", "`number` of start events a second that the master gets at most")
@@ -58,7 +60,8 @@ func bridgeCommand() *cobra.Command {
 		if _, err := saltconf.LoadMaster(c.MasterConfig); err != nil { // before the token is spent
 			return err
 		}
-		if c.Identity, err = open(); err != nil {
+		c.Identity, err = open()
+		if err != nil {
 			return err
 		}
 		c.Software, c.Log, c.Metrics, c.Started = cli.Version(), slog.Default(), life.Metrics, life.Ready

@@ -42,8 +42,11 @@ func rootKeyFlags(cmd *cobra.Command, usage string) func() (ca.Root, error) {
 
 func initCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "init", Short: "Create a CA and an admin's identity", Args: cobra.NoArgs,
-		Example: "  saltgate ca init --url https://salt.example.com\n  saltgate ca init --root-cert org.pem --root-key org.key --password-file pw",
+		Use:   "init",
+		Short: "Create a CA and an admin's identity",
+		Args:  cobra.NoArgs,
+		Example: "  saltgate ca init --url https://salt.example.com\n" +
+			"  saltgate ca init --root-cert org.pem --root-key org.key --password-file pw",
 	}
 	dir, root := caDirFlags(cmd), rootKeyFlags(cmd, "`file` with the key of --root-cert; used once and not copied")
 	cert := cmd.Flags().String("root-cert", "", "`file` with your organisation's root, to use in place of a new one")
@@ -60,7 +63,8 @@ func initCommand() *cobra.Command {
 			return nil
 		}
 		existing, err := root()
-		if existing.Cert = *cert; err == nil {
+		existing.Cert = *cert
+		if err == nil {
 			err = d.Init(cmd.Context(), urls, existing)
 		}
 		if err == nil {
@@ -184,10 +188,12 @@ func natsConfigCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if s.RouteSecret, err = d.RouteSecret(); err != nil {
+		s.RouteSecret, err = d.RouteSecret()
+		if err != nil {
 			return err
 		}
-		if s.Fleets, err = d.Fleets(s.Fleets...); err != nil {
+		s.Fleets, err = d.Fleets(s.Fleets...)
+		if err != nil {
 			return err
 		}
 		return s.Write(cmd.OutOrStdout())

@@ -56,12 +56,17 @@ The exit status is 0 with no fault, 3 for one on this host, 4 on the way, and 5 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		options, err := network()
 		if c.idle != 0 && (c.idle < wire.Heartbeat || c.idle > wire.MaxQuiet) {
-			err = fault.New("pass one like 2m", "--idle-limit must be between %s, for which a shim may be silent, and %s", wire.Heartbeat, wire.MaxQuiet)
+			err = fault.New(
+				"pass one like 2m",
+				"--idle-limit must be between %s, for which a shim may be silent, and %s",
+				wire.Heartbeat, wire.MaxQuiet,
+			)
 		}
 		if err != nil {
 			return err
 		}
-		if c.dialer, err = options.Dialer(); err != nil {
+		c.dialer, err = options.Dialer()
+		if err != nil {
 			return err
 		}
 		keeper, err := c.identity()

@@ -57,10 +57,12 @@ func serviceFlags(cmd *cobra.Command, role identity.Role) func() (*enrol.Keeper,
 	tokenless := joinflags.Add(cmd)
 	return func() (_ *enrol.Keeper, err error) {
 		if _, err := identity.Load(s.Dir); err != nil { // once enrolled, the token's file may be gone
-			if s.Token, err = token(); err != nil {
+			s.Token, err = token()
+			if err != nil {
 				return nil, err
 			}
-			if s.Proof, err = tokenless.Proof(); err != nil {
+			s.Proof, err = tokenless.Proof()
+			if err != nil {
 				return nil, err
 			}
 			if tokenless.AWS {

@@ -49,7 +49,8 @@ func fleetCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if fleets = slices.DeleteFunc(fleets, func(f caapi.Fleet) bool { return len(args) > 0 && f.Name != req.Fleet }); len(fleets) == 0 {
+		fleets = slices.DeleteFunc(fleets, func(f caapi.Fleet) bool { return len(args) > 0 && f.Name != req.Fleet })
+		if len(fleets) == 0 {
 			return fault.New("a fleet begins with its first token or setting", "there is no fleet %.80q", req.Fleet)
 		}
 		columns := []string{"FLEET", "JOB EXPIRY", "KEYS", "ROTATED", "URLS", "REQUESTS"}

@@ -55,7 +55,8 @@ func gatewayCommand() *cobra.Command {
 		c, err = config()
 		return err
 	}, func(ctx context.Context, life daemon.Life) (err error) {
-		if c.Identity, err = open(); err != nil {
+		c.Identity, err = open()
+		if err != nil {
 			return err
 		}
 		c.NATSURLs, c.Metrics, c.Ready = nats, life.Metrics, life.Ready

@@ -42,7 +42,8 @@ func rekeyCommand() *cobra.Command {
 		if err != nil {
 			return fault.WithHint(err, "pass the --dir of a gateway, bridge or admin")
 		}
-		if s.Role, s.Log = cred.Name.Role, slog.Default(); s.Role == identity.Minion {
+		s.Role, s.Log = cred.Name.Role, slog.Default()
+		if s.Role == identity.Minion {
 			return fault.New("use `saltgate-shim rekey`", "%s belongs to a minion", s.Dir)
 		}
 		if err := statedir.CheckOwner(s.Dir); err != nil {

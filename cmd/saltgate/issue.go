@@ -18,7 +18,9 @@ import (
 )
 
 func mandateFlag(cmd *cobra.Command, p *identity.Mandate) {
-	cmd.Flags().StringVar((*string)(p), "mandate", "", "`kind` of minion that gets every job and returns for other ids: syndic, resources or proxies")
+	cmd.Flags().StringVar(
+		(*string)(p), "mandate", "", "`kind` of minion that gets every job and returns for other ids: syndic, resources or proxies",
+	)
 	cli.CommandLineOnly(cmd, "mandate")
 }
 
@@ -37,7 +39,8 @@ func tokenCommand() *cobra.Command {
 	mandateFlag(cmd, &req.Mandate)
 	cli.CommandLineOnly(cmd, "replace")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if req.Name, err = name(); err != nil {
+		req.Name, err = name()
+		if err != nil {
 			return err
 		}
 		resp, err := ask(o, caapi.NewToken, req)
@@ -51,7 +54,9 @@ func tokenCommand() *cobra.Command {
 
 func revokeTokenCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "revoke-token TOKEN", Short: "Make a token admit nobody more; name it whole, or by its id in the audit records", Args: cobra.ExactArgs(1),
+		Use:     "revoke-token TOKEN",
+		Short:   "Make a token admit nobody more; name it whole, or by its id in the audit records",
+		Args:    cobra.ExactArgs(1),
 		Example: "  saltgate ca revoke-token sg1_...\n  saltgate ca revoke-token 3fa91c07be52",
 	}
 	o := operatorFlags(cmd)
@@ -90,7 +95,8 @@ holder's --dir. With --csr the key stays with the holder, who adds it as key.pem
 	cli.CommandLineOnly(cmd, "replace")
 	cobra.CheckErr(errors.Join(cmd.MarkFlagRequired("out"), cmd.MarkFlagRequired("id")))
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if req.Name, err = name(); err == nil {
+		req.Name, err = name()
+		if err == nil {
 			err = req.Check()
 		}
 		if err != nil {
@@ -100,7 +106,8 @@ holder's --dir. With --csr the key stays with the holder, who adds it as key.pem
 			return fault.New("pass another --out", "%s holds the identity of %s", *out, old.Name)
 		}
 		var cred identity.Credential
-		if req.CSR, err = requestFor(&cred, *out, *csr); err != nil {
+		req.CSR, err = requestFor(&cred, *out, *csr)
+		if err != nil {
 			return err
 		}
 		var grant caapi.Grant
@@ -123,7 +130,8 @@ holder's --dir. With --csr the key stays with the holder, who adds it as key.pem
 // requestFor reads the request in file, or makes one for a key in out.
 func requestFor(cred *identity.Credential, out, file string) (csr []byte, err error) {
 	if file == "" {
-		if cred.Key, err = identity.EnsureKey(out, identity.KeyFile); err != nil {
+		cred.Key, err = identity.EnsureKey(out, identity.KeyFile)
+		if err != nil {
 			return nil, err
 		}
 		return identity.NewRequest(cred.Key)
@@ -149,7 +157,12 @@ func issueOnline(o *operator, req caapi.IssueRequest) (caapi.Grant, *identity.Tr
 	return grant, keeper.Current().Trust, err
 }
 
-func issueOffline(cmd *cobra.Command, dir func() (ca.Dir, error), req caapi.IssueRequest, lifetime time.Duration) (caapi.Grant, *identity.Trust, error) {
+func issueOffline(
+	cmd *cobra.Command,
+	dir func() (ca.Dir, error),
+	req caapi.IssueRequest,
+	lifetime time.Duration,
+) (caapi.Grant, *identity.Trust, error) {
 	d, err := dir()
 	if err != nil {
 		return caapi.Grant{}, nil, err

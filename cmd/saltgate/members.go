@@ -21,7 +21,12 @@ func allFlag(cmd *cobra.Command) *bool {
 }
 
 func listCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "list", Short: "List the roster, and pending requests", Args: cobra.NoArgs, Example: "  saltgate ca list --role minion"}
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "List the roster, and pending requests",
+		Args:    cobra.NoArgs,
+		Example: "  saltgate ca list --role minion",
+	}
 	o, match, asJSON := operatorFlags(cmd), selectorFlags(cmd), jsonFlag(cmd)
 	all := allFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -30,18 +35,29 @@ func listCommand() *cobra.Command {
 			return err
 		}
 		entries = slices.DeleteFunc(entries, func(e caapi.Entry) bool { return e.Exit != "" && !*all })
-		return cli.List(cmd.OutOrStdout(), *asJSON, entries, []string{"ID", "ROLE", "FLEET", "STATE", "EXPIRES", "FINGERPRINT"}, func(e caapi.Entry) []string {
-			if e.By != "" { // it is compared only before it is accepted
-				e.Finger = ""
-			}
-			return []string{e.ID, string(e.Role), fleetCell(e.Name), string(e.State), cli.Time(e.Expires), e.Finger}
-		})
+		return cli.List(
+			cmd.OutOrStdout(),
+			*asJSON,
+			entries,
+			[]string{"ID", "ROLE", "FLEET", "STATE", "EXPIRES", "FINGERPRINT"},
+			func(e caapi.Entry) []string {
+				if e.By != "" { // it is compared only before it is accepted
+					e.Finger = ""
+				}
+				return []string{e.ID, string(e.Role), fleetCell(e.Name), string(e.State), cli.Time(e.Expires), e.Finger}
+			},
+		)
 	}
 	return cmd
 }
 
 func inspectCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "inspect ID", Short: "Show one member of the roster, and its latest certificate", Args: cobra.ExactArgs(1), Example: "  saltgate ca inspect web1"}
+	cmd := &cobra.Command{
+		Use:     "inspect ID",
+		Short:   "Show one member of the roster, and its latest certificate",
+		Args:    cobra.ExactArgs(1),
+		Example: "  saltgate ca inspect web1",
+	}
 	o, match, asJSON := operatorFlags(cmd), selectorFlags(cmd), jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		match.ID = args[0]
@@ -132,15 +148,33 @@ func deletionsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return cli.List(cmd.OutOrStdout(), *asJSON, waiting, []string{"ID", "TIME", "FLEET", "BRIDGE", "COUNT", "MINIONS"}, func(d caapi.Deletion) []string {
-			return []string{d.ID, cli.Time(d.Time), d.Fleet, d.Bridge, fmt.Sprint(len(d.Minions)), fmt.Sprintf("%.60s", strings.Join(d.Minions, " "))}
-		})
+		return cli.List(
+			cmd.OutOrStdout(),
+			*asJSON,
+			waiting,
+			[]string{"ID", "TIME", "FLEET", "BRIDGE", "COUNT", "MINIONS"},
+			func(d caapi.Deletion) []string {
+				return []string{
+					d.ID,
+					cli.Time(d.Time),
+					d.Fleet,
+					d.Bridge,
+					fmt.Sprint(len(d.Minions)),
+					fmt.Sprintf("%.60s", strings.Join(d.Minions, " ")),
+				}
+			},
+		)
 	}
 	return cmd
 }
 
 func auditCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "audit [ID]", Short: "Show what the CA has done and refused", Args: cobra.MaximumNArgs(1), Example: "  saltgate ca audit web1"}
+	cmd := &cobra.Command{
+		Use:     "audit [ID]",
+		Short:   "Show what the CA has done and refused",
+		Args:    cobra.MaximumNArgs(1),
+		Example: "  saltgate ca audit web1",
+	}
 	o, asJSON := operatorFlags(cmd), jsonFlag(cmd)
 	limit := cmd.Flags().Int("limit", 100, "`number` of records, newest last")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -148,9 +182,15 @@ func auditCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return cli.List(cmd.OutOrStdout(), *asJSON, records, []string{"TIME", "ACTION", "ROLE", "FLEET", "ID", "BY", "DETAIL"}, func(a caapi.AuditRecord) []string {
-			return []string{cli.Time(a.Time), a.Action, string(a.Name.Role), fleetCell(a.Name), a.Name.ID, a.By, a.Detail}
-		})
+		return cli.List(
+			cmd.OutOrStdout(),
+			*asJSON,
+			records,
+			[]string{"TIME", "ACTION", "ROLE", "FLEET", "ID", "BY", "DETAIL"},
+			func(a caapi.AuditRecord) []string {
+				return []string{cli.Time(a.Time), a.Action, string(a.Name.Role), fleetCell(a.Name), a.Name.ID, a.By, a.Detail}
+			},
+		)
 	}
 	return cmd
 }

@@ -10,10 +10,20 @@ import (
 )
 
 func verdictCommand(verdict caapi.Verdict, short string) *cobra.Command {
-	cmd := &cobra.Command{Use: string(verdict) + " ID", Short: short, Args: cobra.ExactArgs(1), Example: "  saltgate ca " + string(verdict) + " web1"}
+	cmd := &cobra.Command{
+		Use:     string(verdict) + " ID",
+		Short:   short,
+		Args:    cobra.ExactArgs(1),
+		Example: "  saltgate ca " + string(verdict) + " web1",
+	}
 	o, answer := operatorFlags(cmd), caapi.Answer{Verdict: verdict}
 	cmd.Flags().StringVar(&answer.Fleet, "fleet", "", "only in this `fleet`")
-	cmd.Flags().StringVar(&answer.Finger, "fingerprint", "", "only the request with this `fingerprint`, from \"salt-call --local key.finger\" on the host")
+	cmd.Flags().StringVar(
+		&answer.Finger,
+		"fingerprint",
+		"",
+		"only the request with this `fingerprint`, from \"salt-call --local key.finger\" on the host",
+	)
 	cli.CommandLineOnly(cmd, "fleet", "fingerprint")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		answer.ID = args[0]

@@ -35,7 +35,12 @@ func statusCommand() *cobra.Command {
 }
 
 func minionsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "minions", Short: "Show who is connected, and why the others left", Args: cobra.NoArgs, Example: "  saltgate minions"}
+	cmd := &cobra.Command{
+		Use:     "minions",
+		Short:   "Show who is connected, and why the others left",
+		Args:    cobra.NoArgs,
+		Example: "  saltgate minions",
+	}
 	o, asJSON := consoleFlags(cmd), jsonFlag(cmd)
 	fleet := cmd.Flags().String("fleet", "", "only this `fleet`")
 	all := allFlag(cmd)

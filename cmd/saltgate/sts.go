@@ -18,7 +18,8 @@ func withSTS(document enrol.Proof, metadataURL string) enrol.Proof {
 			return err
 		}
 		sts := awsid.STS{Region: d.Region}
-		if sts.Challenge, sts.Endpoint, err = p.Challenge(ctx); err == nil {
+		sts.Challenge, sts.Endpoint, err = p.Challenge(ctx)
+		if err == nil {
 			p.AWS.STS, err = sts.Sign(ctx, metadataURL)
 		}
 		return err

@@ -27,8 +27,11 @@ const masterWait = 3 * time.Second
 
 func upCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "up", Short: "Run NATS, the CA, a gateway and, with --master-config, a bridge in one process", Args: cobra.NoArgs,
-		Long:    "Run NATS, the CA, a gateway and, with --master-config, a bridge in one process.\nThe first run creates the CA and an admin's identity in --dir.",
+		Use:   "up",
+		Short: "Run NATS, the CA, a gateway and, with --master-config, a bridge in one process",
+		Args:  cobra.NoArgs,
+		Long: "Run NATS, the CA, a gateway and, with --master-config, a bridge in one process.\n" +
+			"The first run creates the CA and an admin's identity in --dir.",
 		Example: "  saltgate up --url https://salt.example.com:8443 --master-config /etc/salt",
 	}
 	var all together
@@ -47,7 +50,11 @@ func upCommand() *cobra.Command {
 		}
 		return all.run(ctx, func(ctx context.Context) error {
 			return all.runEdges(ctx, func() {
-				fmt.Fprintf(cmd.OutOrStdout(), "Saltgate is up. Make a token for a minion with:\n  %s\n", cli.Next("ca", "token", "--dir", all.ca.Dir.Path))
+				fmt.Fprintf(
+					cmd.OutOrStdout(),
+					"Saltgate is up. Make a token for a minion with:\n  %s\n",
+					cli.Next("ca", "token", "--dir", all.ca.Dir.Path),
+				)
 				life.Ready()
 			})
 		})
@@ -116,14 +123,16 @@ func (t *together) open(ctx context.Context, role identity.Role) (*enrol.Keeper,
 
 // runEdges calls up once minions can join.
 func (t *together) runEdges(ctx context.Context, up func()) (err error) {
-	if t.gateway.Identity, err = t.open(ctx, identity.Gateway); err != nil {
+	t.gateway.Identity, err = t.open(ctx, identity.Gateway)
+	if err != nil {
 		return err
 	}
 	t.gateway.Log, t.gateway.Metrics, t.gateway.Ready = t.gateway.Identity.Log, t.life.Metrics, up
 	if t.bridge.MasterConfig == "" {
 		return gateway.Run(ctx, t.gateway)
 	}
-	if t.bridge.Identity, err = t.open(ctx, identity.Bridge); err != nil {
+	t.bridge.Identity, err = t.open(ctx, identity.Bridge)
+	if err != nil {
 		return err
 	}
 	t.bridge.Log, t.bridge.Metrics = t.bridge.Identity.Log, t.life.Metrics
@@ -133,7 +142,8 @@ func (t *together) runEdges(ctx context.Context, up func()) (err error) {
 	defer ready()
 	t.bridge.Ready, t.gateway.Ready = ready, func() {
 		edges.Go(func() error {
-			if <-settled.Done(); ctx.Err() == nil {
+			<-settled.Done()
+			if ctx.Err() == nil {
 				up()
 			}
 			return nil

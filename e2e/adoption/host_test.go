@@ -100,7 +100,8 @@ func (h *host) serveRestart() {
 }
 
 func (h *host) tryAdopt(flags ...string) lab.Result {
-	return h.TryJoin(slices.Concat([]string{"--adopt", "--url", h.site.URL, "--root", h.site.root, "--restart-command", h.restartCommand()}, flags)...)
+	return h.TryJoin(
+		slices.Concat([]string{"--adopt", "--url", h.site.URL, "--root", h.site.root, "--restart-command", h.restartCommand()}, flags)...)
 }
 
 func (h *host) adopt() {

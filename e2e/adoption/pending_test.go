@@ -88,7 +88,10 @@ func TestPendingRequests(t *testing.T) {
 	impostor, wrong := s.ask("twin")
 	s.shows("twin", wrong)
 	twin, right := s.ask("twin")
-	if all := s.awaitEntries("twin", "pending", 2); !slices.Contains(all, entry{"twin", "pending", right}) || !slices.Contains(all, entry{"twin", "pending", wrong}) {
+	if all := s.awaitEntries(
+		"twin", "pending", 2,
+	); !slices.Contains(all, entry{"twin", "pending", right}) ||
+		!slices.Contains(all, entry{"twin", "pending", wrong}) {
 		t.Errorf("the CA lists %+v", all)
 	}
 	s.shows("twin", wrong)
@@ -138,7 +141,9 @@ func TestPendingLimits(t *testing.T) {
 	config := filepath.Join(late.Dir, "minion.d")
 	otherCA := s.Path("other-ca")
 	s.Run(s.Saltgate, "ca", "init", "--url", s.URL, "--dir", otherCA)
-	labtest.Refused(t, late.TryJoin("--url", s.URL, "--root", s.Run(s.Saltgate, "ca", "fingerprint", "--dir", otherCA), "--wait", "0s"), "root")
+	labtest.Refused(
+		t, late.TryJoin("--url", s.URL, "--root", s.Run(s.Saltgate, "ca", "fingerprint", "--dir", otherCA), "--wait", "0s"), "root",
+	)
 	if got := files(config); len(got) > 0 || len(s.entries(late.ID, "pending")) > 0 {
 		t.Errorf("a join with another root left a request, or the files %q", slices.Collect(maps.Keys(got)))
 	}

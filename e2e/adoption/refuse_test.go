@@ -70,7 +70,10 @@ func TestWhatGetsInTheWay(t *testing.T) {
 	s.Check(os.Remove(late))
 
 	// Another key under an id that the master has accepted.
-	impostor := &host{Minion: s.NewMinion(labtest.Fleet, web.ID, fmt.Sprintf("id: web\nmaster: 127.0.0.1\nmaster_port: %d\n", s.old.Port)), site: s}
+	impostor := &host{
+		Minion: s.NewMinion(labtest.Fleet, web.ID, fmt.Sprintf("id: web\nmaster: 127.0.0.1\nmaster_port: %d\n", s.old.Port)),
+		site:   s,
+	}
 	impostor.Daemon.Start()
 	s.awaitFile(filepath.Join(s.old.Dir, "pki", "minions_denied", web.ID))
 	impostor.Daemon.Kill()

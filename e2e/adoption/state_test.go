@@ -77,8 +77,10 @@ func TestStateRollsAdoptionOut(t *testing.T) {
 	s.Write(filepath.Join(served, "saltgate", "files", "saltgate-shim-"+arch), content(s.Shim))
 
 	installed, units := filepath.Join(web.Dir, "local bin"), filepath.Join(web.Dir, "units")
-	pillar := fmt.Sprintf("saltgate:\n  binary: %s/saltgate-shim\n  unit_dir: %s\n  dir: %s\n  join_flags: [--listen, '127.0.0.1:%d', --restart-command, %q]\n",
-		installed, units, web.ShimDir, web.Port, web.restartCommand())
+	pillar := fmt.Sprintf(
+		"saltgate:\n  binary: %s/saltgate-shim\n  unit_dir: %s\n  dir: %s\n  join_flags: [--listen, '127.0.0.1:%d', --restart-command, %q]\n",
+		installed, units, web.ShimDir, web.Port, web.restartCommand(),
+	)
 	s.SetPillar(labtest.Fleet, pillar)
 	s.ran(run("state.apply", "saltgate.adopt"), "failed")
 	s.SetPillar(labtest.Fleet, pillar+fmt.Sprintf("  url: %s\n  root: %q\n", s.URL, s.root))

@@ -29,12 +29,21 @@ type plan struct {
 
 var (
 	short = plan{minions: 16, jobs: 170, rounds: 1, expiry: 90 * time.Second, jobEvery: 400 * time.Millisecond, longest: 2 * time.Second}
-	full  = plan{minions: 500, jobs: 2000, sleepers: 5, rounds: 2, expiry: 2 * time.Minute, jobEvery: 190 * time.Millisecond, longest: 8 * time.Second}
+	full  = plan{
+		minions:  500,
+		jobs:     2000,
+		sleepers: 5,
+		rounds:   2,
+		expiry:   2 * time.Minute,
+		jobEvery: 190 * time.Millisecond,
+		longest:  8 * time.Second,
+	}
 )
 
 func (p plan) seeded(t *testing.T) plan {
 	var err error
-	if p.seed, err = strconv.ParseUint(cmp.Or(os.Getenv("SALTGATE_CHAOS_SEED"), "1"), 10, 64); err != nil {
+	p.seed, err = strconv.ParseUint(cmp.Or(os.Getenv("SALTGATE_CHAOS_SEED"), "1"), 10, 64)
+	if err != nil {
 		t.Fatalf("SALTGATE_CHAOS_SEED: %v", err)
 	}
 	return p
@@ -68,7 +77,8 @@ func TestChaosCheckerCatchesAMissingMechanism(t *testing.T) {
 			l.Programs, err = l.Mutant(t.Context(), t.TempDir(), c.file, c.old, c.replacement)
 			l.Check(err)
 			found := play(t, l, short.seeded(t)).count(c.want)
-			if t.Logf("with %s switched off, the checker finds %d of: %s", c.name, found, c.want); found == 0 {
+			t.Logf("with %s switched off, the checker finds %d of: %s", c.name, found, c.want)
+			if found == 0 {
 				t.Fail()
 			}
 		})

@@ -123,7 +123,8 @@ func (r record) judge() (j judgement) {
 				if times[0].Before(latest[from]) {
 					broke(outOfOrder, p, "")
 				}
-				if latest[from] = times[0]; times[0].After(job.expires.Add(readDelay)) {
+				latest[from] = times[0]
+				if times[0].After(job.expires.Add(readDelay)) {
 					broke(ranLate, p, "by %s", times[0].Sub(job.expires))
 				}
 			}
@@ -159,8 +160,10 @@ func (r record) judge() (j judgement) {
 			}
 		}
 	}
-	j.summary = fmt.Sprintf("%d jobs published, %d of them queued; %d hand-overs; verdicts %v; %d returns acknowledged, %d taken, %d repeats; %d violations",
-		len(r.jobs), queued, len(r.handed), verdicts, len(r.acked), len(r.taken), repeats, len(j.violations))
+	j.summary = fmt.Sprintf(
+		"%d jobs published, %d of them queued; %d hand-overs; verdicts %v; %d returns acknowledged, %d taken, %d repeats; %d violations",
+		len(r.jobs), queued, len(r.handed), verdicts, len(r.acked), len(r.taken), repeats, len(j.violations),
+	)
 	return j
 }
 

@@ -76,7 +76,8 @@ func (m *minion) take(ctx context.Context, session *salt.Session, frame []byte) 
 	at := time.Now()
 	load, err := salt.OpenJob(session.JobKey, frame)
 	if errors.Is(err, salt.ErrWrongKey) {
-		if session = m.signIn(ctx, session); session != nil {
+		session = m.signIn(ctx, session)
+		if session != nil {
 			load, err = salt.OpenJob(session.JobKey, frame)
 		}
 	}
@@ -111,12 +112,14 @@ func (m *minion) sendReturn(ctx context.Context, job salt.Map) bool {
 		call := m.as.Request(session, load)
 		reply, err := m.call(ctx, call.Frame)
 		if err != nil {
-			if !retry.Sleep(ctx, 250*time.Millisecond) {
+			retry.Sleep(ctx, 250*time.Millisecond)
+			if ctx.Err() != nil {
 				break
 			}
 			continue
 		}
-		if _, err = m.as.OpenReply(session, call, reply); err == nil {
+		_, err = m.as.OpenReply(session, call, reply)
+		if err == nil {
 			return true
 		}
 		session = m.signIn(ctx, session)

@@ -43,12 +43,17 @@ func (w *world) storm() {
 	for round := range w.rounds {
 		deck := w.faults(r)
 		if round == 1 { // long enough for silence and a hang to be noticed
-			deck = append(deck,
-				card{"freeze gateway for 50 s", func(time.Duration) { w.out(syscall.SIGSTOP, 50*time.Second, victim{pick(r, w.Gateways).Process, ""}) }},
+			deck = append(
+				deck,
+				card{
+					"freeze gateway for 50 s",
+					func(time.Duration) { w.out(syscall.SIGSTOP, 50*time.Second, victim{pick(r, w.Gateways).Process, ""}) },
+				},
 				card{"freeze master for 40 s", func(time.Duration) {
 					m := pick(r, w.Masters)
 					w.out(syscall.SIGSTOP, 40*time.Second, victim{m.Daemon, m.ID})
-				}})
+				}},
+			)
 		}
 		r.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 		for _, f := range deck {
@@ -64,7 +69,8 @@ func (w *world) storm() {
 func (w *world) out(sig syscall.Signal, length time.Duration, victims ...victim) {
 	from := time.Now()
 	for _, v := range victims {
-		if v.Signal(sig); sig != syscall.SIGSTOP {
+		v.Signal(sig)
+		if sig != syscall.SIGSTOP {
 			v.Wait()
 		}
 	}
@@ -157,7 +163,8 @@ func (w *world) publishAll(ctx context.Context) {
 				retry.Sleep(ctx, 50*time.Millisecond)
 			}
 		})
-		if !retry.Sleep(ctx, w.jobEvery) {
+		retry.Sleep(ctx, w.jobEvery)
+		if ctx.Err() != nil {
 			return
 		}
 	}

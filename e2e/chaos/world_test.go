@@ -99,8 +99,15 @@ func (w *world) addMinions() {
 		w.Write(filepath.Join(m.Dir, "pki", "minion.pub"), string(salt.PublicPEM(&key.PublicKey)))
 		w.Write(filepath.Join(m.ShimDir, "salt-master.pem"), string(text))
 		_, err := minionshim.Join(w.ctx, minionshim.JoinConfig{
-			Dir: m.ShimDir, Token: token, ID: m.ID, MinionConfig: m.Dir, SaltPython: filepath.Join(m.Salt.Dir, "python3"), URLs: []string{w.regions[i%2].url},
-			Listen: netip.MustParseAddrPort(fmt.Sprint("127.0.0.1:", m.Port)), Wait: lab.Patience, Log: slog.Default(),
+			Dir:          m.ShimDir,
+			Token:        token,
+			ID:           m.ID,
+			MinionConfig: m.Dir,
+			SaltPython:   filepath.Join(m.Salt.Dir, "python3"),
+			URLs:         []string{w.regions[i%2].url},
+			Listen:       netip.MustParseAddrPort(fmt.Sprint("127.0.0.1:", m.Port)),
+			Wait:         lab.Patience,
+			Log:          slog.Default(),
 		})
 		w.Check(err)
 		m.Shim.Start()

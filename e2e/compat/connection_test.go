@@ -52,7 +52,8 @@ func (r *reader) read(f wire.Frame) {
 		r.seen = append(r.seen, "job "+must(salt.ParseMap(must(head.Open(f.Job.Body, key)))).Get("fun").Text())
 	case f.Call != nil:
 		step := must(pack.Decode[message.Step](f.Call.Body))
-		if r.calls[f.Call.ID] = step.Exchange; step.Head == nil {
+		r.calls[f.Call.ID] = step.Exchange
+		if step.Head == nil {
 			return
 		}
 		x, head, err := message.OpenRequest(step.Exchange, step.Head, r.keys[step.Epoch].Box(), seal.PublicKeyOf(shim.Key.Public()))
@@ -60,7 +61,9 @@ func (r *reader) read(f wire.Frame) {
 		body := must(x.OpenBody(head, step.Data, message.MaxSize))
 		load, _ := salt.ParseMap(body)
 		if head.Kind == message.KindFacts {
-			load = salt.Map{{Key: "cmd", Value: salt.Str(must(message.SignedFacts(body).Verify(shim.Name, seal.PublicKeyOf(shim.Key.Public()))).Topic)}}
+			load = salt.Map{
+				{Key: "cmd", Value: salt.Str(must(message.SignedFacts(body).Verify(shim.Name, seal.PublicKeyOf(shim.Key.Public()))).Topic)},
+			}
 		}
 		r.exchanges[x.ID], r.seen = x, append(r.seen, strings.TrimSpace(string(head.Kind)+" "+load.Get("cmd").Text()))
 	case f.Answer != nil:
@@ -76,7 +79,8 @@ func TestARecordedConnectionStillReads(t *testing.T) {
 		r := reader{revived: old, exchanges: map[message.ExchangeID]message.Exchange{}, calls: map[uint64]message.ExchangeID{}}
 		for i, p := range r.connection() {
 			f := must(wire.ReadFrame(bytes.NewReader(p.Frame)))
-			if r.read(f); !bytes.Equal(f.Encode(), p.Frame) {
+			r.read(f)
+			if !bytes.Equal(f.Encode(), p.Frame) {
 				t.Errorf("frame %d is now written as\n%q, and was\n%q; give a new field omitempty", i, f.Encode(), p.Frame)
 			}
 		}
@@ -96,21 +100,26 @@ func TestAnOldShimsFramesAreServed(t *testing.T) {
 		defer time.AfterFunc(lab.Patience, link.Close).Stop()
 		until := func(wanted func(wire.Frame) bool) (f wire.Frame) {
 			for !wanted(f) {
-				if f = must(link.Read()); f.Close != nil {
+				f = must(link.Read())
+				if f.Close != nil {
 					t.Fatal(f.Close.Err())
 				}
 			}
 			return f
 		}
 		for i, p := range slices.DeleteFunc(r.connection(), func(p passed) bool { return !p.FromShim }) {
-			if r.Check(link.Write(p.Frame)); i == 0 {
+			r.Check(link.Write(p.Frame))
+			if i == 0 {
 				until(func(f wire.Frame) bool { return f.Welcome != nil && f.Welcome.Version == 1 })
 				until(func(f wire.Frame) bool { return f.Bridges != nil && len(f.Bridges.Live) == 1 })
 			}
 			// The bridge opens each request, and must not run one that was for its earlier process.
 			if call := must(wire.ReadFrame(bytes.NewReader(p.Frame))).Call; call != nil {
 				answer := until(func(f wire.Frame) bool { return f.Answer != nil && f.Answer.ID == call.ID }).Answer
-				if got, _ := pack.Decode[message.Progress](answer.Body); got.State != message.Gone || must(pack.Decode[message.Step](call.Body)).Head != nil && !strings.Contains(got.Reason, "the bridge has restarted") {
+				if got, _ := pack.Decode[message.Progress](
+					answer.Body,
+				); got.State != message.Gone ||
+					must(pack.Decode[message.Step](call.Body)).Head != nil && !strings.Contains(got.Reason, "the bridge has restarted") {
 					t.Errorf("call %d was answered %+v %s", call.ID, got, answer.Error)
 				}
 			}

@@ -111,7 +111,9 @@ func TestRecord(t *testing.T) {
 	nats := natsAs(t.Context(), l, "centre/admin")
 	for name, stream := range map[string]bus.Stream{"ledger": bus.LedgerStream, "presence": bus.PresenceStream} {
 		var all []bus.Stored
-		l.Check(nats.Scan(t.Context(), bus.Reader{Stream: stream, Filter: "sg." + name + ".>", Each: func(m bus.Stored) { all = append(all, m) }}))
+		l.Check(
+			nats.Scan(t.Context(), bus.Reader{Stream: stream, Filter: "sg." + name + ".>", Each: func(m bus.Stored) { all = append(all, m) }}),
+		)
 		save(l, filepath.Join(to, name+".json"), all)
 	}
 	l.Admin("backup", l.Path("backup"))

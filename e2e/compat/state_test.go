@@ -40,7 +40,9 @@ func eachRelease(t *testing.T, test func(*testing.T, revived)) {
 func (r revived) serve() {
 	r.StartCA(append([]string{"--url", r.URL}, lasting...)...)
 	moved := []string{"--ca-addr", r.CAAddr, "--nats-url", "tls://" + r.NATSAddr}
-	r.Daemon("gateway", append([]string{r.Saltgate, "gateway", "--dir", r.Path("gw1"), "--listen", strings.TrimPrefix(r.URL, "https://")}, moved...)...).Start()
+	r.Daemon(
+		"gateway",
+		append([]string{r.Saltgate, "gateway", "--dir", r.Path("gw1"), "--listen", strings.TrimPrefix(r.URL, "https://")}, moved...)...).Start()
 	r.master.Bridge.Args = append(r.master.Bridge.Args, moved...)
 	r.master.Daemon.Start()
 	r.master.Bridge.Start()

@@ -75,7 +75,8 @@ func TestShimLeavesABlackHole(t *testing.T) {
 	t.Logf("the shim noticed after %s", time.Since(started).Round(time.Second/10))
 	awaitVerdicts(l, jid, "m returned 0")
 	s := m.Status()
-	if t.Logf("it was connected again after %s", s.Since.Sub(started).Round(time.Second/10)); s.URL != l.URL {
+	t.Logf("it was connected again after %s", s.Since.Sub(started).Round(time.Second/10))
+	if s.URL != l.URL {
 		t.Errorf("it should have gone round the hole: %+v", s)
 	}
 }

@@ -66,7 +66,15 @@ func TestLargeMessages(t *testing.T) {
 	_, err = io.CopyN(f, rand.Reader, fileSize)
 	l.Check(err)
 	l.Check(f.Close())
-	if got := pingDuring(l, line, fileSize, "cp.get_file", "salt://large.bin", copied); got != strconv.Quote(copied) || digest(l, copied) != digest(l, source) {
+	if got := pingDuring(
+		l,
+		line,
+		fileSize,
+		"cp.get_file",
+		"salt://large.bin",
+		copied,
+	); got != strconv.Quote(copied) ||
+		digest(l, copied) != digest(l, source) {
 		t.Errorf("the copy of the file differs; cp.get_file returned %s", got)
 	}
 
@@ -89,7 +97,8 @@ func pingDuring(l *lab.Lab, line *relay, size int64, args ...string) string {
 		return time.Since(asked).Round(time.Millisecond)
 	}
 	idle := ping()
-	if line.set(slow); l.Real { // its programs take seconds to start
+	line.set(slow)
+	if l.Real { // its programs take seconds to start
 		line.set(crawling)
 	}
 	result := begin(master, append([]string{"-t", "400", "m"}, args...)...)
@@ -103,8 +112,17 @@ func pingDuring(l *lab.Lab, line *relay, size int64, args ...string) string {
 		select {
 		case got := <-result:
 			slices.Sort(times)
-			l.Logf("%s moved %d bytes in %s; `salt test.ping` took %s before, %s on the slow line, and then a median of %s and at most %s in %d runs",
-				args[0], line.carried.Load()-before, time.Since(started).Round(time.Second/10), idle, first, times[len(times)/2], times[len(times)-1], len(times))
+			l.Logf(
+				"%s moved %d bytes in %s; `salt test.ping` took %s before, %s on the slow line, and then a median of %s and at most %s in %d runs",
+				args[0],
+				line.carried.Load()-before,
+				time.Since(started).Round(time.Second/10),
+				idle,
+				first,
+				times[len(times)/2],
+				times[len(times)-1],
+				len(times),
+			)
 			return got["m"]
 		default:
 		}

@@ -50,7 +50,10 @@ func TestOutboxOutlastsAnOutageAndACrash(t *testing.T) {
 	for jid, content := range contents {
 		tag := "salt/job/" + jid + "/ret/m"
 		if whole := bus.Await(tag).Get("return").Text() == content; !whole || len(bus.Tagged(tag)) != 1 || len(peerBus.Tagged(tag)) > 0 {
-			t.Errorf("%s: whole is %t; it came %d times to its master and %d to the other", jid, whole, len(bus.Tagged(tag)), len(peerBus.Tagged(tag)))
+			t.Errorf(
+				"%s: whole is %t; it came %d times to its master and %d to the other",
+				jid, whole, len(bus.Tagged(tag)), len(peerBus.Tagged(tag)),
+			)
 		}
 	}
 	master.Ping(m) // each bus has then carried all that came before

@@ -72,10 +72,16 @@ func TestPresence(t *testing.T) {
 	stop(l, leaver.Shim)
 	doomed.Kill()
 	killed := time.Now()
-	if row := awaitMinion(l, "leaver", "disconnected"); row.Why != "the shim was stopped" || row.LastSeen.Before(stopped) || row.Gateway != other.ID {
+	if row := awaitMinion(
+		l, "leaver", "disconnected",
+	); row.Why != "the shim was stopped" || row.LastSeen.Before(stopped) ||
+		row.Gateway != other.ID {
 		t.Errorf("a minion whose shim was stopped shows as %+v", row)
 	}
-	if row := awaitMinion(l, "stranded", "disconnected"); !strings.Contains(row.Why, "gateway stopped") || row.LastSeen.After(killed) || row.LastSeen.Before(row.Since) {
+	if row := awaitMinion(
+		l, "stranded", "disconnected",
+	); !strings.Contains(row.Why, "gateway stopped") || row.LastSeen.After(killed) ||
+		row.LastSeen.Before(row.Since) {
 		t.Errorf("a minion whose gateway was killed shows as %+v", row)
 	}
 	if table := l.Admin("minions"); !strings.Contains(table, "the shim was stopped") || !strings.Contains(table, "3000.1") {
@@ -93,7 +99,16 @@ func TestPresence(t *testing.T) {
 	if again := awaitMinion(l, "stranded", "disconnected"); again.LastSeen.After(killed) {
 		t.Errorf("after its gateway's restart, the minion shows as %+v", again)
 	}
-	if arrived, lost := changes(bus, "new"), changes(bus, "lost"); !slices.Equal(arrived, []string{"leaver", "leaver", "stayer", "stranded"}) ||
+	if arrived, lost := changes(
+		bus,
+		"new",
+	), changes(
+		bus,
+		"lost",
+	); !slices.Equal(
+		arrived,
+		[]string{"leaver", "leaver", "stayer", "stranded"},
+	) ||
 		!slices.Equal(lost, []string{"leaver", "stranded"}) {
 		t.Errorf("the master was told of new %q and lost %q", arrived, lost)
 	}

@@ -73,7 +73,8 @@ func (r *relay) admit(near, far net.Conn) bool {
 func (r *relay) set(state line) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.state.Store(int32(state)); state == cut {
+	r.state.Store(int32(state))
+	if state == cut {
 		for _, conn := range r.conns {
 			conn.Close()
 		}

@@ -37,7 +37,9 @@ func play(ctx context.Context, s *lab.Stage) {
 	}
 
 	l := lab.New(s, programs)
-	fmt.Println("Starting the CA and NATS, two gateways behind a round-robin proxy that ends TLS,\ntwo masters that share nothing, and three minions.")
+	fmt.Println(
+		"Starting the CA and NATS, two gateways behind a round-robin proxy that ends TLS,\ntwo masters that share nothing, and three minions.",
+	)
 	l.StartCA()
 	l.SetPillar(identity.DefaultFleet, "greeting: hello\n")
 	l.Populate(2, "web1", "web2", "db1")

@@ -24,8 +24,18 @@ var (
 )
 
 var centreTrials = []trial{
-	{"HAProxy with an idle limit of 5 s", verdict{"idle-limit", "idle", 4, `cut a silent connection after \d(\.\d)?s`, "raise"}, func(s *scene) { s.idleHAProxy("5s", "15s") }, nil},
-	{"path that forgets a connection after 5 s", verdict{"idle-limit", "idle", 4, "without a word.* 15s", "raise"}, func(s *scene) { s.forgetful(5*time.Second, "15s") }, nil},
+	{
+		"HAProxy with an idle limit of 5 s",
+		verdict{"idle-limit", "idle", 4, `cut a silent connection after \d(\.\d)?s`, "raise"},
+		func(s *scene) { s.idleHAProxy("5s", "15s") },
+		nil,
+	},
+	{
+		"path that forgets a connection after 5 s",
+		verdict{"idle-limit", "idle", 4, "without a word.* 15s", "raise"},
+		func(s *scene) { s.forgetful(5*time.Second, "15s") },
+		nil,
+	},
 	{"master frozen for 15 s", verdict{"master-down", "masters", 5, "master1.* cannot use", "log and load"}, func(s *scene) {
 		s.onlyLong()
 		master := s.ownSite()
@@ -34,7 +44,12 @@ var centreTrials = []trial{
 		master.AwaitBridge("without its master", func(b admin.Bridge) bool { return b.Running && !b.MasterUp })
 	}, nil},
 	{"CA stopped", verdict{"ca-down", "ca", 5, "refused", "ca"}, func(s *scene) { s.ownCA().Stop() }, nil},
-	{"NATS out of reach", verdict{"nats-down", "nats", 5, "connect to NATS", "NATS is up"}, func(s *scene) { s.doctorFlags = []string{"--nats-url", "tls://" + s.Addr()} }, nil},
+	{
+		"NATS out of reach",
+		verdict{"nats-down", "nats", 5, "connect to NATS", "NATS is up"},
+		func(s *scene) { s.doctorFlags = []string{"--nats-url", "tls://" + s.Addr()} },
+		nil,
+	},
 	{"NATS cluster killed", verdict{"nats-down", "nats", 5, "connect to NATS", "NATS is up"}, func(s *scene) {
 		for _, node := range s.clusteredSite() {
 			node.Kill()
@@ -47,7 +62,12 @@ var centreTrials = []trial{
 		s.setUp()
 		s.Until("the last one has lost its quorum", func() error { return lab.Unless(lab.Get(nodes[0].Health) != http.StatusOK, "it has not") })
 	}, nil},
-	{"CA frozen by SIGSTOP", verdict{"ca-down", "ca", 5, "no answer within", "log"}, func(s *scene) { s.ownCA().Signal(syscall.SIGSTOP) }, nil},
+	{
+		"CA frozen by SIGSTOP",
+		verdict{"ca-down", "ca", 5, "no answer within", "log"},
+		func(s *scene) { s.ownCA().Signal(syscall.SIGSTOP) },
+		nil,
+	},
 	{"another installation's CA", verdict{"foreign", "ca", 4, "not issued by this", "--ca-addr"}, func(s *scene) {
 		other := lab.New(s.t, s.Programs)
 		other.StartCA()
@@ -89,7 +109,14 @@ var centreTrials = []trial{
 }
 
 func TestCentreDoctorNamesTheFault(t *testing.T) {
-	runTrials(t, scene{site: startSite(labtest.NewWithStandIns(t))}, "Fault, for `saltgate doctor`", centreTrials, (*scene).centreDoctor, func(*scene, verdict) {})
+	runTrials(
+		t,
+		scene{site: startSite(labtest.NewWithStandIns(t))},
+		"Fault, for `saltgate doctor`",
+		centreTrials,
+		(*scene).centreDoctor,
+		func(*scene, verdict) {},
+	)
 }
 
 func TestIdleLimitAboveTheHeartbeatIsMeasured(t *testing.T) {
@@ -114,7 +141,13 @@ func TestIdleLimitAboveTheHeartbeatIsMeasured(t *testing.T) {
 }
 
 func (s *scene) idleHAProxy(limit, upTo string) {
-	s.url, s.doctorFlags = "https://"+s.haproxy("127.0.0.1", "tcp", s.site.Gateways[0].Addr, "timeout tunnel "+limit), []string{"--idle-limit", upTo}
+	s.url = "https://" + s.haproxy(
+		"127.0.0.1",
+		"tcp",
+		s.site.Gateways[0].Addr,
+		"timeout tunnel "+limit,
+	)
+	s.doctorFlags = []string{"--idle-limit", upTo}
 }
 
 func (s *scene) forgetful(limit time.Duration, upTo string) {
@@ -124,7 +157,8 @@ func (s *scene) forgetful(limit time.Duration, upTo string) {
 func (s *scene) expectIdle(evidence string) {
 	s.Helper()
 	v := s.centreDoctor()
-	if v.expectHealthy(s.Lab); v.last().Step != doctor.Idle || !regexp.MustCompile(evidence).MatchString(v.last().Evidence) {
+	v.expectHealthy(s.Lab)
+	if v.last().Step != doctor.Idle || !regexp.MustCompile(evidence).MatchString(v.last().Evidence) {
 		s.Errorf("want %q, got %+v", evidence, v.last())
 	}
 }

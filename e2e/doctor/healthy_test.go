@@ -37,7 +37,9 @@ func together(t *testing.T, tests map[string]func(*testing.T)) {
 func (v visit) expectSteps(l *lab.Lab, want string) {
 	l.Helper()
 	v.expectHealthy(l)
-	if !slices.EqualFunc(v.Steps, strings.Fields(want), func(f doctor.Finding, step string) bool { return string(f.Step) == step && f.Evidence != "" }) {
+	if !slices.EqualFunc(
+		v.Steps, strings.Fields(want), func(f doctor.Finding, step string) bool { return string(f.Step) == step && f.Evidence != "" },
+	) {
 		l.Errorf("want the steps %s, got %+v", want, v.Steps)
 	}
 }
@@ -68,7 +70,12 @@ func lastSighting(t *testing.T, l *lab.Lab) (seq uint64) {
 	conn, err := bus.Connect(t.Context(), []string{"tls://" + l.NATSAddr}, self.Current, slog.New(slog.DiscardHandler))
 	l.Check(err)
 	defer conn.Close()
-	l.Check(conn.Scan(t.Context(), bus.Reader{Stream: bus.PresenceStream, Filter: bus.AllPresence(labtest.Fleet), Each: func(m bus.Stored) { seq = max(seq, m.Seq) }}))
+	l.Check(
+		conn.Scan(
+			t.Context(),
+			bus.Reader{Stream: bus.PresenceStream, Filter: bus.AllPresence(labtest.Fleet), Each: func(m bus.Stored) { seq = max(seq, m.Seq) }},
+		),
+	)
 	return seq
 }
 
@@ -131,7 +138,10 @@ func TestHealthyDoctorDisturbsNothing(t *testing.T) {
 		t.Errorf("the sightings went from %d to %d", sighting, now)
 	}
 	s.centreDoctor().expectSteps(l, "ca nats gateways bridges masters files url")
-	if text := l.Run(l.Shim, "doctor", "--dir", s.minion.ShimDir); !strings.HasPrefix(text, "ok     configuration") || !strings.HasSuffix(text, "No fault was found.") {
+	if text := l.Run(
+		l.Shim, "doctor", "--dir", s.minion.ShimDir,
+	); !strings.HasPrefix(text, "ok     configuration") ||
+		!strings.HasSuffix(text, "No fault was found.") {
 		t.Errorf("for a person it printed:\n%s", text)
 	}
 }

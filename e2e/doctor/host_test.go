@@ -28,7 +28,9 @@ func (s *scene) isolate() cable {
 	if noNamespaces != "" {
 		labtest.Skip(s.t, noNamespaces)
 	}
-	holder := s.Daemon("namespaces", "unshare", "--net", "--mount", "sh", "-c", "ip link set lo up && echo made && exec sleep infinity").Start()
+	holder := s.Daemon(
+		"namespaces", "unshare", "--net", "--mount", "sh", "-c", "ip link set lo up && echo made && exec sleep infinity",
+	).Start()
 	holder.Says("made")
 	s.namespaces = fmt.Sprint(holder.PID())
 	s.prefix = []string{"nsenter", "--target", s.namespaces, "--net", "--mount"}
@@ -43,8 +45,14 @@ func (s *scene) plug(device string) cable {
 	n := cables.Add(1)
 	c := cable{device, fmt.Sprintf("10.%d.%d.2", n/256, n%256), fmt.Sprint("host", n), fmt.Sprintf("10.%d.%d.1", n/256, n%256)}
 	// With one segment at a time, a firewall sees the packets that a wire would carry.
-	s.Run("sh", "-c", fmt.Sprintf("ip link add name %[1]s gso_max_segs 1 type veth peer name %[2]s gso_max_segs 1 netns %[3]s && ip address add %[4]s/24 dev %[1]s && ip link set %[1]s up",
-		c.routerDevice, device, s.namespaces, c.router))
+	s.Run(
+		"sh",
+		"-c",
+		fmt.Sprintf(
+			"ip link add name %[1]s gso_max_segs 1 type veth peer name %[2]s gso_max_segs 1 netns %[3]s && ip address add %[4]s/24 dev %[1]s && ip link set %[1]s up",
+			c.routerDevice, device, s.namespaces, c.router,
+		),
+	)
 	s.onHost(fmt.Sprintf("ip address add %s/24 dev %s && ip link set %[2]s up", c.address, device))
 	return c
 }
@@ -58,7 +66,10 @@ func (s *scene) onHost(script string) {
 }
 
 func dropRule(device, match string) string {
-	return fmt.Sprintf(`nft 'table inet %s { chain arriving { type filter hook prerouting priority 0; iifname "%[1]s" %s drop; }; }'`, device, match)
+	return fmt.Sprintf(
+		`nft 'table inet %s { chain arriving { type filter hook prerouting priority 0; iifname "%[1]s" %s drop; }; }'`,
+		device, match,
+	)
 }
 
 // dropOutgoing drops at the far end, as the sender's own firewall would tell it.
@@ -106,7 +117,9 @@ func buildShifted(dir string) (string, error) {
 			return "", err
 		}
 	}
-	if out, err := exec.Command("nice", "go", "build", "-ldflags=-w", "-overlay", overlay, "-o", shim, "../../cmd/saltgate-shim").CombinedOutput(); err != nil {
+	if out, err := exec.Command(
+		"nice", "go", "build", "-ldflags=-w", "-overlay", overlay, "-o", shim, "../../cmd/saltgate-shim",
+	).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("go build: %w\n%s", err, out)
 	}
 	return shim, nil

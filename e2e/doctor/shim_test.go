@@ -35,15 +35,20 @@ var shimTrials = []trial{
 	{"clock 2 minutes ahead †", verdict{"clock", "clock", 3, `(2m[0-2]|1m59)s ahead`, "NTP"}, wrongClock(2 * time.Minute), nil},
 	{"clock 3 months behind †", verdict{"clock", "clock", 3, "clock says .* issued at", "NTP"}, wrongClock(-months), nil},
 	{"clock 3 months ahead †", verdict{"clock", "clock", 3, "expired at .* clock says", "set the clock"}, wrongClock(months), nil},
-	{"two interfaces, default route firewalled †", verdict{"wrong-interface", "route", 4, `on eth0.* from eth1`, "--source eth1"}, func(s *scene) {
-		s.dropOutgoing(s.isolate(), "")
-		s.onHost("ip route add default metric 200 via " + s.plug("eth1").router)
-		s.start()
-	}, func(s *scene, v visit) {
-		s.minion.Shim.Stop()
-		s.start(regexp.MustCompile(`(--source) (\w+)`).FindStringSubmatch(v.last().Fix)[1:]...)
-		s.recovers()
-	}},
+	{
+		"two interfaces, default route firewalled †",
+		verdict{"wrong-interface", "route", 4, `on eth0.* from eth1`, "--source eth1"},
+		func(s *scene) {
+			s.dropOutgoing(s.isolate(), "")
+			s.onHost("ip route add default metric 200 via " + s.plug("eth1").router)
+			s.start()
+		},
+		func(s *scene, v visit) {
+			s.minion.Shim.Stop()
+			s.start(regexp.MustCompile(`(--source) (\w+)`).FindStringSubmatch(v.last().Fix)[1:]...)
+			s.recovers()
+		},
+	},
 	{"packets over 1,300 bytes dropped, outgoing †", verdict{"mtu", "tls", 4, "packets of 1280 bytes", "MTU .* 1280"}, func(s *scene) {
 		s.dropOutgoing(s.isolate(), "meta length gt 1300")
 		s.start()
@@ -56,7 +61,12 @@ var shimTrials = []trial{
 		s.dropOutgoing(s.isolate(), "")
 		s.start()
 	}, nil},
-	{"port that accepts and stays silent", verdict{"stalled", "tls", 4, "fell silent", "firewall"}, func(s *scene) { s.startAt("https://" + mute(s.Lab)) }, nil},
+	{
+		"port that accepts and stays silent",
+		verdict{"stalled", "tls", 4, "fell silent", "firewall"},
+		func(s *scene) { s.startAt("https://" + mute(s.Lab)) },
+		nil,
+	},
 	{"silent resolver †", verdict{"dns", "dns", 4, "no resolver answers for salt.example.test", "resolv.conf"}, func(s *scene) {
 		eth0 := s.isolate()
 		s.dropOutgoing(eth0, "udp dport 53")
@@ -105,14 +115,24 @@ var shimTrials = []trial{
 		s.minion.Daemon.Stop()
 		s.minion.Await("alone", func(st minionshim.Status) bool { return !st.MinionConnected })
 	}, nil},
-	{"minion's configuration is not YAML", verdict{"minion-config", "configuration", 3, "zz.conf: invalid YAML", "mend the file"}, func(s *scene) {
-		s.start()
-		s.Write(filepath.Join(s.minion.Dir, "minion.d", "zz.conf"), "master: [\n")
-	}, nil},
-	{"minion's configuration names another master", verdict{"minion-config", "configuration", 3, "old.example.test", "remove `master`"}, func(s *scene) {
-		s.start()
-		s.Write(filepath.Join(s.minion.Dir, "minion.d", "zzz.conf"), "master: old.example.test\n")
-	}, nil},
+	{
+		"minion's configuration is not YAML",
+		verdict{"minion-config", "configuration", 3, "zz.conf: invalid YAML", "mend the file"},
+		func(s *scene) {
+			s.start()
+			s.Write(filepath.Join(s.minion.Dir, "minion.d", "zz.conf"), "master: [\n")
+		},
+		nil,
+	},
+	{
+		"minion's configuration names another master",
+		verdict{"minion-config", "configuration", 3, "old.example.test", "remove `master`"},
+		func(s *scene) {
+			s.start()
+			s.Write(filepath.Join(s.minion.Dir, "minion.d", "zzz.conf"), "master: old.example.test\n")
+		},
+		nil,
+	},
 	{"shim stopped", verdict{"shim-stopped", "minion", 3, "not running", "saltgate-shim run"}, func(s *scene) {
 		s.start()
 		s.minion.Shim.Kill()
@@ -126,7 +146,12 @@ var shimTrials = []trial{
 			s.Errorf("the doctor made %s", s.minion.ShimDir)
 		}
 	}},
-	{"not joined, `--url` of a closed port", verdict{"refused", "tcp", 4, "refuses", "port"}, func(s *scene) { s.doctorFlags = []string{"--url", "https://" + s.Addr()} }, nil},
+	{
+		"not joined, `--url` of a closed port",
+		verdict{"refused", "tcp", 4, "refuses", "port"},
+		func(s *scene) { s.doctorFlags = []string{"--url", "https://" + s.Addr()} },
+		nil,
+	},
 	{"no such name †", verdict{"dns", "dns", 4, "salt.example.test has no address", "name in the URL"}, func(s *scene) {
 		eth0 := s.isolate()
 		startResolver(s.Lab, eth0.router)
@@ -143,23 +168,58 @@ var shimTrials = []trial{
 		s.isolate()
 		s.start("--source", "198.51.100.7")
 	}, nil},
-	{"proxy stopped", verdict{"proxy-unreachable", "proxy", 4, "proxy .* refuses", "--proxy"}, func(s *scene) { s.start("--proxy", "http://"+s.Addr()) }, nil},
+	{
+		"proxy stopped",
+		verdict{"proxy-unreachable", "proxy", 4, "proxy .* refuses", "--proxy"},
+		func(s *scene) { s.start("--proxy", "http://"+s.Addr()) },
+		nil,
+	},
 	{"proxy answers 407", verdict{"proxy-auth", "proxy", 4, "407.*Basic", "password"}, func(s *scene) {
 		s.start("--proxy", "http://me:"+password+"@"+answering(s.Lab, http.StatusProxyAuthRequired))
 	}, keepsSecret},
-	{"proxy answers 403", verdict{"proxy-refused", "proxy", 4, "403", "allow"}, func(s *scene) { s.start("--proxy", "http://"+answering(s.Lab, http.StatusForbidden)) }, nil},
+	{
+		"proxy answers 403",
+		verdict{"proxy-refused", "proxy", 4, "403", "allow"},
+		func(s *scene) { s.start("--proxy", "http://"+answering(s.Lab, http.StatusForbidden)) },
+		nil,
+	},
 	{"closed port", verdict{"refused", "tcp", 4, "refuses", "port"}, func(s *scene) { s.startAt("https://" + s.Addr()) }, nil},
-	{"`https` to a plain port", verdict{"tls", "tls", 4, "plain HTTP", "--plain-http"}, func(s *scene) { s.startAt("https://" + s.site.Gateways[1].Addr) }, nil},
+	{
+		"`https` to a plain port",
+		verdict{"tls", "tls", 4, "plain HTTP", "--plain-http"},
+		func(s *scene) { s.startAt("https://" + s.site.Gateways[1].Addr) },
+		nil,
+	},
 	{"balancer's certificate fails `--balancer-ca`", verdict{"tls", "tls", 4, "certificate of", "--balancer-ca"}, func(s *scene) {
 		s.Proxy(s.URL, s.site.Gateways[1])
 		s.join()
 		s.startAt(s.URL, "--balancer-ca", filepath.Join(s.minion.ShimDir, "root.pem"))
 	}, nil},
 	{"HAProxy strips `Upgrade` †", verdict{"upgrade-stripped", "upgrade", 4, "Upgrade", "pass WebSocket upgrades"}, stripping("Upgrade"), nil},
-	{"HAProxy strips `Sec-WebSocket-Protocol` †", verdict{"upgrade-stripped", "upgrade", 4, "subprotocol", "Sec-WebSocket-Protocol"}, stripping("Sec-WebSocket-Protocol"), nil},
-	{"another web server", verdict{"not-gateway", "upgrade", 4, "404", "URL"}, func(s *scene) { s.startAt("http://" + answering(s.Lab, http.StatusNotFound)) }, nil},
-	{"HAProxy with no gateway, HTTP", verdict{"no-gateway", "upgrade", 5, "503", "readyz"}, func(s *scene) { s.startAt("http://" + s.haproxy("127.0.0.1", "http", s.Addr(), "")) }, nil},
-	{"HAProxy with no gateway, TCP", verdict{"no-gateway", "upgrade", 5, "closed it", "readyz"}, func(s *scene) { s.startAt("https://" + s.haproxy("127.0.0.1", "tcp", s.Addr(), "")) }, nil},
+	{
+		"HAProxy strips `Sec-WebSocket-Protocol` †",
+		verdict{"upgrade-stripped", "upgrade", 4, "subprotocol", "Sec-WebSocket-Protocol"},
+		stripping("Sec-WebSocket-Protocol"),
+		nil,
+	},
+	{
+		"another web server",
+		verdict{"not-gateway", "upgrade", 4, "404", "URL"},
+		func(s *scene) { s.startAt("http://" + answering(s.Lab, http.StatusNotFound)) },
+		nil,
+	},
+	{
+		"HAProxy with no gateway, HTTP",
+		verdict{"no-gateway", "upgrade", 5, "503", "readyz"},
+		func(s *scene) { s.startAt("http://" + s.haproxy("127.0.0.1", "http", s.Addr(), "")) },
+		nil,
+	},
+	{
+		"HAProxy with no gateway, TCP",
+		verdict{"no-gateway", "upgrade", 5, "closed it", "readyz"},
+		func(s *scene) { s.startAt("https://" + s.haproxy("127.0.0.1", "tcp", s.Addr(), "")) },
+		nil,
+	},
 	{"another installation's gateway", verdict{"foreign", "identity", 4, "not issued by this", "this installation"}, func(s *scene) {
 		other := lab.New(s.t, s.Programs)
 		other.StartCA()
@@ -180,7 +240,13 @@ var shimTrials = []trial{
 	}, nil},
 	{"id taken over by another host", verdict{"not-on-roster", "identity", 5, "another key", "new token"}, func(s *scene) {
 		s.startHealthy()
-		if r := s.NewMinion(labtest.Fleet, s.minion.ID, "").TryJoin("--url", s.url, "--token", s.Token("--id", s.minion.ID, "--replace")); r.Status != 0 {
+		if r := s.NewMinion(
+			labtest.Fleet,
+			s.minion.ID,
+			"",
+		).TryJoin(
+			"--url", s.url, "--token", s.Token("--id", s.minion.ID, "--replace"),
+		); r.Status != 0 {
 			s.Fatalf("join: %+v", r)
 		}
 		s.awaitCut()

@@ -72,7 +72,8 @@ func runTrials(t *testing.T, base scene, heading string, trials []trial, ask fun
 				setUp()
 				v := ask(s)
 				v.expect(s.Lab, trial.want)
-				if after(s, trial.want); trial.then != nil {
+				after(s, trial.want)
+				if trial.then != nil {
 					trial.then(s, v)
 				}
 				rows[i] = fmt.Sprintf("| %s | `%s` | %.1f |\n", trial.fault, v.Cause, v.took.Seconds())

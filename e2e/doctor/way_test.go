@@ -79,8 +79,13 @@ func (s *scene) haproxy(host, mode, backend, rules string) string {
 	s.Helper()
 	labtest.Need(s.t, "haproxy")
 	addr, path := fmt.Sprint(host, ":", s.Port()), s.Path("haproxy.cfg")
-	s.Write(path, fmt.Sprintf("global\n maxconn 100\n nbthread 1\nlisten saltgate\n mode %s\n bind %s\n retries 0\n timeout connect 2s\n timeout client 30s\n timeout server 30s\n %s\n server gateway %s\n",
-		mode, addr, rules, backend))
+	s.Write(
+		path,
+		fmt.Sprintf(
+			"global\n maxconn 100\n nbthread 1\nlisten saltgate\n mode %s\n bind %s\n retries 0\n timeout connect 2s\n timeout client 30s\n timeout server 30s\n %s\n server gateway %s\n",
+			mode, addr, rules, backend,
+		),
+	)
 	s.Daemon("haproxy", "haproxy", "-db", "-f", path).Start()
 	s.Until("HAProxy listens", func() error {
 		conn, err := net.Dial("tcp", addr)

@@ -27,7 +27,8 @@ func TestEphemeralHosts(t *testing.T) {
 	stayer := s.joined(s.host("stays"), as("web", "stays")...).Start()
 
 	leaver := s.joined(s.host("goes"), as("web", "goes")...).Start()
-	gateway, other := s.gateway("gateway-goes", as("gateway", "gateway-goes")...).Start(), s.bridged("bridge-goes", as("bridge", "bridge-goes")...)
+	gateway := s.gateway("gateway-goes", as("gateway", "gateway-goes")...).Start()
+	other := s.bridged("bridge-goes", as("bridge", "bridge-goes")...)
 	s.Run(s.service("login", s.Path("ops"), as("ops", "ops")...)...)
 	unseen := s.host("unseen")
 	if r := unseen.TryJoin("--token", s.Token("--id", unseen.ID, "--ephemeral", rules.MinEphemeral.String())); r.Status != 0 {

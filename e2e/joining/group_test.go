@@ -109,7 +109,8 @@ func (g *group) boot(ctx context.Context, m *member) error {
 	})
 	programs.Go(func() error {
 		err := m.signIn(ctx)
-		if <-g.booting; err != nil {
+		<-g.booting
+		if err != nil {
 			return err
 		}
 		return m.run(ctx)
@@ -126,7 +127,8 @@ func (g *group) await(what string, want int, count func() int) time.Duration {
 				g.Fatalf("%v", *err)
 			}
 			before := last
-			if last = count(); last <= before {
+			last = count()
+			if last <= before {
 				return fmt.Errorf("%d of %d", last, want)
 			}
 			return nil

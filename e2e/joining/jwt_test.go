@@ -35,8 +35,13 @@ func (s *site) cluster() cluster {
 }
 
 func (c cluster) rule(account, more string) string {
-	return fmt.Sprintf(`  - {issuer: %q, issuer-ca: cluster.pem, audience: %s, claims: {sub: "system:serviceaccount:salt:%s"}, id: "{kubernetes.io/pod/name}", %s}`+"\n",
-		c.URL, audience, account, more)
+	return fmt.Sprintf(
+		`  - {issuer: %q, issuer-ca: cluster.pem, audience: %s, claims: {sub: "system:serviceaccount:salt:%s"}, id: "{kubernetes.io/pod/name}", %s}`+"\n",
+		c.URL,
+		audience,
+		account,
+		more,
+	)
 }
 
 // flags are those of a pod that has been given such a token.
@@ -56,7 +61,11 @@ func TestJWT(t *testing.T) {
 	s.start("jwt:\n" + k8s.rule("web*", "") + k8s.rule("db", "replace: true") + k8s.rule("ops", "role: admin") + fmt.Sprintf(
 		`  - {issuer: %q, keys: %q, issuer-ca: provider.pem, audience: saltgate, claims: {google/compute_engine/project_id: shop}, id: "{google/compute_engine/instance_name}"}
   - {issuer: %q, keys: keys.json, audience: saltgate, claims: {xms_mirid: "/subscriptions/shop/*"}, id: "{xms_mirid:last}"}
-`, google, provider.URL+"/keys", tenant))
+`,
+		google,
+		provider.URL+"/keys",
+		tenant,
+	))
 
 	for _, source := range []struct {
 		name   string

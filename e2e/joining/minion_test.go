@@ -46,7 +46,8 @@ func (m *minion) signIn(ctx context.Context) error {
 			m.session, err = m.as.OpenSignIn(m.ID, call, reply)
 			return err
 		}
-		if !retry.Sleep(ctx, 250*time.Millisecond) { // the shim has yet to listen
+		retry.Sleep(ctx, 250*time.Millisecond) // the shim has yet to listen
+		if ctx.Err() != nil {
 			return err
 		}
 	}
@@ -89,7 +90,8 @@ func (m *minion) run(ctx context.Context) error {
 	}
 	for err == nil {
 		var frames [][]byte
-		if frames, err = conn.Recv(); err == nil {
+		frames, err = conn.Recv()
+		if err == nil {
 			err = m.answer(ctx, frames[len(frames)-1])
 		}
 	}
@@ -99,7 +101,8 @@ func (m *minion) run(ctx context.Context) error {
 func (m *minion) answer(ctx context.Context, frame []byte) error {
 	job, err := salt.OpenJob(m.session.JobKey, frame)
 	if errors.Is(err, salt.ErrWrongKey) {
-		if err = m.signIn(ctx); err == nil {
+		err = m.signIn(ctx)
+		if err == nil {
 			job, err = salt.OpenJob(m.session.JobKey, frame)
 		}
 	}
@@ -110,6 +113,16 @@ func (m *minion) answer(ctx context.Context, frame []byte) error {
 	if job.Get("fun").Text() == "saltutil.find_job" {
 		result = salt.Map{}.Pack()
 	}
-	return m.request(ctx, text("cmd", "_return"), text("jid", job.Get("jid").Text()), text("fun", job.Get("fun").Text()),
-		salt.Field{Key: "return", Value: result}, salt.Field{Key: "success", Value: salt.Bool(true)}, salt.Field{Key: "retcode", Value: salt.Int(0)})
+	return m.request(
+		ctx,
+		text("cmd", "_return"),
+		text("jid", job.Get("jid").Text()),
+		text("fun", job.Get("fun").Text()),
+		salt.Field{
+			Key:   "return",
+			Value: result,
+		},
+		salt.Field{Key: "success", Value: salt.Bool(true)},
+		salt.Field{Key: "retcode", Value: salt.Int(0)},
+	)
 }

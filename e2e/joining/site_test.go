@@ -230,7 +230,8 @@ func (s *site) wantEventsOnce() {
 	all := s.roster("--all", "--role", "minion", "--fleet", labtest.Fleet)
 	want := map[string]int{}
 	for id, e := range all {
-		if want[tag(id, "enrolled")], want[tag(id, "removed")] = 1, 0; e.State == record.Revoked {
+		want[tag(id, "enrolled")], want[tag(id, "removed")] = 1, 0
+		if e.State == record.Revoked {
 			want[tag(id, "removed")] = 1
 		}
 	}

@@ -38,7 +38,16 @@ const (
 
 var (
 	steps    = []step{ping, list, pillar, state, binary, event, call, restarted}
-	expected = map[step]string{ping: "true", list: "listed", pillar: secret, state: notUTF8, binary: notUTF8, event: "1 green", call: secret, restarted: "again"}
+	expected = map[step]string{
+		ping:      "true",
+		list:      "listed",
+		pillar:    secret,
+		state:     notUTF8,
+		binary:    notUTF8,
+		event:     "1 green",
+		call:      secret,
+		restarted: "again",
+	}
 )
 
 // subject is one minion in the exercise, and what came of each step.
@@ -60,7 +69,10 @@ type side struct {
 func writeFiles(l *lab.Lab) {
 	l.SetPillar(labtest.Fleet, "secret: "+secret+"\n")
 	l.Write(filepath.Join(l.Files(labtest.Fleet), "payload"), notUTF8)
-	l.Write(filepath.Join(l.Files(labtest.Fleet), "copy.sls"), l.Path("copied-{{ opts.id }}")+":\n  file.managed: [source: 'salt://payload']\n")
+	l.Write(
+		filepath.Join(l.Files(labtest.Fleet), "copy.sls"),
+		l.Path("copied-{{ opts.id }}")+":\n  file.managed: [source: 'salt://payload']\n",
+	)
 }
 
 // newMaster configures a master of that Salt with these settings.
@@ -79,7 +91,10 @@ func newMinion(l *lab.Lab, s lab.Salt, id, config string) *lab.Minion {
 
 // direct points a minion at a master, and has it come back quickly.
 func direct(port int) string {
-	return fmt.Sprintf("master_port: %d\npublish_port: %d\nacceptance_wait_time: 2\nrandom_reauth_delay: 1\nrecon_default: 250\nrecon_max: 1000\nmaster_tries: -1\nauth_timeout: 20\n", port, port-1)
+	return fmt.Sprintf(
+		"master_port: %d\npublish_port: %d\nacceptance_wait_time: 2\nrandom_reauth_delay: 1\nrecon_default: 250\nrecon_max: 1000\nmaster_tries: -1\nauth_timeout: 20\n",
+		port, port-1,
+	)
 }
 
 func (s *side) listen() {

@@ -51,7 +51,8 @@ func (g group) run(t *testing.T) {
 			t.Run(k.id, func(t *testing.T) { labtest.Skip(t, "no Salt "+k.release+" is installed") })
 		}
 	}
-	if g.kinds = kinds; kinds == nil {
+	g.kinds = kinds
+	if kinds == nil {
 		t.SkipNow()
 	}
 	stock := g.directly(l, masters)
@@ -75,7 +76,14 @@ func (g group) master(l *lab.Lab, s lab.Salt, more string) *lab.Master {
 
 func (k kind) minion(s *side, port int) *lab.Minion {
 	release, _ := findSalt(k.release)
-	config := "master: 127.0.0.1\ntransport: " + cmp.Or(k.transport, "zeromq") + "\n" + direct(port) + strings.ReplaceAll(k.config, "$LAB", s.Dir)
+	config := "master: 127.0.0.1\ntransport: " + cmp.Or(
+		k.transport,
+		"zeromq",
+	) + "\n" + direct(
+		port,
+	) + strings.ReplaceAll(
+		k.config, "$LAB", s.Dir,
+	)
 	switch {
 	case k.write != nil:
 		m := newMinion(s.Lab, release, k.id, "")
@@ -104,13 +112,15 @@ func (g group) directly(l *lab.Lab, release lab.Salt) (all []*subject) {
 	for _, k := range g.kinds {
 		m := k.minion(s, master.Port)
 		one := &subject{Minion: m, silent: k.bothFail, noCall: k.proxy}
-		if all = append(all, one); k.stockSays != "" {
+		all = append(all, one)
+		if k.stockSays != "" {
 			one.silent = steps
 			awaitFailure(s, m, k.stockSays)
 			continue
 		}
 		s.subjects = append(s.subjects, one)
-		if m.Daemon.Start(); k.proxy { // two would race to make the key that they share
+		m.Daemon.Start()
+		if k.proxy { // two would race to make the key that they share
 			s.awaitEvent("salt/minion/" + m.ID + "/start")
 		}
 	}
@@ -146,7 +156,8 @@ func (g group) throughSaltgate(l *lab.Lab, release lab.Salt) *side {
 	s := &side{Lab: l}
 	for range 2 {
 		m := g.master(l, release, "")
-		if s.masters = append(s.masters, m); g.start != nil {
+		s.masters = append(s.masters, m)
+		if g.start != nil {
 			g.start(l, m)
 		} else {
 			m.Start()

@@ -21,7 +21,13 @@ func TestHeartbeats(t *testing.T) {
 	}
 	t.Setenv("PYTHONPATH", dir)
 	t.Setenv("PYTHONDONTWRITEBYTECODE", "1")
-	group{release: v3006, kinds: []kind{{name: "ZMTP heartbeats from minion and masters", id: "beating", release: v3007}}, after: checkHeartbeats}.run(t)
+	group{
+		release: v3006,
+		kinds:   []kind{{name: "ZMTP heartbeats from minion and masters", id: "beating", release: v3007}},
+		after:   checkHeartbeats,
+	}.run(
+		t,
+	)
 }
 
 func checkHeartbeats(s *side) {

@@ -51,8 +51,12 @@ func TestMastersOnWS(t *testing.T) {
 
 func TestSSL(t *testing.T) {
 	group{
-		release: v3006, config: "transport: tcp\nssl: {certfile: $LAB/tls.pem, keyfile: $LAB/tls.pem}\n", start: followTheHint,
-		kinds: []kind{{name: "`tcp` with `ssl`, masters too", id: "ssl", release: v3006, transport: "tcp", config: "ssl: {ca_certs: $LAB/tls.pem}\n"}},
+		release: v3006,
+		config:  "transport: tcp\nssl: {certfile: $LAB/tls.pem, keyfile: $LAB/tls.pem}\n",
+		start:   followTheHint,
+		kinds: []kind{
+			{name: "`tcp` with `ssl`, masters too", id: "ssl", release: v3006, transport: "tcp", config: "ssl: {ca_certs: $LAB/tls.pem}\n"},
+		},
 	}.run(t)
 }
 
@@ -132,7 +136,11 @@ func writeAsPeopleDo(l *lab.Lab, m *lab.Minion, port int) {
 func writeCertificate(l *lab.Lab) {
 	key, err := identity.NewKey()
 	l.Check(err)
-	template := &x509.Certificate{NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
+	template := &x509.Certificate{
+		NotBefore:   time.Now().Add(-time.Hour),
+		NotAfter:    time.Now().Add(time.Hour),
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+	}
 	template.Subject.CommonName = labtest.Fleet
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	l.Check(err)

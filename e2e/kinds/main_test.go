@@ -34,7 +34,8 @@ const (
 
 func findSalt(release string) (lab.Salt, bool) {
 	for _, s := range salts.Installed() {
-		if s.Version, _, _ = strings.Cut(s.Version, " "); strings.HasPrefix(s.Version, release) && (s.Version == v2) == (release == v2) {
+		s.Version, _, _ = strings.Cut(s.Version, " ")
+		if strings.HasPrefix(s.Version, release) && (s.Version == v2) == (release == v2) {
 			return s, true
 		}
 	}
@@ -61,7 +62,8 @@ func report(l *lab.Lab, kind string, minion, masters lab.Salt, result string) {
 	l.Helper()
 	key := fmt.Sprintf("| %s | %s |", kind, minion.Version)
 	row := fmt.Sprintf("%s %s | %s |", key, masters.Version, result)
-	if l.Logf("%s", row); !*update {
+	l.Logf("%s", row)
+	if !*update {
 		return
 	}
 	text, err := os.ReadFile(page)

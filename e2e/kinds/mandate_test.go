@@ -110,7 +110,9 @@ func TestOnlyAMandateGivesOthersJobsAndReturns(t *testing.T) {
 	defer cancel()
 	l.StartCA()
 	l.Populate(2, "web")
-	plain, syndic, keeper := newHost(ctx, l, "plain"), newHost(ctx, l, "hub", "--mandate", "syndic"), newHost(ctx, l, "keeper", "--mandate", "resources")
+	plain := newHost(ctx, l, "plain")
+	syndic := newHost(ctx, l, "hub", "--mandate", "syndic")
+	keeper := newHost(ctx, l, "keeper", "--mandate", "resources")
 	s := &side{Lab: l, masters: l.Masters}
 	s.listen()
 
@@ -199,7 +201,8 @@ func TestAMandateStaysWithItsKey(t *testing.T) {
 		}
 		certificate := func(want identity.Mandate) *x509.Certificate {
 			cred, err := identity.Load(m.ShimDir)
-			if l.Check(err); cred.Mandate() != want {
+			l.Check(err)
+			if cred.Mandate() != want {
 				t.Fatalf("%s has the mandate %q, want %q", m.ID, cred.Mandate(), want)
 			}
 			return cred.Chain[0]

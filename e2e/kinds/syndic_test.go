@@ -24,7 +24,10 @@ func TestSyndic(t *testing.T) {
 	hub := newMinion(l, release, "hub", "id: hub\nmaster: 127.0.0.1\n"+direct(top.Port))
 	config, err := os.ReadFile(filepath.Join(hub.Dir, "minion"))
 	l.Check(err)
-	l.Write(filepath.Join(lower.Dir, "minion"), strings.NewReplacer(hub.Dir, lower.Dir, ": /pki", ": /minion-pki", ": /cache", ": /minion-cache").Replace(string(config)))
+	l.Write(
+		filepath.Join(lower.Dir, "minion"),
+		strings.NewReplacer(hub.Dir, lower.Dir, ": /pki", ": /minion-pki", ": /cache", ": /minion-cache").Replace(string(config)),
+	)
 	hub.Dir, hub.Daemon.Args[2] = lower.Dir, lower.Dir
 	syndic := l.Daemon("syndic", filepath.Join(release.Dir, "salt-syndic"), "-c", lower.Dir, "-l", "warning")
 

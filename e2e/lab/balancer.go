@@ -38,7 +38,11 @@ func (l *Lab) Proxy(url string, gateways ...*Gateway) {
 	pem := l.balancerPEM()
 	cert, err := tls.X509KeyPair(pem, pem)
 	l.Check(err)
-	listener, err := tls.Listen("tcp", strings.TrimPrefix(url, "https://"), &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12})
+	listener, err := tls.Listen(
+		"tcp",
+		strings.TrimPrefix(url, "https://"),
+		&tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12},
+	)
 	l.Check(err)
 	var turn atomic.Uint64
 	quiet := log.New(io.Discard, "", 0)

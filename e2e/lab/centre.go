@@ -116,7 +116,10 @@ func Get(url string) int {
 	if err != nil {
 		return 0
 	}
-	transport := &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}} //nolint:gosec // as a balancer's check does
+	transport := &http.Transport{
+		DisableKeepAlives: true,
+		TLSClientConfig:   &tls.Config{InsecureSkipVerify: true},
+	} //nolint:gosec // as a balancer's check does
 	resp, err := transport.RoundTrip(req)
 	if err != nil {
 		return 0

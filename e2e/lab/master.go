@@ -31,7 +31,10 @@ type Master struct {
 func (l *Lab) saltConfig(dir string) string {
 	me, err := user.Current()
 	l.Check(err)
-	return fmt.Sprintf("root_dir: %s\nuser: %s\npki_dir: /pki\ncachedir: /cache\nsock_dir: /sock\nenable_fqdns_grains: False\n", dir, me.Username)
+	return fmt.Sprintf(
+		"root_dir: %s\nuser: %s\npki_dir: /pki\ncachedir: /cache\nsock_dir: /sock\nenable_fqdns_grains: False\n",
+		dir, me.Username,
+	)
 }
 
 // Files is the directory that a fleet's masters serve as salt://.
@@ -143,7 +146,7 @@ func parseReturns(out string) Returns {
 	all := Returns{}
 	for line := range strings.Lines(out) {
 		var returns map[string]json.RawMessage
-		if json.Unmarshal([]byte(line), &returns) != nil {
+		if err := json.Unmarshal([]byte(line), &returns); err != nil {
 			continue
 		}
 		for id, value := range returns {

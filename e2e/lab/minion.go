@@ -48,7 +48,9 @@ func (m *Minion) TryJoin(flags ...string) Result {
 
 // JoinCommand returns the words of `saltgate-shim join`.
 func (m *Minion) JoinCommand(flags ...string) []string {
-	return m.WithSalt(append([]string{m.lab.Shim, "join", "--dir", m.ShimDir, "--minion-config", m.Dir, "--listen", loopback(m.Port)}, flags...))
+	return m.WithSalt(
+		append([]string{m.lab.Shim, "join", "--dir", m.ShimDir, "--minion-config", m.Dir, "--listen", loopback(m.Port)}, flags...),
+	)
 }
 
 // WithSalt returns a command that finds this minion's Salt on its PATH.

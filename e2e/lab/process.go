@@ -30,8 +30,15 @@ func command(ctx context.Context, args []string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "SALTGATE_") || strings.HasPrefix(v, "AWS_") })
 	// With these, the AWS SDK finds no real account and asks no metadata service.
-	cmd.Env = append(cmd.Env, "GORACE=atexit_sleep_ms=0", "AWS_EC2_METADATA_DISABLED=true", "AWS_ACCESS_KEY_ID=lab", "AWS_SECRET_ACCESS_KEY=lab",
-		"AWS_CONFIG_FILE="+os.DevNull, "AWS_SHARED_CREDENTIALS_FILE="+os.DevNull)
+	cmd.Env = append(
+		cmd.Env,
+		"GORACE=atexit_sleep_ms=0",
+		"AWS_EC2_METADATA_DISABLED=true",
+		"AWS_ACCESS_KEY_ID=lab",
+		"AWS_SECRET_ACCESS_KEY=lab",
+		"AWS_CONFIG_FILE="+os.DevNull,
+		"AWS_SHARED_CREDENTIALS_FILE="+os.DevNull,
+	)
 	cmd.SysProcAttr = ownGroup()
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = 5 * time.Second
@@ -99,7 +106,8 @@ func (p *Process) Signal(sig syscall.Signal) {
 
 // Kill ends the process with no warning.
 func (p *Process) Kill() {
-	if p.Signal(syscall.SIGKILL); p.Running() {
+	p.Signal(syscall.SIGKILL)
+	if p.Running() {
 		_, ended := p.current()
 		<-ended
 	}

@@ -70,7 +70,9 @@ func (p Programs) Mutant(ctx context.Context, dir, file, old, replacement string
 	if err != nil {
 		return p, err
 	}
-	path, changed, overlay := filepath.Join(strings.TrimSpace(string(root)), file), filepath.Join(dir, "changed.go"), filepath.Join(dir, "overlay.json")
+	path := filepath.Join(strings.TrimSpace(string(root)), file)
+	changed := filepath.Join(dir, "changed.go")
+	overlay := filepath.Join(dir, "overlay.json")
 	source, err := os.ReadFile(path)
 	if err != nil || strings.Count(string(source), old) != 1 {
 		return p, errors.Join(fmt.Errorf("%s does not hold %q once", file, old), err)

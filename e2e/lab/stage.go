@@ -85,7 +85,8 @@ func (s *Stage) cleanUpTo(n int) {
 
 func (s *Stage) exit(status int) {
 	s.ending.Lock()
-	if s.cleanUpTo(0); s.Failed() {
+	s.cleanUpTo(0)
+	if s.Failed() {
 		status = 1
 	}
 	os.Exit(status)

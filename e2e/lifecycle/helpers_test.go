@@ -72,7 +72,8 @@ func tree(l *lab.Lab, dir string) map[string]string {
 		if err != nil {
 			return err
 		}
-		if all[path] = info.Mode().String(); info.Mode().IsRegular() {
+		all[path] = info.Mode().String()
+		if info.Mode().IsRegular() {
 			all[path] += read(l, path)
 		}
 		return nil
@@ -200,7 +201,18 @@ const (
 )
 
 func upArgs(l *lab.Lab) []string {
-	return []string{l.Saltgate, "up", "--dir", l.CADir, "--listen", strings.TrimPrefix(l.URL, "https://"), "--ca-listen", l.CAAddr, "--nats-listen", l.NATSAddr}
+	return []string{
+		l.Saltgate,
+		"up",
+		"--dir",
+		l.CADir,
+		"--listen",
+		strings.TrimPrefix(l.URL, "https://"),
+		"--ca-listen",
+		l.CAAddr,
+		"--nats-listen",
+		l.NATSAddr,
+	}
 }
 
 // settleUp is Settle for the bridge of `saltgate up`.

@@ -21,7 +21,11 @@ func TestOddIDsStayData(t *testing.T) {
 	l.Settle()
 	l.Masters[0].Ping(minions...)
 
-	printed := map[string]string{"the CA's log": l.Centre.Log(), "the gateway's log": l.Gateways[0].Log(), "the bridge's log": l.Masters[0].Bridge.Log()}
+	printed := map[string]string{
+		"the CA's log":      l.Centre.Log(),
+		"the gateway's log": l.Gateways[0].Log(),
+		"the bridge's log":  l.Masters[0].Bridge.Log(),
+	}
 	for _, m := range minions {
 		if e := inspect(l, m.ID); e.ID != m.ID || presence(l, m.ID).State != "connected" {
 			t.Errorf("%q is listed as %+v", m.ID, e)
@@ -35,7 +39,11 @@ func TestOddIDsStayData(t *testing.T) {
 		printed[command] = l.Admin(strings.Fields(command)...)
 	}
 	for where, text := range printed {
-		if at := strings.IndexFunc(text, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }); at >= 0 || strings.Contains(text, "\u202e\nc") {
+		if at := strings.IndexFunc(
+			text,
+			func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) },
+		); at >= 0 ||
+			strings.Contains(text, "\u202e\nc") {
 			t.Errorf("%s is not safe to print: %.60q", where, text[max(at, 0):])
 		}
 	}

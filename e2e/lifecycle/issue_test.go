@@ -110,7 +110,12 @@ func TestRootsAndPasswords(t *testing.T) {
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	l.Check(err)
 	root := func(name string, isCA bool) string {
-		template := &x509.Certificate{Subject: pkix.Name{CommonName: name}, NotAfter: time.Now().AddDate(2, 0, 0), IsCA: isCA, BasicConstraintsValid: true}
+		template := &x509.Certificate{
+			Subject:               pkix.Name{CommonName: name},
+			NotAfter:              time.Now().AddDate(2, 0, 0),
+			IsCA:                  isCA,
+			BasicConstraintsValid: true,
+		}
 		der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 		l.Check(err)
 		return writePEM(l, name+".pem", "CERTIFICATE", der)
@@ -151,7 +156,9 @@ func TestRootsAndPasswords(t *testing.T) {
 	for _, m := range l.Minions {
 		chain, between := credential(l, m.ShimDir).Chain, x509.NewCertPool()
 		between.AddCert(chain[1])
-		_, err := chain[0].Verify(x509.VerifyOptions{Roots: roots, Intermediates: between, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+		_, err := chain[0].Verify(
+			x509.VerifyOptions{Roots: roots, Intermediates: between, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}},
+		)
 		l.Check(err)
 		m.Shim.Start()
 		m.Await("connected", func(s minionshim.Status) bool { return s.Connected })

@@ -33,7 +33,11 @@ func TestJoinInAnyOrder(t *testing.T) {
 	early := newMinion(l, "early").Join()
 	early.Daemon.Start()
 
-	moved := l.NewMinion(labtest.Fleet, "moved.example.com", "id: moved\nappend_domain: example.com\nmaster: [old1.invalid, old2.invalid]\nmaster_type: failover\nmaster_finger: 'aa:bb'\n")
+	moved := l.NewMinion(
+		labtest.Fleet,
+		"moved.example.com",
+		"id: moved\nappend_domain: example.com\nmaster: [old1.invalid, old2.invalid]\nmaster_type: failover\nmaster_finger: 'aa:bb'\n",
+	)
 	pinned := pinAnotherMaster(l, moved)
 	l.Write(l.Path("token"), "\ufeff"+l.Token()+"\r\n")
 	joined := moved.TryJoin("--token-file", l.Path("token"))

@@ -47,7 +47,8 @@ func TestSteadyJobsAcrossRenewalsAndRotations(t *testing.T) {
 	renewals := 0
 	for id, dir := range dirs {
 		n := strings.Count(actions(l, id), "renew")
-		if renewals += n; n < int(span/life) || credential(l, dir).Chain[1].Equal(signer) {
+		renewals += n
+		if n < int(span/life) || credential(l, dir).Chain[1].Equal(signer) {
 			t.Errorf("%s renewed %d times, or is still under the old intermediate", id, n)
 		}
 	}
@@ -63,7 +64,10 @@ func TestSteadyJobsAcrossRenewalsAndRotations(t *testing.T) {
 			t.Errorf("%s saw %d new sign-ins", l.Masters[i].ID, n)
 		}
 	}
-	t.Logf("%s with %s certificates: %d jobs answered by both minions, across %d renewals and %d changes of the fleet's keys", span, life, jobs, renewals, rotations)
+	t.Logf(
+		"%s with %s certificates: %d jobs answered by both minions, across %d renewals and %d changes of the fleet's keys",
+		span, life, jobs, renewals, rotations,
+	)
 }
 
 func TestColdStartWithinGraceAndPastIt(t *testing.T) {

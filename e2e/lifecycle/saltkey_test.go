@@ -20,7 +20,9 @@ func TestSaltKey(t *testing.T) {
 	first, second := l.Masters[0], l.Masters[1]
 	const allActive = "web1=active web2=active"
 
-	direct := l.NewMinion(labtest.Fleet, "direct", fmt.Sprintf("id: direct\nmaster: 127.0.0.1\nmaster_port: %d\nacceptance_wait_time: 1\n", first.Port))
+	direct := l.NewMinion(
+		labtest.Fleet, "direct", fmt.Sprintf("id: direct\nmaster: 127.0.0.1\nmaster_port: %d\nacceptance_wait_time: 1\n", first.Port),
+	)
 	direct.Daemon.Start()
 	l.Until("the direct minion is accepted", func() error {
 		first.Try("salt-key", "-y", "-a", direct.ID)

@@ -42,7 +42,11 @@ func TestTokensKeepTheirRules(t *testing.T) {
 
 	// The CA holds a token to its id and role, whatever the holder asks for.
 	labtest.Refused(t, third.TryJoin("--token", l.Token("--id", "db"), "--id", "web-3"), `is for "db"`)
-	labtest.Refused(t, l.Try(l.Saltgate, "login", "--dir", l.Path("x"), "--token", l.Token("--role", "admin", "--id", "ann"), "--id", "bob"), `for the id "ann"`)
+	labtest.Refused(
+		t,
+		l.Try(l.Saltgate, "login", "--dir", l.Path("x"), "--token", l.Token("--role", "admin", "--id", "ann"), "--id", "bob"),
+		`for the id "ann"`,
+	)
 	labtest.Refused(t, l.Try(l.Saltgate, "login", "--dir", l.Path("x"), "--token", token), "the token is for a minion")
 
 	// One id in two fleets is two members.

@@ -164,7 +164,8 @@ func awaitOnly(s *site, b *balancer, g *lab.Gateway) {
 			if err != nil {
 				return err
 			}
-			if link.Close(); link.Gateway.ID != g.ID {
+			link.Close()
+			if link.Gateway.ID != g.ID {
 				return lab.Unless(false, "it leads to %s", link.Gateway.ID)
 			}
 		}

@@ -132,7 +132,9 @@ func (b *balancer) start() *balancer {
 		b.install("traefik.yaml", b.gateways...)
 		args = []string{"--configfile", b.path("traefik.yaml")}
 	}
-	b.Process = b.lab.Daemon(b.name(), append([]string{"env", "XDG_DATA_HOME=" + b.dir, "XDG_CONFIG_HOME=" + b.dir, b.program}, args...)...).Start()
+	b.Process = b.lab.Daemon(
+		b.name(),
+		append([]string{"env", "XDG_DATA_HOME=" + b.dir, "XDG_CONFIG_HOME=" + b.dir, b.program}, args...)...).Start()
 	return b
 }
 
@@ -140,7 +142,8 @@ func (b *balancer) awaitReady() { b.lab.AwaitStatus(b.url()+"/readyz", http.Stat
 
 // reload leaves only one gateway in the file, and has the program read it.
 func (b *balancer) reload(only *lab.Gateway) {
-	switch b.install(b.file, only); b.program {
+	b.install(b.file, only)
+	switch b.program {
 	case "haproxy":
 		b.lab.Check(syscall.Kill(b.PID(), syscall.SIGUSR2))
 	case "nginx":

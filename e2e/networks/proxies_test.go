@@ -86,7 +86,8 @@ func startOwnProxy(l *lab.Lab, source, to string, inspector *identity.Credential
 		}
 		fmt.Fprint(client, "HTTP/1.1 200 OK\r\n\r\n")
 		if inspector != nil {
-			client, server = tls.Server(client, serverTLS(inspector)), tls.Client(server, &tls.Config{InsecureSkipVerify: true}) //nolint:gosec // it is the test's own balancer
+			client = tls.Server(client, serverTLS(inspector))
+			server = tls.Client(server, &tls.Config{InsecureSkipVerify: true}) //nolint:gosec // it is the test's own balancer
 		}
 		splice(client, server, func() {})
 	})
@@ -126,7 +127,8 @@ func walk(t *testing.T, l *lab.Lab, ways ...way) {
 	for _, w := range ways {
 		m := l.NewMinion(labtest.Fleet, w.id, "")
 		r := tryJoin(l, m, w.env, w.flags...)
-		if checkNoPassword(t, "join", r.Out+r.Err); r.Status != 0 {
+		checkNoPassword(t, "join", r.Out+r.Err)
+		if r.Status != 0 {
 			t.Fatalf("%s: %s", w.id, r.Err)
 		}
 		want[m.Start().ID] = w.from
@@ -141,7 +143,8 @@ func walk(t *testing.T, l *lab.Lab, ways ...way) {
 	seen := map[string]bool{}
 	for _, record := range lab.Decode[[]caapi.AuditRecord](l, l.Admin("ca", "audit", "--json", "--limit", "1000")) {
 		if from, ok := want[record.Name.ID]; ok && record.Action != "token" {
-			if seen[record.Action+" "+record.Name.ID] = true; !strings.HasPrefix(record.From, net.JoinHostPort(from, "")) {
+			seen[record.Action+" "+record.Name.ID] = true
+			if !strings.HasPrefix(record.From, net.JoinHostPort(from, "")) {
 				t.Errorf("%s should have come from %s: %+v", record.Name.ID, from, record)
 			}
 		}
@@ -198,7 +201,8 @@ func TestProxiesCarryEnrolmentRenewalAndTheConnection(t *testing.T) {
 	} {
 		r := tryJoin(l, refused, nil, append(c.flags, "--wait", "1s")...)
 		_, hint, _ := strings.Cut(r.Err, "\nhint: ")
-		if checkNoPassword(t, "join", r.Out+r.Err); r.Status == 0 || !strings.Contains(hint, c.want) {
+		checkNoPassword(t, "join", r.Out+r.Err)
+		if r.Status == 0 || !strings.Contains(hint, c.want) {
 			t.Errorf("%q should fail with a hint at %s: %+v", c.flags, c.want, r)
 		}
 	}
@@ -213,7 +217,8 @@ func TestProxiesCarryEnrolmentRenewalAndTheConnection(t *testing.T) {
 	)
 
 	wrong := l.Try(l.Shim, "doctor", "--dir", l.Minions[1].ShimDir, "--proxy", "http://ann:"+wrongPassword+"@"+tiny)
-	if checkNoPassword(t, "doctor", wrong.Out+wrong.Err); !strings.Contains(wrong.Out, "proxy-auth") {
+	checkNoPassword(t, "doctor", wrong.Out+wrong.Err)
+	if !strings.Contains(wrong.Out, "proxy-auth") {
 		t.Errorf("doctor missed the wrong password: %+v", wrong)
 	}
 }

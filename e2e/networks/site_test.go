@@ -100,7 +100,8 @@ func (s *site) count(minions ...*lab.Minion) (o outcome) {
 		o.reconnects += reconnects(m)
 		for _, jid := range s.jids {
 			ran, returned := strings.Count(log, "with jid "+jid), strings.Count(string(returns), fmt.Sprintf("%q %q", m.ID, jid))
-			if o.jobs++; min(ran, returned) == 0 {
+			o.jobs++
+			if min(ran, returned) == 0 {
 				o.lost++
 			}
 			if max(ran, returned) > 1 {

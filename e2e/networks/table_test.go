@@ -28,7 +28,10 @@ type table struct {
 }
 
 func (t *table) add(b *balancer, scenario int, what string, o outcome) {
-	row := fmt.Sprintf("| %s | %s | %s | %s | %d | %d | %d | %d |\n", b.program, b.version(b.lab), b.mode(), what, o.jobs, o.lost, o.twice, o.reconnects)
+	row := fmt.Sprintf(
+		"| %s | %s | %s | %s | %d | %d | %d | %d |\n",
+		b.program, b.version(b.lab), b.mode(), what, o.jobs, o.lost, o.twice, o.reconnects,
+	)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.rows[scenario] == nil {
@@ -48,7 +51,8 @@ func (t *table) publish(test *testing.T) {
 		}
 	}
 	text := heading + strings.Join(rows, "")
-	if test.Log("\n" + text); !*update {
+	test.Log("\n" + text)
+	if !*update {
 		return
 	}
 	if !labtest.Long || test.Failed() || slices.Contains(rows, "") {

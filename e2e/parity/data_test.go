@@ -17,9 +17,14 @@ func data() []check {
 		return eventually(want, func() string { return s.salt(append([]string{"*", "mine.get"}, args...)...) })
 	}
 	return []check{
-		{name: "`pillar.items`", do: command("*", "pillar.items"), has: []string{"'tier': 'back', 'secret': 'of-db1'", "'tier': 'front', 'secret': 'of-web2'"}},
 		{
-			name: "pillar refresh, and targeting by the new value on each master", want: lines(each("'two'", everyone...), each("'two'", everyone...)),
+			name: "`pillar.items`",
+			do:   command("*", "pillar.items"),
+			has:  []string{"'tier': 'back', 'secret': 'of-db1'", "'tier': 'front', 'secret': 'of-web2'"},
+		},
+		{
+			name: "pillar refresh, and targeting by the new value on each master",
+			want: lines(each("'two'", everyone...), each("'two'", everyone...)),
 			do: func(s seat) string {
 				s.put("release: two\n", s.Path("pillar", s.master.Fleet, "release.sls"))
 				s.salt("*", "saltutil.refresh_pillar", "wait=True")
@@ -33,10 +38,14 @@ func data() []check {
 				return lines(target(s), target(s.across()))
 			},
 		},
-		{name: "`mine.send` and `mine.get`", want: lines(each("{'web1': 'web'}", everyone...), each("{'db1': 'db'}", everyone...)), do: func(s seat) string {
-			s.salt("*", "mine.send", "role", "mine_function=grains.get", "role")
-			return lines(mined(s, "{'web1': 'web'}", "web1", "role"), mined(s, "{'db1': 'db'}", "role:db", "role", "grain"))
-		}},
+		{
+			name: "`mine.send` and `mine.get`",
+			want: lines(each("{'web1': 'web'}", everyone...), each("{'db1': 'db'}", everyone...)),
+			do: func(s seat) string {
+				s.salt("*", "mine.send", "role", "mine_function=grains.get", "role")
+				return lines(mined(s, "{'web1': 'web'}", "web1", "role"), mined(s, "{'db1': 'db'}", "role:db", "role", "grain"))
+			},
+		},
 		{name: "the mine's `allow_tgt`", want: lines(each("{}", "db1"), each("{'db1': 'hush'}", "web1", "web2")), do: func(s seat) string {
 			s.salt("db1", "mine.send", "private", "mine_function=test.echo", "hush", "allow_tgt=web*")
 			return eventually(each("{'db1': 'hush'}", "web1", "web2"), func() string { return s.salt("*", "mine.get", "db1", "private") })

@@ -22,17 +22,21 @@ func events() []check {
 			event := s.await(tag, from("web2"))
 			return lines(added, fmt.Sprint(len(s.events(tag)), " ", event.Get("colour").Text()))
 		}},
-		{name: "reactors, which run once for an event", want: lines(each("True", everyone...), "heard\n", "heard\n", "heard\n"), do: func(s seat) string {
-			results := []string{s.salt("*", "event.send", "parity/react", "word=heard")}
-			for _, m := range s.Minions {
-				eventually("heard", func() string { return read(m.Dir, "notes") })
-			}
-			s.salt("*", "test.ping") // a second reaction would have come by now
-			for _, m := range s.Minions {
-				results = append(results, read(m.Dir, "notes"))
-			}
-			return lines(results...)
-		}},
+		{
+			name: "reactors, which run once for an event",
+			want: lines(each("True", everyone...), "heard\n", "heard\n", "heard\n"),
+			do: func(s seat) string {
+				results := []string{s.salt("*", "event.send", "parity/react", "word=heard")}
+				for _, m := range s.Minions {
+					eventually("heard", func() string { return read(m.Dir, "notes") })
+				}
+				s.salt("*", "test.ping") // a second reaction would have come by now
+				for _, m := range s.Minions {
+					results = append(results, read(m.Dir, "notes"))
+				}
+				return lines(results...)
+			},
+		},
 		{name: "a job's events, on its master", both: true, want: "3 in all, 3 here", do: func(s seat) string {
 			tag := "parity/heard/" + s.master.ID
 			s.salt("*", "event.send", tag)
@@ -42,28 +46,43 @@ func events() []check {
 			return fmt.Sprintf("%d in all, %d here", len(s.events(tag)), len(s.buses[slices.Index(s.Masters, s.master)].Tagged(tag)))
 		}},
 		{
-			name: "A minion's event with a tag of the master's", want: "1 fired",
+			name: "A minion's event with a tag of the master's",
+			want: "1 fired",
 			do: func(s seat) string {
 				s.salt("db1", "event.send", "salt/cloud/parity")
 				s.salt("db1", "event.send", "parity/after")
 				s.await("parity/after", from("db1"))
 				return fmt.Sprint(len(s.events("salt/cloud/parity")), " fired")
 			},
-			differs: &difference{"0 fired", "fired", "[dropped](security.md#what-the-bridge-refuses), as reactors would take it for the master's word"},
+			differs: &difference{
+				"0 fired",
+				"fired",
+				"[dropped](security.md#what-the-bridge-refuses), as reactors would take it for the master's word",
+			},
 		},
 	}
 }
 
 func keys() []check {
 	return []check{
-		{name: "`salt-key --list`", both: true, want: "{'minions': ['db1', 'web1', 'web2']}", do: func(s seat) string { return s.on("salt-key", "--list", "accepted") }},
 		{
-			name: "`salt-key --finger`", want: "the minion's: true",
+			name: "`salt-key --list`",
+			both: true,
+			want: "{'minions': ['db1', 'web1', 'web2']}",
+			do:   func(s seat) string { return s.on("salt-key", "--list", "accepted") },
+		},
+		{
+			name: "`salt-key --finger`",
+			want: "the minion's: true",
 			do: func(s seat) string {
 				own := strings.Split(s.salt("web1", "key.finger")+"'''", "'")[3]
 				return fmt.Sprint("the minion's: ", strings.Count(own, ":") > 15 && strings.Contains(s.on("salt-key", "--finger", "web1"), own))
 			},
-			differs: &difference{"the minion's: false", "the minion's key", "the bridge's key, since a minion is known by its [certificate](certificates.md)"},
+			differs: &difference{
+				"the minion's: false",
+				"the minion's key",
+				"the bridge's key, since a minion is known by its [certificate](certificates.md)",
+			},
 		},
 	}
 }

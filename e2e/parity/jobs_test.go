@@ -47,13 +47,27 @@ func jobs() []check {
 			name: "batches", do: command("-b", "1", "*", "test.echo", "batch"),
 			has: []string{"run on ['db1']", "run on ['web1']", "run on ['web2']", "'db1': 'batch'", "'web1': 'batch'", "'web2': 'batch'"},
 		},
-		{name: "several functions in one job", do: command("db1", "test.echo,test.ping", "one", ","), want: "{'db1': {'test.echo': 'one', 'test.ping': True}}"},
-		{name: "a failing command's exit status", do: command("web1", "cmd.run_all", "exit 3", "python_shell=True"), has: []string{"'retcode': 3", "exit status 1"}},
+		{
+			name: "several functions in one job",
+			do:   command("db1", "test.echo,test.ping", "one", ","),
+			want: "{'db1': {'test.echo': 'one', 'test.ping': True}}",
+		},
+		{
+			name: "a failing command's exit status",
+			do:   command("web1", "cmd.run_all", "exit 3", "python_shell=True"),
+			has:  []string{"'retcode': 3", "exit status 1"},
+		},
 		{name: "an unknown function", do: command("web2", "no.such"), has: []string{"'no.such' is not available", "exit status 1"}},
 		{name: "`--async` and `jobs.lookup_jid`", both: true, want: "{'web1': 'later'}", do: func(s seat) string { return lookup(s, s) }},
 		{
-			name: "`jobs.lookup_jid` on another master", want: "{'web1': 'later'}", do: func(s seat) string { return lookup(s, s.across()) },
-			differs: &difference{"{}", "there is one job cache", "empty: a return goes to the master that published the job. `saltgate jobs` knows every master's"},
+			name: "`jobs.lookup_jid` on another master",
+			want: "{'web1': 'later'}",
+			do:   func(s seat) string { return lookup(s, s.across()) },
+			differs: &difference{
+				"{}",
+				"there is one job cache",
+				"empty: a return goes to the master that published the job. `saltgate jobs` knows every master's",
+			},
 		},
 		{
 			name: "`saltutil.find_job` and `kill_job`",
@@ -71,12 +85,24 @@ func jobs() []check {
 
 func states() []check {
 	return []check{
-		{name: "highstate", do: command("*", "state.highstate"), has: []string{"db1 knows of-db1", "web1 knows of-web1", "web2 knows of-web2", "Recursively updated"}},
+		{
+			name: "highstate",
+			do:   command("*", "state.highstate"),
+			has:  []string{"db1 knows of-db1", "web1 knows of-web1", "web2 knows of-web2", "Recursively updated"},
+		},
 		{name: "a failing state", do: command("web1", "state.apply", "broken"), has: []string{"'result': False", "Failure!", "exit status 1"}},
-		{name: "orchestration", do: runner("state.orchestrate", "rollout"), has: []string{"'db1': 'migrated'", "hello web1", "'retcode': 0"}, both: true},
+		{
+			name: "orchestration",
+			do:   runner("state.orchestrate", "rollout"),
+			has:  []string{"'db1': 'migrated'", "hello web1", "'retcode': 0"},
+			both: true,
+		},
 		{name: "`saltutil.sync_all`", has: []string{"'modules': ['modules.fresh']", each("'new'", everyone...)}, do: func(s seat) string {
 			s.put("def word() -> str:\n    return 'new'\n", s.Files(s.master.Fleet), "_modules", "fresh.py")
-			return lines(s.salt("*", "saltutil.sync_all"), eventually(each("'new'", everyone...), func() string { return s.salt("*", "fresh.word") }))
+			return lines(
+				s.salt("*", "saltutil.sync_all"),
+				eventually(each("'new'", everyone...), func() string { return s.salt("*", "fresh.word") }),
+			)
 		}},
 	}
 }
@@ -88,7 +114,11 @@ func peers() []check {
 			do: command("web*", "publish.publish", "db1", "test.echo", "peer", "timeout=60"),
 		},
 		{name: "a peer's job that the master forbids", do: command("web1", "publish.publish", "db1", "test.ping"), want: each("{}", "web1")},
-		{name: "`publish.runner`", do: command("*", "publish.runner", "test.arg", "arg=[7]"), want: each("{'args': [7], 'kwargs': {}}", everyone...)},
+		{
+			name: "`publish.runner`",
+			do:   command("*", "publish.runner", "test.arg", "arg=[7]"),
+			want: each("{'args': [7], 'kwargs': {}}", everyone...),
+		},
 	}
 }
 

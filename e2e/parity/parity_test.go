@@ -41,8 +41,21 @@ type area struct {
 
 func areas() []area {
 	return []area{
-		{"Targets", targets()}, {"Jobs", jobs()}, {"States", states()}, {"Events", events()}, {"Pillar and mine", data()},
-		{"Masters that differ", origins()}, {"Files", files()}, {"Peers", peers()}, {"Values", values()}, {"Keys", keys()}, {"Presence", presence()}, {"Daemon down", daemonDown()},
+		{"Targets", targets()},
+		{"Jobs", jobs()},
+		{"States", states()},
+		{"Events", events()},
+		{"Pillar and mine", data()},
+		{
+			"Masters that differ",
+			origins(),
+		},
+		{"Files", files()},
+		{"Peers", peers()},
+		{"Values", values()},
+		{"Keys", keys()},
+		{"Presence", presence()},
+		{"Daemon down", daemonDown()},
 	}
 }
 
@@ -92,7 +105,8 @@ func (c check) compare(t *testing.T, direct, gated *world, turn int) {
 	}
 	want := stock
 	if c.differs != nil {
-		if want = c.differs.want; want == stock {
+		want = c.differs.want
+		if want == stock {
 			t.Errorf("the listed difference is none")
 		}
 	}

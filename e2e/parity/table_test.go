@@ -46,7 +46,8 @@ func tables(w *world) string {
 				different = append(different, fmt.Sprintf("| %s | %s | %s |", c.name, c.differs.directly, c.differs.through))
 			}
 		}
-		if count += len(names); names != nil {
+		count += len(names)
+		if names != nil {
 			same = append(same, fmt.Sprintf("| %s | %s |", a.name, strings.Join(names, "; ")))
 		}
 	}

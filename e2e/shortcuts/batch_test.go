@@ -24,10 +24,16 @@ func (s site) pingAll(t *testing.T) string {
 		return lab.Unless(strings.Count(out, `"verdict": "returned"`) == minions, "%.300s", out)
 	})
 	// This one is fired after any repeat.
-	_, err := s.simulated.Minions()[0].Ask(t.Context(), salt.Map{{Key: "cmd", Value: salt.Str("_minion_event")}, {Key: "tag", Value: salt.Str("end")}, {Key: "data", Value: salt.Nil()}})
+	_, err := s.simulated.Minions()[0].Ask(
+		t.Context(),
+		salt.Map{{Key: "cmd", Value: salt.Str("_minion_event")}, {Key: "tag", Value: salt.Str("end")}, {Key: "data", Value: salt.Nil()}},
+	)
 	s.Check(err)
 	events.Await("end")
-	s.Until("the bus has every return", func() error { return lab.Unless(len(events.Tagged("salt/job/"+jid+"/ret/")) >= minions, "it has not") })
+	s.Until(
+		"the bus has every return",
+		func() error { return lab.Unless(len(events.Tagged("salt/job/"+jid+"/ret/")) >= minions, "it has not") },
+	)
 	seen, shapes := map[string]int{}, map[string]int{}
 	for _, data := range events.Tagged("salt/job/" + jid + "/ret/") {
 		seen[data.Get("id").Text()]++
@@ -77,21 +83,24 @@ func TestAMasterThatIgnoresABatchGetsEachReturnAlone(t *testing.T) {
 	s.pingAll(t)
 	s.master.Bridge.Says("returns are not batched")
 	s.Check(os.RemoveAll(filepath.Join(s.master.Dir, "cache", "syndics")))
-	if s.pingAll(t); s.batched() {
+	s.pingAll(t)
+	if s.batched() {
 		t.Error("it was sent another batch")
 	}
 }
 
 func TestABatchThatFailsHalfWayLosesAndRepeatsNothing(t *testing.T) {
 	s := newSite(t, labtest.NewWithStandIns(t), minions, "syndic_returns: 9\n")
-	if s.pingAll(t); !s.batched() {
+	s.pingAll(t)
+	if !s.batched() {
 		t.Error("there was no batch")
 	}
 }
 
 func TestNoShortcuts(t *testing.T) {
 	s := newSite(t, labtest.NewWithStandIns(t), minions, "", "--no-shortcuts")
-	if s.pingAll(t); s.batched() {
+	s.pingAll(t)
+	if s.batched() {
 		t.Error("there was a batch")
 	}
 }

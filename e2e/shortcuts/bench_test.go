@@ -14,11 +14,16 @@ func TestAnOperatorsBenchCleansUpAfterItself(t *testing.T) {
 	r := l.TryAdmin("bench", "--minions", "20", "--json")
 	var stages []string
 	for _, s := range lab.Decode[loadgen.Outcome](l, r.Out).Stages {
-		if stages = append(stages, s.Name); s.Done != 20 {
+		stages = append(stages, s.Name)
+		if s.Done != 20 {
 			t.Errorf("%+v", s)
 		}
 	}
-	if got := strings.Join(stages, " "); r.Status != 0 || got != "enrol connect remove" || !strings.Contains(r.Err, "has no master") || !strings.Contains(r.Err, "20/20") {
+	if got := strings.Join(
+		stages,
+		" ",
+	); r.Status != 0 || got != "enrol connect remove" || !strings.Contains(r.Err, "has no master") ||
+		!strings.Contains(r.Err, "20/20") {
 		t.Errorf("in a fleet of its own: %+v", r)
 	}
 

@@ -29,7 +29,8 @@ func read(t *testing.T, m *minionshim.Simulated, have []byte, chunks int) []byte
 		if !ok {
 			t.Errorf("the answer was %.100q, %v", v, err)
 		}
-		if have = append(have, data...); len(data) == 0 {
+		have = append(have, data...)
+		if len(data) == 0 {
 			break
 		}
 	}

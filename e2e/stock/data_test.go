@@ -33,7 +33,10 @@ func cachedIDs(m *lab.Master, bank string) string {
 func TestEveryMasterHasTheSameData(t *testing.T) {
 	const addresses = `{"web1":"web1","web2":"web2"}`
 	s := newSite(t, 2, "")
-	s.SetPillar(labtest.Fleet, "backends: {{ salt.saltutil.runner('mine.get', tgt='role:web', fun='address', tgt_type='grain') | sort | join('+') or 'none' }}\n")
+	s.SetPillar(
+		labtest.Fleet,
+		"backends: {{ salt.saltutil.runner('mine.get', tgt='role:web', fun='address', tgt_type='grain') | sort | join('+') or 'none' }}\n",
+	)
 	s.start(mineConfig, "web1", "web2")
 	onAll := func(what, want string, get func(*lab.Master) string) {
 		s.Helper()

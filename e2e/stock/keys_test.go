@@ -126,7 +126,11 @@ func TestVault(t *testing.T) {
 			s := newSite(t, 1, "")
 			s.Salts = []lab.Salt{labtest.NeedLine(t, line)}
 			address := s.Addr()
-			s.Daemon("vault", "env", "HOME="+s.Dir, "vault", "server", "-dev", "-dev-root-token-id=root", "-dev-listen-address="+address).Start().Says("Root Token")
+			s.Daemon(
+				"vault", "env", "HOME="+s.Dir, "vault", "server", "-dev", "-dev-root-token-id=root", "-dev-listen-address="+address,
+			).Start().Says(
+				"Root Token",
+			)
 			vault := []string{"env", "VAULT_ADDR=http://" + address, "VAULT_TOKEN=root", "vault"}
 			s.Write(s.Path("policy"), `path "*" { capabilities = ["read"] }`)
 			s.Run(append(vault, "policy", "write", "readers", s.Path("policy"))...)

@@ -167,7 +167,11 @@ func TestVerdictsOfResourcesAndBatches(t *testing.T) {
 	s.Run(manager.JoinCommand("--token", s.Token("--id", manager.ID, "--mandate", "resources"))...)
 	manager.Start()
 	events := s.a.Listen()
-	s.becomes("the answers", "map[manager:true thing1:true thing2:true web1:true web2:true]", func() string { return fmt.Sprint(s.a.Command("*", "test.ping")) })
+	s.becomes(
+		"the answers",
+		"map[manager:true thing1:true thing2:true web1:true web2:true]",
+		func() string { return fmt.Sprint(s.a.Command("*", "test.ping")) },
+	)
 
 	s.step("resources", func() {
 		jid := s.a.Async("-C", "T@dummy", "test.ping")
@@ -195,8 +199,10 @@ func TestMasterSettings(t *testing.T) {
 	const signed = "require_minion_sign_messages: True\ndrop_messages_signature_fail: True\nsigning_algorithm: PKCS1v15-SHA224\n"
 	const pools = "worker_pools: {auth: {worker_count: 1, commands: [_auth]}, rest: {worker_count: 2, commands: ['*']}}\n"
 	s := newSite(t, 1, "")
-	tcp := fmt.Sprintf("ipc_mode: tcp\nipv6: True\ntcp_master_pub_port: %d\ntcp_master_pull_port: %d\ntcp_master_publish_pull: %d\ntcp_master_workers: %d\n",
-		s.Port(), s.Port(), s.Port(), s.Port())
+	tcp := fmt.Sprintf(
+		"ipc_mode: tcp\nipv6: True\ntcp_master_pub_port: %d\ntcp_master_pull_port: %d\ntcp_master_publish_pull: %d\ntcp_master_workers: %d\n",
+		s.Port(), s.Port(), s.Port(), s.Port(),
+	)
 	s.a.Use(labtest.NeedLine(t, "3008")).Configure(signed + pools)
 	s.b = s.NewMaster(labtest.Fleet).Use(labtest.NeedLine(t, "3007")).Configure(tcp)
 	s.start("", "web1")

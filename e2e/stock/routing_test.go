@@ -99,7 +99,11 @@ func TestAJobSeesOneMaster(t *testing.T) {
 		for _, from := range s.Masters {
 			from.Command("*", "event.send", "hello/"+from.ID)
 			s.becomes("the count of events", "2", func() string { return fmt.Sprint(len(buses[from].Tagged("hello/" + from.ID))) })
-			s.want("the runner", fmt.Sprint(from.Command("*", "publish.runner", "config.get", "origin")), fmt.Sprintf(`map[web1:%q web2:%[1]q]`, from.ID))
+			s.want(
+				"the runner",
+				fmt.Sprint(from.Command("*", "publish.runner", "config.get", "origin")),
+				fmt.Sprintf(`map[web1:%q web2:%[1]q]`, from.ID),
+			)
 		}
 	})
 	s.step("a cordoned master serves its own jobs", func() {
@@ -117,7 +121,11 @@ func TestAJobSeesOneMaster(t *testing.T) {
 		})
 	})
 	s.step("a run fails when its master goes", func() {
-		s.becomes("the file", `map[web1:"master1" web2:"master1"]`, func() string { return fmt.Sprint(s.a.Command("*", "cp.get_file_str", "salt://origin")) })
+		s.becomes(
+			"the file",
+			`map[web1:"master1" web2:"master1"]`,
+			func() string { return fmt.Sprint(s.a.Command("*", "cp.get_file_str", "salt://origin")) },
+		)
 		jid := s.deployUpToTheGate(s.a, "orphan")
 		s.a.Daemon.Kill()
 		s.a.Bridge.Kill()

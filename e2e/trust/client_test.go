@@ -100,7 +100,14 @@ func (c *client) request(id string, kind message.Kind, body []byte) message.Repl
 		_, err := c.until(func(wire.Frame) bool { return c.bridge.Ready })
 		c.Check(err)
 	}
-	head := message.RequestHead{Fleet: c.cred.Name.Fleet, Minion: id, Bridge: c.bridge.ID, Boot: c.bridge.Boot, Counter: uint64(time.Now().UnixMicro()), Kind: kind}
+	head := message.RequestHead{
+		Fleet:   c.cred.Name.Fleet,
+		Minion:  id,
+		Bridge:  c.bridge.ID,
+		Boot:    c.bridge.Boot,
+		Counter: uint64(time.Now().UnixMicro()),
+		Kind:    kind,
+	}
 	x, sealed, err := message.SealRequest(head, body, c.manifest.RequestKey, c.cred.Key)
 	c.Check(err)
 	p := c.step(message.Step{Op: message.Send, Exchange: x.ID, Epoch: c.manifest.Epoch.Fleet, Head: sealed.Head, Data: sealed.Body})

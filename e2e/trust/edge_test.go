@@ -76,9 +76,13 @@ func checkResumption(t *testing.T, l *lab.Lab, g *lab.Gateway, cred *identity.Cr
 	config := testca.Source(cred).ClientTLS(identity.Gateway)
 	config.ClientSessionCache = tls.NewLRUClientSessionCache(4)
 	dial := func() *client {
-		options := &websocket.DialOptions{HTTPClient: &http.Client{Transport: &http.Transport{TLSClientConfig: config}}, Subprotocols: []string{wire.Direct}}
+		options := &websocket.DialOptions{
+			HTTPClient:   &http.Client{Transport: &http.Transport{TLSClientConfig: config}},
+			Subprotocols: []string{wire.Direct},
+		}
 		ws, resp, err := websocket.Dial(t.Context(), g.URL()+wire.ConnectPath, options) //nolint:bodyclose // Dial owns the body
-		if l.Check(err); resp.TLS.DidResume {
+		l.Check(err)
+		if resp.TLS.DidResume {
 			t.Error("the gateway resumed a TLS session")
 		}
 		socket := tunnel.Stream(ws)
@@ -101,7 +105,16 @@ func checkRelayServesOnlyMinions(t *testing.T, l *lab.Lab) {
 	named(t, "an admin through the relay", err, "only minions")
 	token, err := enrol.ParseToken(l.Token("--role", "bridge"))
 	l.Check(err)
-	err = enrol.Request{Dir: t.TempDir(), Token: token, Role: identity.Bridge, ID: "outside", Route: relay, Log: slog.Default()}.Enrol(t.Context())
+	err = enrol.Request{
+		Dir:   t.TempDir(),
+		Token: token,
+		Role:  identity.Bridge,
+		ID:    "outside",
+		Route: relay,
+		Log:   slog.Default(),
+	}.Enrol(
+		t.Context(),
+	)
 	named(t, "a bridge's token through the relay", err, "only minions")
 }
 
@@ -114,7 +127,8 @@ func TestFleetsAndTargetsKeepBytesApart(t *testing.T) {
 		m.Join().Start()
 	}
 	l.Settle()
-	bystander, outsider := mustConnect(ctx, l, l.URL, issue(l, identity.Minion, "db1")), mustConnect(ctx, l, l.URL, issue(l, identity.Minion, "db1", "--fleet", "other"))
+	bystander := mustConnect(ctx, l, l.URL, issue(l, identity.Minion, "db1"))
+	outsider := mustConnect(ctx, l, l.URL, issue(l, identity.Minion, "db1", "--fleet", "other"))
 	for _, c := range []*client{bystander, outsider} {
 		_, err := c.until(func(wire.Frame) bool { return c.bridge.Ready })
 		l.Check(err)
@@ -134,7 +148,8 @@ func TestFleetsAndTargetsKeepBytesApart(t *testing.T) {
 	everybody := master.Async("*", "test.ping")
 	for c, jid := range map[*client]string{bystander: everybody, outsider: otherMaster.Async("*", "test.ping")} {
 		f, err := c.until(func(f wire.Frame) bool { return f.Ping == nil && f.Bridges == nil })
-		if l.Check(err); f.Job == nil {
+		l.Check(err)
+		if f.Job == nil {
 			t.Fatalf("%s got %+v", c.cred.Name, f)
 		}
 		if head, _ := message.PeekJob(*f.Job); head.JID != jid || c.manifest.Fleet != c.cred.Name.Fleet || len(c.manifest.Bridges) != 1 {
@@ -178,7 +193,8 @@ func TestStalledShimCostsOthersNothing(t *testing.T) {
 	_, err := stalled.until(count)
 	l.Check(err)
 	l.Check(stalled.Send(wire.Frame{Fetch: &wire.Fetch{}})) // its answer comes after any job that is due
-	if _, err = stalled.until(func(f wire.Frame) bool { count(f); return f.Answer != nil }); err != nil || jobs != wire.JobWindow {
+	_, err = stalled.until(func(f wire.Frame) bool { count(f); return f.Answer != nil })
+	if err != nil || jobs != wire.JobWindow {
 		t.Errorf("it was sent %d jobs, and has room for %d: %v", jobs, wire.JobWindow, err)
 	}
 

@@ -36,7 +36,10 @@ func checkJobs(r *rogue) {
 	r.send(web1, honest)
 	ran.await("honest")
 
-	longerLife, otherBody, swapped, ownKey := job(master, "longer-life"), job(master, "other-body"), job(master, "swapped"), job(master, "own-key")
+	longerLife := job(master, "longer-life")
+	otherBody := job(master, "other-body")
+	swapped := job(master, "swapped")
+	ownKey := job(master, "own-key")
 	head, err := message.PeekJob(*longerLife.Job)
 	r.Check(err)
 	head.Expires = head.Expires.Add(time.Hour)
@@ -64,7 +67,8 @@ func checkJobs(r *rogue) {
 	r.Admin("ca", "fleet", "--job-expiry", "2s")
 	var late wire.Frame
 	r.Until("a job has expired", func() error {
-		if head, _ = message.PeekJob(*cmp.Or(late.Job, honest.Job)); head.Expires.Sub(head.Issued) > 2*time.Second {
+		head, _ = message.PeekJob(*cmp.Or(late.Job, honest.Job))
+		if head.Expires.Sub(head.Issued) > 2*time.Second {
 			late = r.job(master, "web2", "file.append", ran.path, "late")
 		}
 		return lab.Unless(time.Now().After(head.Expires), "it is good until %s", head.Expires)
@@ -93,7 +97,8 @@ func checkRequests(r *rogue) {
 	tried := 0
 	for _, c := range calls {
 		step, err := pack.Decode[message.Step](c.Body)
-		if r.Check(err); c.from != nameOf(web1) || step.Op != message.Send {
+		r.Check(err)
+		if c.from != nameOf(web1) || step.Op != message.Send {
 			continue
 		}
 		tried++

@@ -124,7 +124,13 @@ func TestOwnerOfNATSAdmitsNobody(t *testing.T) {
 	sameRealm := testca.Under(t, testca.New(t).Root, load(l, web2.ShimDir).Trust.Realm)
 	intruder := sameRealm.Issue(t, identity.NewName(identity.Minion, labtest.Fleet, "intruder"))
 	future := uint64(time.Now().Add(time.Hour).UnixMilli())
-	l.Check(owner.Store(ctx, bus.Record(record.MemberKey(intruder.Name)), testca.Sign(t, sameRealm, record.MemberKey(intruder.Name), future, testca.Member(intruder))))
+	l.Check(
+		owner.Store(
+			ctx,
+			bus.Record(record.MemberKey(intruder.Name)),
+			testca.Sign(t, sameRealm, record.MemberKey(intruder.Name), future, testca.Member(intruder)),
+		),
+	)
 	parts := []*lab.Process{l.Gateways[0].Process, l.Gateways[1].Process, master.Bridge}
 	for _, lie := range []struct {
 		data []byte
@@ -172,7 +178,14 @@ func checkRevokedBridge(ctx context.Context, l *lab.Lab, owner *bus.Conn) {
 	l.Check(err)
 	jobKey, _ := keys.JobKey(old.Epoch)
 	publish := func(jid, word string) {
-		head := message.JobHead{JID: jid, Fleet: old.Fleet, Bridge: stolen.Name.ID, Epoch: old.Epoch, Issued: time.Now(), Expires: time.Now().Add(time.Hour)}
+		head := message.JobHead{
+			JID:     jid,
+			Fleet:   old.Fleet,
+			Bridge:  stolen.Name.ID,
+			Epoch:   old.Epoch,
+			Issued:  time.Now(),
+			Expires: time.Now().Add(time.Hour),
+		}
 		job, err := message.SealJob(&head, fields("fun", "file.append", "tgt", "web1", "tgt_type", "glob", "jid", jid, "ret", "").
 			With("arg", salt.List(salt.Str(ran.path), salt.Str(word))).Pack(), jobKey, stolen.Key)
 		l.Check(err)

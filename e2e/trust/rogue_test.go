@@ -54,7 +54,14 @@ type seenCall struct {
 }
 
 func newRogue(ctx context.Context, l *lab.Lab) *rogue {
-	r := &rogue{Lab: l, ctx: ctx, cred: issue(l, identity.Gateway, "rogue"), shims: map[identity.Name]*wire.Conn{}, bridges: map[string][]wire.Bridge{}, jobs: map[string]wire.Job{}}
+	r := &rogue{
+		Lab:     l,
+		ctx:     ctx,
+		cred:    issue(l, identity.Gateway, "rogue"),
+		shims:   map[identity.Name]*wire.Conn{},
+		bridges: map[string][]wire.Bridge{},
+		jobs:    map[string]wire.Job{},
+	}
 	quiet := slog.New(slog.DiscardHandler)
 	var err error
 	r.nats, err = bus.Connect(ctx, r.cred.Addresses.NATS, testca.Source(r.cred), quiet)
@@ -130,7 +137,8 @@ func (r *rogue) serve(w http.ResponseWriter, req *http.Request) {
 			work.Go(func() {
 				answer := r.ask(name, *call)
 				r.locked(func() {
-					if r.calls = append(r.calls, seenCall{name, *call}); r.tamper != nil {
+					r.calls = append(r.calls, seenCall{name, *call})
+					if r.tamper != nil {
 						answer = r.tamper(answer)
 					}
 				})

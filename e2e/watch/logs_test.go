@@ -73,7 +73,8 @@ func TestABadReloadKeepsTheOld(t *testing.T) {
 	l.Run(l.Saltgate, "config", "check", config)
 	g.Signal(syscall.SIGHUP)
 	g.Says("log-level=DEBUG")
-	if g.Says("settings=[region]"); strings.Count(g.Log(), "the settings are reloaded") != 1 {
+	g.Says("settings=[region]")
+	if strings.Count(g.Log(), "the settings are reloaded") != 1 {
 		t.Errorf("a bad file was taken up:\n%s", g.Log())
 	}
 

@@ -60,13 +60,18 @@ func TestMetricsAreThoseThatTheFilesName(t *testing.T) {
 
 	var served []string
 	for _, match := range regexp.MustCompile(`# TYPE (\w+)`).FindAllStringSubmatch(all, -1) {
-		if served = append(served, match[1]); strings.HasPrefix(match[1], "saltgate_") && !strings.Contains(read(l, manual), "`"+match[1]+"`") {
+		served = append(served, match[1])
+		if strings.HasPrefix(match[1], "saltgate_") && !strings.Contains(read(l, manual), "`"+match[1]+"`") {
 			t.Errorf("%s lacks %s", manual, match[1])
 		}
 	}
 	for _, file := range []string{alerts, dashboard, manual} {
 		names := regexp.MustCompile(`\b(saltgate|process)_\w+`).FindAllString(read(l, file), -1)
-		if unknown := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(served, strings.TrimSuffix(name, "_bucket")) }); len(unknown) > 0 || names == nil {
+		if unknown := slices.DeleteFunc(
+			slices.Clone(names),
+			func(name string) bool { return slices.Contains(served, strings.TrimSuffix(name, "_bucket")) },
+		); len(unknown) > 0 ||
+			names == nil {
 			t.Errorf("no part has %q, of the %d names in %s", unknown, len(names), file)
 		}
 	}
@@ -86,7 +91,16 @@ func TestPrometheusFillsTheDashboardAndRaisesAlerts(t *testing.T) {
 rule_files: [%q]
 scrape_configs: [{job_name: saltgate, static_configs: [{targets: [%s]}]}]
 `, rules, strings.Join(slices.Collect(maps.Values(at)), ", ")))
-	l.Daemon("prometheus", "prometheus", "--config.file", l.Path("prometheus.yaml"), "--storage.tsdb.path", l.Path("tsdb"), "--web.listen-address", address).Start()
+	l.Daemon(
+		"prometheus",
+		"prometheus",
+		"--config.file",
+		l.Path("prometheus.yaml"),
+		"--storage.tsdb.path",
+		l.Path("tsdb"),
+		"--web.listen-address",
+		address,
+	).Start()
 	await := func(query string) {
 		l.Until(query+" has a result", func() error {
 			answer := l.Fetch("http://" + address + "/api/v1/query?query=" + url.QueryEscape(query))

@@ -25,7 +25,9 @@ func TestPageInABrowser(t *testing.T) {
 	l.AddMaster("--region", "us-east")
 	l.AddMinions("web1", hostile)
 	l.NewMinion(labtest.Fleet, "db1", "").Join()
-	l.Daemon("bench", l.Saltgate, "bench", "--dir", l.CADir, "--fleet", labtest.Fleet, "--minions", "120", "--rate", "20", "--hold", "10m").Start()
+	l.Daemon(
+		"bench", l.Saltgate, "bench", "--dir", l.CADir, "--fleet", labtest.Fleet, "--minions", "120", "--rate", "20", "--hold", "10m",
+	).Start()
 	l.Settle()
 
 	b.open("http://admin:" + password + "@" + address)

@@ -107,13 +107,15 @@ func (m *Minion) OpenSignIn(id string, call Call, frame []byte) (*Session, error
 		return nil, ErrNotAccepted
 	}
 	s := &Session{ID: id, version: 3}
-	if s.Master, err = ParsePublicKey([]byte(load.Get("pub_key").Text())); err != nil {
+	s.Master, err = ParsePublicKey([]byte(load.Get("pub_key").Text()))
+	if err != nil {
 		return nil, err
 	}
 	if m.algos.verify(s.Master, packed, outer.Get("sig")) != nil || load.Get("nonce").Text() != call.nonce {
 		return nil, errors.New("the sign-in reply has a wrong signature or nonce")
 	}
-	if s.JobKey, err = m.algos.decryptKey(m.key, load.Get("aes")); err != nil {
+	s.JobKey, err = m.algos.decryptKey(m.key, load.Get("aes"))
+	if err != nil {
 		return nil, err
 	}
 	if !x931Verify(s.Master, aesDigest(s.JobKey), load.Get("sig")) {
@@ -123,7 +125,10 @@ func (m *Minion) OpenSignIn(id string, call Call, frame []byte) (*Session, error
 	s.PublishPort = int(port)
 	if load.Get("session") == nil {
 		s.version, s.requestKey = 2, s.JobKey
-	} else if s.requestKey, err = m.algos.decryptKey(m.key, load.Get("session")); err != nil {
+		return s, nil
+	}
+	s.requestKey, err = m.algos.decryptKey(m.key, load.Get("session"))
+	if err != nil {
 		return nil, err
 	}
 	return s, nil

@@ -121,7 +121,7 @@ func (k *Keyring) join(ctx context.Context) error {
 
 // Watch reports, until ctx ends, what keeps the bridge from serving its fleet. That is nil if nothing does.
 func (k *Keyring) Watch(ctx context.Context, report func(error)) {
-	if k.roster.AwaitRead(ctx) != nil {
+	if err := k.roster.AwaitRead(ctx); err != nil {
 		return
 	}
 	for ctx.Err() == nil {

@@ -14,7 +14,7 @@ import (
 const maxUnknown = 10_000
 
 func (r *Roster) followSightings(ctx context.Context, conn *bus.Conn) {
-	if r.AwaitRead(ctx) != nil {
+	if err := r.AwaitRead(ctx); err != nil {
 		return
 	}
 	var unknown unknownIDs

@@ -84,7 +84,8 @@ func TestProgressEventsPassOnlyWithTheMinionsOwnID(t *testing.T) {
 		t.Error("a progress event passed that reactors would take for a new job")
 	}
 	other := strings.Replace(own, "/me/", "/other/", 1)
-	if passes(eventList("", own), own) || passes(single.With("return", salt.Nil()), own) || passes(single.With("tag", salt.Str(other)), other) {
+	if passes(eventList("", own), own) || passes(single.With("return", salt.Nil()), own) ||
+		passes(single.With("tag", salt.Str(other)), other) {
 		t.Error("an event that `salt` would take for a return passed")
 	}
 }
@@ -188,7 +189,8 @@ func FuzzGuard(f *testing.F) {
 			t.Fatalf("%q: %v", load, err)
 		}
 		for _, tag := range fired(again) {
-			if again.Get("cmd").Text() == "_minion_event" && (strings.HasPrefix(tag, "salt/key") || strings.HasPrefix(tag, "salt/auth") || strings.Contains(tag, "\n\n")) {
+			if again.Get("cmd").Text() == "_minion_event" &&
+				(strings.HasPrefix(tag, "salt/key") || strings.HasPrefix(tag, "salt/auth") || strings.Contains(tag, "\n\n")) {
 				t.Fatalf("%q passed", tag)
 			}
 		}

@@ -14,7 +14,8 @@ func forwarded(jid, id string, one salt.Map) salt.Map {
 }
 
 func TestOnlyAMandateReturnsForOthers(t *testing.T) {
-	bySyndic, ofResource := forwarded(someJID, "below", texts("return", "ok")), texts("cmd", "_return", "jid", someJID, "resource_id", "switch1")
+	bySyndic := forwarded(someJID, "below", texts("return", "ok"))
+	ofResource := texts("cmd", "_return", "jid", someJID, "resource_id", "switch1")
 	for _, mandate := range []identity.Mandate{"", identity.Syndic, identity.Resources} {
 		if _, err := Check("me", mandate, bySyndic, nil); (err == nil) != (mandate == identity.Syndic) {
 			t.Errorf("a syndic's return with the mandate %q gave %v", mandate, err)

@@ -13,7 +13,8 @@ func TestJobsThatWaitedOutAStallKeepTheirAge(t *testing.T) {
 			t.Errorf("at %d ms a job is dated %s, want %d ms", step.now, got.Sub(at(0)), step.want)
 		}
 	}
-	if c.held(at(598_000), at(598_000), at(601_600)); !c.date(at(601_700)).Equal(at(598_000)) {
+	c.held(at(598_000), at(598_000), at(601_600))
+	if !c.date(at(601_700)).Equal(at(598_000)) {
 		t.Error("a job that waited for a sign-in is dated after it")
 	}
 }

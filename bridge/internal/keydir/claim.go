@@ -114,7 +114,8 @@ func (d *Dir) takeOverMaster(conf *saltconf.Master) (err error) {
 	if err := d.loadRecord(conf); err != nil {
 		return err
 	}
-	if d.lock, err = lockMaster(conf); err != nil {
+	d.lock, err = lockMaster(conf)
+	if err != nil {
 		return err
 	}
 	if err := d.loadRecord(conf); err != nil {
@@ -124,7 +125,11 @@ func (d *Dir) takeOverMaster(conf *saltconf.Master) (err error) {
 		return err
 	}
 	if d.record.Format == (statedir.Format{}) && d.servesOtherFleet(conf) {
-		return fault.New(releaseHint, "%w another fleet: a bridge has filed keys there, and none is of a minion of %q", ErrOtherOwner, d.config.Owner.Fleet)
+		return fault.New(
+			releaseHint,
+			"%w another fleet: a bridge has filed keys there, and none is of a minion of %q",
+			ErrOtherOwner, d.config.Owner.Fleet,
+		)
 	}
 	if d.record.Owner == (Owner{}) { // the last owner's minions have left data here
 		for id := range d.record.Filed {
@@ -154,7 +159,8 @@ func lockMaster(conf *saltconf.Master) (io.Closer, error) {
 }
 
 func (d *Dir) loadRecord(conf *saltconf.Master) (err error) {
-	if d.record, err = readRecord(conf); err != nil {
+	d.record, err = readRecord(conf)
+	if err != nil {
 		return err
 	}
 	owner, self := d.record.Owner, d.config.Owner
@@ -221,7 +227,8 @@ func Release(conf *saltconf.Master) error {
 	}
 	defer lock.Close()
 	d := &Dir{}
-	if d.record, err = readRecord(conf); err != nil {
+	d.record, err = readRecord(conf)
+	if err != nil {
 		return err
 	}
 	if err := d.loadKey(conf); err != nil {

@@ -168,10 +168,12 @@ func (d *Dir) storeDeletions() error {
 // ReportChanges tells the CA what salt-key has done, until ctx ends. The roster must have been read.
 func (d *Dir) ReportChanges(ctx context.Context, ca CA) {
 	backoff := retry.Backoff{Min: time.Second, Max: 15 * time.Second}
-	for d.changed.Until(ctx, func() bool { return d.countUnreported() > 0 }) == nil {
+	for range d.changed.Whenever(ctx, func() bool { return d.countUnreported() > 0 }) {
 		var err error
-		for count := 0; count < d.countUnreported(); retry.Sleep(ctx, deletionsQuiet) {
-			count, err = d.countUnreported(), d.storeDeletions()
+		for count := 0; count < d.countUnreported(); {
+			count = d.countUnreported()
+			err = d.storeDeletions()
+			retry.Sleep(ctx, deletionsQuiet)
 		}
 		deleted, accepted := d.unreported()
 		err = errors.Join(err, d.suspend(ctx, ca, deleted), d.reinstate(ctx, ca, accepted), d.storeDeletions())

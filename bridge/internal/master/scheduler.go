@@ -57,13 +57,15 @@ func (s *Scheduler) Turn(ctx context.Context, c Class, minion string) (release f
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.running, l.running = s.running-1, l.running-1
-		if l.byMinion[minion]--; l.byMinion[minion] == 0 {
+		l.byMinion[minion]--
+		if l.byMinion[minion] == 0 {
 			delete(l.byMinion, minion)
 		}
 		s.dispatch()
 	}
 	s.mu.Lock()
-	if l.waiting[minion] = append(l.waiting[minion], granted); len(l.waiting[minion]) == 1 {
+	l.waiting[minion] = append(l.waiting[minion], granted)
+	if len(l.waiting[minion]) == 1 {
 		l.order = append(l.order, minion)
 	}
 	s.dispatch()
@@ -86,7 +88,8 @@ func (s *Scheduler) withdraw(l *line, minion string, granted chan struct{}) bool
 	if i < 0 {
 		return false
 	}
-	if l.waiting[minion] = slices.Delete(l.waiting[minion], i, i+1); len(l.waiting[minion]) == 0 {
+	l.waiting[minion] = slices.Delete(l.waiting[minion], i, i+1)
+	if len(l.waiting[minion]) == 0 {
 		delete(l.waiting, minion)
 		l.order = slices.DeleteFunc(l.order, func(other string) bool { return other == minion })
 	}
@@ -115,7 +118,8 @@ func (l *line) grant() bool {
 	copy(l.order[1:], l.order[:i]) // those passed over keep their places
 	l.order = l.order[1:]
 	close(l.waiting[minion][0])
-	if l.waiting[minion] = l.waiting[minion][1:]; len(l.waiting[minion]) == 0 {
+	l.waiting[minion] = l.waiting[minion][1:]
+	if len(l.waiting[minion]) == 0 {
 		delete(l.waiting, minion)
 	} else {
 		l.order = append(l.order, minion)

@@ -73,7 +73,11 @@ func (c *Copy) Run(ctx context.Context, changed func(id string, topic message.To
 	var resealing sync.WaitGroup
 	defer resealing.Wait()
 	resealing.Go(func() {
-		for retry.Sleep(ctx, time.Minute+retry.Upto(time.Hour)) {
+		for {
+			retry.Sleep(ctx, time.Minute+retry.Upto(time.Hour))
+			if ctx.Err() != nil {
+				return
+			}
 			c.resealOld(ctx)
 		}
 	})
@@ -98,7 +102,8 @@ func (c *Copy) take(id string, topic message.Topic, m bus.Stored) (isNew bool) {
 	now := entry{seq: m.Seq, stored: m.Time}
 	if len(m.Data) > 0 { // an empty one is what a removal leaves
 		var err error
-		if now.StoredFacts, err = bus.Decode[bus.StoredFacts](m.Data); err != nil {
+		now.StoredFacts, err = bus.Decode[bus.StoredFacts](m.Data)
+		if err != nil {
 			c.tally.Note("stored grains or mine not taken", err)
 			return false
 		}

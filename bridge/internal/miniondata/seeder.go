@@ -143,7 +143,7 @@ func (s *Seeder) await(ctx context.Context, done func() bool) {
 
 // Run seeds the master whenever it is up, until ctx ends. It calls report when IsWhole may have changed.
 func (s *Seeder) Run(ctx context.Context, report func()) {
-	for retry.Sleep(ctx, 100*time.Millisecond) {
+	for range retry.Ticks(ctx, 100*time.Millisecond) {
 		up, cancel := context.WithCancel(s.master.WhileUp())
 		stop := context.AfterFunc(ctx, cancel)
 		if up.Err() == nil {

@@ -200,7 +200,9 @@ func (b *Batcher) sendBatch(ctx context.Context, batch []*waitingReturn, known s
 	const hint = "nothing is lost, and the master needs more CPU"
 	switch {
 	case missed == len(batch) && known != supported, missed > 0 && isUsualAnswer:
-		b.Tally.NoteError(ctx, "returns are not batched", fault.New(hint, "the master fired no event for %d of a batch of %d", missed, len(batch)))
+		b.Tally.NoteError(
+			ctx, "returns are not batched", fault.New(hint, "the master fired no event for %d of a batch of %d", missed, len(batch)),
+		)
 		return unsupported
 	case asksBus && err != nil && known != supported:
 		b.Tally.NoteError(ctx, "returns are not batched", fault.WithHint(err, hint))

@@ -35,7 +35,12 @@ const (
 )
 
 // adopt enrols, on trial, a minion whose key a master of the fleet has accepted.
-func (s *Adoptions) adopt(ctx context.Context, r caapi.Request, before record.Member, proof *caapi.MinionProof) (none record.Member, err error) {
+func (s *Adoptions) adopt(
+	ctx context.Context,
+	r caapi.Request,
+	before record.Member,
+	proof *caapi.MinionProof,
+) (none record.Member, err error) {
 	if proof.Trial < time.Second || proof.Trial > maxTrial {
 		return none, refusal.New("pass a --deadline from 1s to 1d", "an adoption cannot take %s", proof.Trial)
 	}
@@ -73,7 +78,10 @@ func (s *Adoptions) vouched(ctx context.Context, name identity.Name, finger stri
 		return err
 	}
 	defer answers.Unsubscribe() //nolint:errcheck // it ends with the connection at the latest
-	if err := errors.Join(answers.SetPendingLimits(2*record.MaxBridges, 1<<20), s.Store.Conn.Publish(bus.Questions(name.Fleet), bus.Encode(q))); err != nil {
+	if err := errors.Join(
+		answers.SetPendingLimits(2*record.MaxBridges, 1<<20),
+		s.Store.Conn.Publish(bus.Questions(name.Fleet), bus.Encode(q)),
+	); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, vouchWait)
@@ -91,9 +99,14 @@ func (s *Adoptions) vouched(ctx context.Context, name identity.Name, finger stri
 			denied[v.Bridge] = true
 		}
 	}
-	const hint = "check that a bridge of this --fleet runs beside the minion's master, with --adopt on, and compare `salt-key -f` with `salt-call --local key.finger`"
+	const hint = "check that a bridge of this --fleet runs beside the minion's master, with --adopt on, " +
+		"and compare `salt-key -f` with `salt-call --local key.finger`"
 	if len(denied) < max(bridges, 1) {
-		return refusal.Postpone(hint, "no bridge confirms that its master has accepted this key of %s: %d of %d answered", name, len(denied), bridges)
+		return refusal.Postpone(
+			hint,
+			"no bridge confirms that its master has accepted this key of %s: %d of %d answered",
+			name, len(denied), bridges,
+		)
 	}
 	return refusal.New(hint, "no bridge confirms that its master has accepted this key of %s", name)
 }

@@ -20,7 +20,12 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/seal"
 )
 
-func (j *Joiner) joinByDocument(ctx context.Context, c *api.Call, req caapi.JoinRequest, key seal.PublicKey) (none record.Member, err error) {
+func (j *Joiner) joinByDocument(
+	ctx context.Context,
+	c *api.Call,
+	req caapi.JoinRequest,
+	key seal.PublicKey,
+) (none record.Member, err error) {
 	aws := &j.Policy.Current().AWS
 	d, err := awsid.Verify(req.AWS.Document, req.AWS.Signature, aws.Signers)
 	if err != nil {
@@ -36,7 +41,8 @@ func (j *Joiner) joinByDocument(ctx context.Context, c *api.Call, req caapi.Join
 		return none, err
 	}
 	origin := record.Origin{By: record.ByAWS, Account: d.Account, Group: stored.Value.Group, Instance: d.Instance}
-	if c.Audit.Name, err = rule.Name(d, origin.Group); err != nil {
+	c.Audit.Name, err = rule.Name(d, origin.Group)
+	if err != nil {
 		return none, refusal.Of(err)
 	}
 	if req.Role != identity.Minion {
@@ -64,11 +70,19 @@ func ruleFor(aws *rules.AWS, role identity.Role, d awsid.Document, known instanc
 	case known.Ended:
 		err = instances.ErrorEnded(d)
 	case aws.Fed(d.Account) && known.Group == "":
-		err = refusal.Postpone("if this lasts, check that its group sends notices to the queue, and the CA's log", "no notice of the launch of %s has come yet", d.Instance)
+		err = refusal.Postpone(
+			"if this lasts, check that its group sends notices to the queue, and the CA's log",
+			"no notice of the launch of %s has come yet",
+			d.Instance,
+		)
 	case i < 0:
 		err = refusal.New(rulesHint, "no rule admits a %s from the group %.255q", role, known.Group)
 	case aws.Rules[i].Prefix != "" && len(known.Seats) == 0 && time.Since(d.Started) > aws.Rules[i].MaxAge.Duration:
-		err = refusal.New("raise the rule's `max-age`, or use a token", "%s started at %s, more than %s ago", d.Instance, fault.Time(d.Started), aws.Rules[i].MaxAge)
+		err = refusal.New(
+			"raise the rule's `max-age`, or use a token",
+			"%s started at %s, more than %s ago",
+			d.Instance, fault.Time(d.Started), aws.Rules[i].MaxAge,
+		)
 	default:
 		return aws.Rules[i], nil
 	}

@@ -48,7 +48,10 @@ const (
 // A proof binds it to one key, so using it twice gains nobody anything.
 func (j *Joiner) Challenge(context.Context, *api.Call, caapi.None) (caapi.Challenge, error) {
 	now := binary.BigEndian.AppendUint64(nil, uint64(time.Now().Unix()))
-	return caapi.Challenge{Nonce: j.StoreKey.Derive(challengeLabel, nil).Seal(challengeLabel, now), STS: j.Policy.Current().AWS.STSEndpoint}, nil
+	return caapi.Challenge{
+		Nonce: j.StoreKey.Derive(challengeLabel, nil).Seal(challengeLabel, now),
+		STS:   j.Policy.Current().AWS.STSEndpoint,
+	}, nil
 }
 
 // binding returns what the caller must have signed.
@@ -90,7 +93,12 @@ func (j *Joiner) Join(ctx context.Context, c *api.Call, req caapi.JoinRequest) (
 	return j.Certs.Grant(ctx, c, member, csr, nil)
 }
 
-func (j *Joiner) joinByMinionKey(ctx context.Context, c *api.Call, req caapi.JoinRequest, key seal.PublicKey) (none record.Member, err error) {
+func (j *Joiner) joinByMinionKey(
+	ctx context.Context,
+	c *api.Call,
+	req caapi.JoinRequest,
+	key seal.PublicKey,
+) (none record.Member, err error) {
 	proof, name := req.Minion, identity.NewName(identity.Minion, req.Minion.Fleet, req.Minion.ID)
 	if err := name.Check(); err != nil {
 		return none, refusal.Of(err)

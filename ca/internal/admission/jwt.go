@@ -23,7 +23,11 @@ func (j *Joiner) joinByJWT(ctx context.Context, c *api.Call, req caapi.JoinReque
 	}
 	p := j.Policy.Current()
 	var unsure error // a rule's keys were not to be had
-	err = refusal.New(rulesHint, "no rule admits a %s with the issuer %.200q and the audience %.100q", req.Role, token.Issuer, fmt.Sprint(token.Audience))
+	err = refusal.New(
+		rulesHint,
+		"no rule admits a %s with the issuer %.200q and the audience %.100q",
+		req.Role, token.Issuer, fmt.Sprint(token.Audience),
+	)
 	for i, rule := range p.JWT {
 		if rule.Role != req.Role || rule.Issuer != token.Issuer || !token.Audience.Contains(rule.Audience) {
 			continue
@@ -49,8 +53,16 @@ func (j *Joiner) joinByJWT(ctx context.Context, c *api.Call, req caapi.JoinReque
 		if err != nil {
 			return none, refusal.Of(err)
 		}
-		origin := record.Origin{By: record.ByJWT, Issuer: rule.Issuer, Subject: fmt.Sprintf("%.512s", token.Subject), Issued: token.IssuedAt.Time()}
-		return j.Members.Admit(ctx, members.Admission{Name: c.Audit.Name, Key: key, Replace: rule.Replace, Origin: origin, Ephemeral: rule.Ephemeral.Duration})
+		origin := record.Origin{
+			By:      record.ByJWT,
+			Issuer:  rule.Issuer,
+			Subject: fmt.Sprintf("%.512s", token.Subject),
+			Issued:  token.IssuedAt.Time(),
+		}
+		return j.Members.Admit(
+			ctx,
+			members.Admission{Name: c.Audit.Name, Key: key, Replace: rule.Replace, Origin: origin, Ephemeral: rule.Ephemeral.Duration},
+		)
 	}
 	return none, cmp.Or(unsure, err)
 }

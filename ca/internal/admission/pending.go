@@ -92,7 +92,11 @@ func (p *Pending) hold(ctx context.Context, c *api.Call, r caapi.Request) error 
 		case held.Rejected:
 			return refusal.New("an admin can still run `saltgate ca accept`", "the request of %s was rejected", r.Name)
 		}
-		return refusal.Postpone("compare the fingerprint, and accept it with `salt-key -a` or `saltgate ca accept`", "the request of %s is pending", r.Name)
+		return refusal.Postpone(
+			"compare the fingerprint, and accept it with `salt-key -a` or `saltgate ca accept`",
+			"the request of %s is pending",
+			r.Name,
+		)
 	}
 	return errPlaceTaken
 }
@@ -112,7 +116,11 @@ func (p *Pending) placeFor(isSameRequest func(caapi.Request) bool) (string, erro
 			return place, nil
 		}
 	}
-	return "", refusal.New("accept or drop some, raise the CA's --max-pending, or use a token", "%d requests are pending already, which is the limit", p.limit)
+	return "", refusal.New(
+		"accept or drop some, raise the CA's --max-pending, or use a token",
+		"%d requests are pending already, which is the limit",
+		p.limit,
+	)
 }
 
 // overtaken reports whether r's id has been enrolled since. If r's host asks again,
@@ -158,7 +166,11 @@ func (p *Pending) Answer(ctx context.Context, c *api.Call, req caapi.Answer) (ca
 	}
 	r := found[0]
 	if slices.ContainsFunc(found, func(o caapi.Request) bool { return o.Name != r.Name || o.Finger != r.Finger }) {
-		return caapi.Entry{}, refusal.New("pass --fingerprint, from `salt-call --local key.finger` on the host, or --fleet", "%d hosts ask for the id %.80q", len(found), req.ID)
+		return caapi.Entry{}, refusal.New(
+			"pass --fingerprint, from `salt-call --local key.finger` on the host, or --fleet",
+			"%d hosts ask for the id %.80q",
+			len(found), req.ID,
+		)
 	}
 	if req.Finger == "" && req.Verdict == caapi.Accept && p.hadRivalLately(r) {
 		return caapi.Entry{}, refusal.New("pass --fingerprint, from `salt-call --local key.finger` on the host",

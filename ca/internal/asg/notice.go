@@ -109,5 +109,13 @@ func Parse(text string) (Notice, error) {
 	case change == Ended && (!failedLaunch && b.Destination == "WarmPool" || strings.Contains(b.Description, " Standby")):
 		change = Parked
 	}
-	return Notice{change, b.Account, b.Group, b.Instance, b.Origin == "WarmPool" || b.Destination == "WarmPool", b.LifecycleHookName, b.LifecycleActionToken}, nil
+	return Notice{
+		change,
+		b.Account,
+		b.Group,
+		b.Instance,
+		b.Origin == "WarmPool" || b.Destination == "WarmPool",
+		b.LifecycleHookName,
+		b.LifecycleActionToken,
+	}, nil
 }

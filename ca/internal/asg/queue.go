@@ -135,7 +135,12 @@ func (q *Queue) take(ctx context.Context, m types.Message, store func(context.Co
 func (q *Queue) Complete(ctx context.Context, n Notice) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	in := &autoscaling.CompleteLifecycleActionInput{AutoScalingGroupName: &n.Group, LifecycleHookName: &n.Hook, InstanceId: &n.Instance, LifecycleActionResult: new("CONTINUE")}
+	in := &autoscaling.CompleteLifecycleActionInput{
+		AutoScalingGroupName:  &n.Group,
+		LifecycleHookName:     &n.Hook,
+		InstanceId:            &n.Instance,
+		LifecycleActionResult: new("CONTINUE"),
+	}
 	if n.Token != "" {
 		in.LifecycleActionToken = &n.Token
 	}
@@ -143,7 +148,10 @@ func (q *Queue) Complete(ctx context.Context, n Notice) error {
 	// No second try mends a request that AWS finds invalid.
 	if said, ok := errors.AsType[smithy.APIError](err); ok && said.ErrorCode() == "ValidationError" {
 		if !strings.Contains(said.ErrorMessage(), "No active Lifecycle Action") {
-			q.tally.Note("lifecycle hook given up", fault.WithHint(err, "the queue's credentials must be of the group's account and region"), "instance", n.Instance)
+			q.tally.Note(
+				"lifecycle hook given up",
+				fault.WithHint(err, "the queue's credentials must be of the group's account and region"), "instance", n.Instance,
+			)
 		}
 		return nil
 	}

@@ -86,7 +86,11 @@ func (s *Service) Renew(ctx context.Context, c *api.Call, req caapi.RenewRequest
 	case c.Relayed && name.Role != identity.Minion:
 		return caapi.Grant{}, api.ErrRelayed
 	case time.Since(leaf.NotAfter) > s.Grace && !s.IsWarm(name):
-		return caapi.Grant{}, refusal.New(enrolAgain+", made with --replace", "the certificate expired at %s, more than the grace period of %s ago", fault.Time(leaf.NotAfter), s.Grace)
+		return caapi.Grant{}, refusal.New(
+			enrolAgain+", made with --replace",
+			"the certificate expired at %s, more than the grace period of %s ago",
+			fault.Time(leaf.NotAfter), s.Grace,
+		)
 	}
 	csr, err := signing.ParseRequest(req.CSR)
 	if err != nil {

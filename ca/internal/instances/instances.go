@@ -144,18 +144,21 @@ func (t *Tracker) clearSeats(ctx context.Context, i Instance) (err error) {
 		return nil
 	}
 	for _, seat := range i.Seats {
-		err = errors.Join(err, t.members.Remove(ctx, seat.Name, record.Removed, "its instance was terminated", "the queue", func(m *record.Member) bool {
-			if m.Origin.Account == i.Account && m.Origin.Instance == i.ID {
-				return m.State != record.Revoked
-			}
-			if m.State != "" && m.Exit == "" || m.Enrolled.After(seat.Taken) { // another host has the id, or has had it since
-				return false
-			}
-			// Its enrolment may be under way at another replica, and must find the key barred.
-			barred := m.Key.Equal(seat.Key)
-			m.Name, m.Key, m.State = seat.Name, seat.Key, ""
-			return !barred
-		}))
+		err = errors.Join(
+			err,
+			t.members.Remove(ctx, seat.Name, record.Removed, "its instance was terminated", "the queue", func(m *record.Member) bool {
+				if m.Origin.Account == i.Account && m.Origin.Instance == i.ID {
+					return m.State != record.Revoked
+				}
+				if m.State != "" && m.Exit == "" || m.Enrolled.After(seat.Taken) { // another host has the id, or has had it since
+					return false
+				}
+				// Its enrolment may be under way at another replica, and must find the key barred.
+				barred := m.Key.Equal(seat.Key)
+				m.Name, m.Key, m.State = seat.Name, seat.Key, ""
+				return !barred
+			}),
+		)
 	}
 	return err
 }

@@ -49,7 +49,11 @@ func KeysOf(r rules.JWTRule) *Keys {
 			trust.RootCAs.AddCert(root)
 		}
 	}
-	return &Keys{issuer: r.Issuer, source: r.Keys, transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: trust, DisableKeepAlives: true}}
+	return &Keys{
+		issuer:    r.Issuer,
+		source:    r.Keys,
+		transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: trust, DisableKeepAlives: true},
+	}
 }
 
 func (k *Keys) find(ctx context.Context, id string) ([]jose.JSONWebKey, error) {
@@ -67,7 +71,8 @@ func (k *Keys) find(ctx context.Context, id string) ([]jose.JSONWebKey, error) {
 	asked := (matching() == nil || time.Since(k.fetched) > fetchAtLeast) && time.Since(k.tried) > fetchAtMost
 	if asked {
 		set, err := k.fetch(ctx)
-		if k.tried, k.failure = time.Now(), err; err == nil {
+		k.tried, k.failure = time.Now(), err
+		if err == nil {
 			k.set, k.fetched = set, time.Now()
 		}
 	}
@@ -92,7 +97,8 @@ func (k *Keys) fetch(ctx context.Context) (jose.JSONWebKeySet, error) {
 		if err == nil && found.Issuer != k.issuer {
 			err = fmt.Errorf("it calls itself %.200q", found.Issuer)
 		}
-		if source = found.Keys; err == nil {
+		source = found.Keys
+		if err == nil {
 			err = rules.CheckURL(source)
 		}
 		if err != nil {

@@ -18,7 +18,18 @@ import (
 // ErrInvalid marks a token that is wrong, as against one that cannot be checked now.
 var ErrInvalid = errors.New("the identity token is not valid")
 
-var algorithms = []jose.SignatureAlgorithm{jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512, jose.ES256, jose.ES384, jose.ES512, jose.EdDSA}
+var algorithms = []jose.SignatureAlgorithm{
+	jose.RS256,
+	jose.RS384,
+	jose.RS512,
+	jose.PS256,
+	jose.PS384,
+	jose.PS512,
+	jose.ES256,
+	jose.ES384,
+	jose.ES512,
+	jose.EdDSA,
+}
 
 // Token is a JWT. What it says means nothing until Verify has passed.
 type Token struct {
@@ -56,8 +67,11 @@ func (t *Token) checkTimes(now time.Time) error {
 		return fault.New("use a projected token, not that of a Secret", "%w: it lacks `iat` or `exp`", ErrInvalid)
 	}
 	if t.Validate(jwt.Expected{Time: now}) != nil {
-		return fault.New("get a new one, or set the clock that is wrong", "%w: it is expired or early: it is good from %s to %s, and the CA's clock says %s",
-			ErrInvalid, fault.Time(t.IssuedAt.Time()), fault.Time(t.Expiry.Time()), fault.Time(now))
+		return fault.New(
+			"get a new one, or set the clock that is wrong",
+			"%w: it is expired or early: it is good from %s to %s, and the CA's clock says %s",
+			ErrInvalid, fault.Time(t.IssuedAt.Time()), fault.Time(t.Expiry.Time()), fault.Time(now),
+		)
 	}
 	return nil
 }
@@ -66,8 +80,10 @@ func (t *Token) checkTimes(now time.Time) error {
 func (t *Token) Values(path string) (values []string) {
 	raw := lookUp(t.all, path)
 	items := []json.RawMessage{raw}
-	if len(raw) > 0 && raw[0] == '[' && json.Unmarshal(raw, &items) != nil {
-		return nil
+	if len(raw) > 0 && raw[0] == '[' {
+		if err := json.Unmarshal(raw, &items); err != nil {
+			return nil
+		}
 	}
 	for _, item := range items {
 		if len(item) == 0 || strings.ContainsRune("[{n", rune(item[0])) {
@@ -95,7 +111,7 @@ func lookUp(claims map[string]json.RawMessage, path string) json.RawMessage {
 	}
 	for end := strings.LastIndex(path, "/"); end > 0; end = strings.LastIndex(path[:end], "/") {
 		var inner map[string]json.RawMessage
-		if json.Unmarshal(claims[path[:end]], &inner) == nil {
+		if err := json.Unmarshal(claims[path[:end]], &inner); err == nil {
 			return lookUp(inner, path[end+1:])
 		}
 	}

@@ -21,7 +21,9 @@ func TestOnlyPublicKeySignaturesParse(t *testing.T) {
 }
 
 func TestClaimsAsText(t *testing.T) {
-	token, err := Parse(unsigned("RS256", `{"k.io":{"pod":{"name":"p"}},"https://x/y":{"z":true},"n":1234567890123456789,"l":["a",2,{}],"no":null}`))
+	token, err := Parse(
+		unsigned("RS256", `{"k.io":{"pod":{"name":"p"}},"https://x/y":{"z":true},"n":1234567890123456789,"l":["a",2,{}],"no":null}`),
+	)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -108,18 +108,21 @@ func (w *AbsenceWatcher) follow(ctx context.Context) {
 		w.members.Tally.NoteError(ctx, "cannot watch ephemeral members", err)
 		return
 	}
-	w.members.Store.Conn.Tail(ctx, bus.Reader{Stream: bus.PresenceStream, Filter: bus.AllPresence(bus.Any), Live: l.live.Store, Each: func(m bus.Stored) {
-		name := identity.NewName(identity.Minion, bus.FleetOf(m.Subject), record.Untoken(bus.Part(m.Subject, 3)))
-		if name.Check() != nil {
-			return
-		}
-		if w.members.Store.Roster.Member(name).State == "" { // another replica may have enrolled it a moment ago
-			_, _ = store.Get[record.Member](ctx, w.members.Store, record.MemberKey(name))
-		}
-		if w.members.Store.Roster.Member(name).State != "" {
-			l.presence.Read(m)
-		}
-	}})
+	w.members.Store.Conn.Tail(
+		ctx,
+		bus.Reader{Stream: bus.PresenceStream, Filter: bus.AllPresence(bus.Any), Live: l.live.Store, Each: func(m bus.Stored) {
+			name := identity.NewName(identity.Minion, bus.FleetOf(m.Subject), record.Untoken(bus.Part(m.Subject, 3)))
+			if name.Check() != nil {
+				return
+			}
+			if w.members.Store.Roster.Member(name).State == "" { // another replica may have enrolled it a moment ago
+				_, _ = store.Get[record.Member](ctx, w.members.Store, record.MemberKey(name))
+			}
+			if w.members.Store.Roster.Member(name).State != "" {
+				l.presence.Read(m)
+			}
+		}},
+	)
 }
 
 func (l *sightings) gone(members map[identity.Name]record.Member) (gone []record.Member) {
@@ -131,7 +134,10 @@ func (l *sightings) gone(members map[identity.Name]record.Member) (gone []record
 		}
 	}
 	// When all vanish at once, the balancer is the likelier cause.
-	reachable := slices.ContainsFunc(gateways, func(g bus.GatewayAdvert) bool { return g.Ready && (g.Connections > 0 || minions <= massDeletion) })
+	reachable := slices.ContainsFunc(
+		gateways,
+		func(g bus.GatewayAdvert) bool { return g.Ready && (g.Connections > 0 || minions <= massDeletion) },
+	)
 	maps.DeleteFunc(l.seen, func(name identity.Name, _ time.Time) bool { return members[name].State != record.Active })
 	for name, m := range members {
 		there := l.seen[name].Before(m.Changed)

@@ -42,7 +42,11 @@ func (a Admission) Apply(m *record.Member) error {
 	switch {
 	case m.State == "":
 	case m.State == record.Active && same && m.Mandate != a.Mandate:
-		err = refusal.New("empty its directory, so that it makes a new key, and pass --replace", "this key of %s is enrolled with another mandate", a.Name)
+		err = refusal.New(
+			"empty its directory, so that it makes a new key, and pass --replace",
+			"this key of %s is enrolled with another mandate",
+			a.Name,
+		)
 	case m.State == record.Active && same:
 		err = store.ErrUnchanged
 	case m.State == record.Revoked && same:
@@ -50,7 +54,11 @@ func (a Admission) Apply(m *record.Member) error {
 	case a.Granted.IsZero():
 		err = a.CheckUnattended(*m)
 	case m.State != record.Revoked && !same && !a.Replace:
-		err = refusal.New("choose another id, or pass --replace to `saltgate ca token` or `ca issue`", "%s is enrolled already, with another key", a.Name)
+		err = refusal.New(
+			"choose another id, or pass --replace to `saltgate ca token` or `ca issue`",
+			"%s is enrolled already, with another key",
+			a.Name,
+		)
 	case m.State != record.Active && m.Exit == "" && a.Granted.Before(m.Changed):
 		err = refusal.New(NewTokenHint, "%s was %s after the token was made", a.Name, m.State)
 	}

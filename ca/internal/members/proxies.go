@@ -40,7 +40,11 @@ func (p *Proxies) Set(ctx context.Context, c *api.Call, req caapi.ProxiesRequest
 	case err != nil:
 		return caapi.None{}, err
 	case parent.Value.State != record.Active || parent.Value.Mandate != identity.Proxies:
-		return caapi.None{}, refusal.New("enrol it with a token of `saltgate ca token --mandate proxies`", "%s may not speak for other ids", parentName)
+		return caapi.None{}, refusal.New(
+			"enrol it with a token of `saltgate ca token --mandate proxies`",
+			"%s may not speak for other ids",
+			parentName,
+		)
 	case len(req.IDs) > caapi.MaxProxies:
 		return caapi.None{}, refusal.New("give some to another deltaproxy", "%s has more than %d ids", parentName, caapi.MaxProxies)
 	}
@@ -78,7 +82,10 @@ func (p *Proxies) addProxy(ctx context.Context, c *api.Call, parent identity.Nam
 	if err != nil || !added {
 		return err
 	}
-	return p.members.Audit.Write(ctx, caapi.AuditRecord{Action: "issue", Name: name, By: c.Audit.By, Detail: "in the pillar of " + parent.String()})
+	return p.members.Audit.Write(
+		ctx,
+		caapi.AuditRecord{Action: "issue", Name: name, By: c.Audit.By, Detail: "in the pillar of " + parent.String()},
+	)
 }
 
 func (p *Proxies) removeProxy(ctx context.Context, old record.Member, reason string) error {

@@ -149,7 +149,12 @@ func (r *Registry) Restore(ctx context.Context, c *api.Call, req caapi.ChangeReq
 	return r.change(ctx, c, req, toState(record.Active, req.Reason))
 }
 
-func (r *Registry) change(ctx context.Context, c *api.Call, req caapi.ChangeRequest, change func(*record.Member) error) (caapi.Entry, error) {
+func (r *Registry) change(
+	ctx context.Context,
+	c *api.Call,
+	req caapi.ChangeRequest,
+	change func(*record.Member) error,
+) (caapi.Entry, error) {
 	name, err := r.onlyMatch(ctx, req.Selector)
 	if err != nil {
 		return caapi.Entry{}, err

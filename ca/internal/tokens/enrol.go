@@ -49,8 +49,14 @@ func (s *Service) Enrol(ctx context.Context, c *api.Call, req caapi.EnrolRequest
 		}
 	}
 	member, err := s.redeem(ctx, key, t, members.Admission{
-		Name: name, Key: csr.Key, Token: id, Granted: t.Made, Replace: t.Replace, Origin: record.Origin{By: record.ByToken}, Ephemeral: t.Ephemeral,
-		Mandate: t.Mandate,
+		Name:      name,
+		Key:       csr.Key,
+		Token:     id,
+		Granted:   t.Made,
+		Replace:   t.Replace,
+		Origin:    record.Origin{By: record.ByToken},
+		Ephemeral: t.Ephemeral,
+		Mandate:   t.Mandate,
 	})
 	if err != nil {
 		return caapi.Grant{}, err

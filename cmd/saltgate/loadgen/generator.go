@@ -37,10 +37,15 @@ type Generator struct {
 func New(urls []string, dialer tunnel.Dialer, answer Answer, log *slog.Logger) *Generator {
 	c := &Generator{Tally: tally.New(log)}
 	c.life, c.stop = context.WithCancel(context.Background())
-	c.sim = minionshim.Simulation{URLs: urls, Dialer: dialer, Tally: c.Tally, Run: func(ctx context.Context, m *minionshim.Simulated, job salt.Map) salt.Map {
-		c.Jobs.Add(1)
-		return answer(ctx, m, job)
-	}}
+	c.sim = minionshim.Simulation{
+		URLs:   urls,
+		Dialer: dialer,
+		Tally:  c.Tally,
+		Run: func(ctx context.Context, m *minionshim.Simulated, job salt.Map) salt.Map {
+			c.Jobs.Add(1)
+			return answer(ctx, m, job)
+		},
+	}
 	return c
 }
 
@@ -80,9 +85,18 @@ func (c *Generator) Close() {
 // Return is the load with which a minion reports result.
 func Return(id string, job salt.Map, result salt.Value) salt.Map {
 	return salt.Map{
-		{Key: "cmd", Value: salt.Str("_return")}, {Key: "id", Value: salt.Str(id)}, {Key: "success", Value: salt.Bool(true)},
-		{Key: "return", Value: result}, {Key: "retcode", Value: salt.Int(0)}, {Key: "jid", Value: salt.Str(job.Get("jid").Text())},
-		{Key: "fun", Value: salt.Str(job.Get("fun").Text())}, {Key: "fun_args", Value: salt.List()}, {Key: "user", Value: salt.Str(job.Get("user").Text())},
+		{Key: "cmd", Value: salt.Str("_return")},
+		{Key: "id", Value: salt.Str(id)},
+		{Key: "success", Value: salt.Bool(true)},
+		{Key: "return", Value: result},
+		{Key: "retcode", Value: salt.Int(0)},
+		{Key: "jid", Value: salt.Str(job.Get("jid").Text())},
+		{
+			Key:   "fun",
+			Value: salt.Str(job.Get("fun").Text()),
+		},
+		{Key: "fun_args", Value: salt.List()},
+		{Key: "user", Value: salt.Str(job.Get("user").Text())},
 	}
 }
 

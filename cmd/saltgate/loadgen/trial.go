@@ -94,7 +94,8 @@ func (t Trial) load(ctx context.Context, o *Outcome, c *Generator, creds []*iden
 	err := t.pace(ctx, o, "connect", func(ctx context.Context, i int) error {
 		m := c.Add(creds[i])
 		for m.ConnectedSince().IsZero() {
-			if !retry.Sleep(ctx, 5*time.Millisecond) {
+			retry.Sleep(ctx, 5*time.Millisecond)
+			if ctx.Err() != nil {
 				return fault.New("see the log above, and `saltgate doctor`", "%s did not connect within %s", m.ID(), patience)
 			}
 		}
@@ -104,20 +105,21 @@ func (t Trial) load(ctx context.Context, o *Outcome, c *Generator, creds []*iden
 		return err
 	}
 	minions := c.Minions()
-	for began := time.Now(); !minions[0].HasMaster() && time.Since(began) < masterWait && retry.Sleep(ctx, 10*time.Millisecond); {
+	began := time.Now()
+	retry.Until(ctx, 10*time.Millisecond, func() bool { return minions[0].HasMaster() || time.Since(began) >= masterWait })
+	ask := func(ctx context.Context, i int) error {
+		_, err := minions[i].Ask(ctx, salt.Map{{Key: "cmd", Value: salt.Str("_file_envs")}})
+		return fault.WithHint(err, "see `saltgate doctor`, or lower --rate")
 	}
 	if !minions[0].HasMaster() {
 		t.Log.Warn("no requests are made, as the fleet has no master", "fleet", t.Fleet, "hint", "start a bridge with a token of that fleet")
-	} else if err = t.pace(ctx, o, "request", func(ctx context.Context, i int) error {
-		_, err := minions[i].Ask(ctx, salt.Map{{Key: "cmd", Value: salt.Str("_file_envs")}})
-		return fault.WithHint(err, "see `saltgate doctor`, or lower --rate")
-	}); err != nil {
+	} else if err := t.pace(ctx, o, "request", ask); err != nil {
 		return err
 	}
 	if t.Hold == 0 {
 		return nil
 	}
-	began := time.Now()
+	began = time.Now()
 	stop := t.Progress("hold", int(t.Hold.Seconds()), func() int { return int(time.Since(began).Seconds()) })
 	retry.Sleep(ctx, t.Hold) // a signal only ends it early
 	stop()
@@ -132,7 +134,10 @@ func (t Trial) pace(ctx context.Context, o *Outcome, name string, do func(contex
 		var mu sync.Mutex
 		var all sync.WaitGroup
 		limit := rate.NewLimiter(rate.Limit(t.Rate), 1+int(t.Rate/100))
-		for i := 0; i < t.Minions && limit.Wait(ctx) == nil; i++ {
+		for i := range t.Minions {
+			if err := limit.Wait(ctx); err != nil {
+				break
+			}
 			all.Go(func() {
 				ctx, cancel := context.WithTimeout(ctx, patience)
 				defer cancel()
@@ -140,7 +145,8 @@ func (t Trial) pace(ctx context.Context, o *Outcome, name string, do func(contex
 				err := do(ctx, i)
 				mu.Lock()
 				defer mu.Unlock()
-				if failure = cmp.Or(failure, err); err == nil {
+				failure = cmp.Or(failure, err)
+				if err == nil {
 					took = append(took, time.Since(began))
 					done()
 				}
@@ -149,7 +155,8 @@ func (t Trial) pace(ctx context.Context, o *Outcome, name string, do func(contex
 		all.Wait()
 		return cmp.Or(ctx.Err(), failure)
 	})
-	if slices.Sort(took); len(took) > 0 {
+	slices.Sort(took)
+	if len(took) > 0 {
 		stage := &o.Stages[len(o.Stages)-1]
 		stage.Median, stage.P99 = took[len(took)/2].Seconds()*1000, took[len(took)*99/100].Seconds()*1000
 	}

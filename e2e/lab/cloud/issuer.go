@@ -46,7 +46,10 @@ func NewIssuer(t T) *Issuer {
 	server := httptest.NewTLSServer(mux)
 	t.Cleanup(server.Close)
 	discovery := encode(map[string]string{"issuer": server.URL, "jwks_uri": server.URL + "/keys"})
-	mux.HandleFunc("GET /.well-known/openid-configuration", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, discovery) })
+	mux.HandleFunc(
+		"GET /.well-known/openid-configuration",
+		func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, discovery) },
+	)
 	mux.HandleFunc("GET /keys", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(keys) })
 	root := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
 	return &Issuer{server.URL, string(root), string(keys), t, signer}
@@ -76,11 +79,13 @@ func (i *Issuer) Token(c Claims) string {
 func (i *Issuer) GCP(c Claims) string {
 	return serve(i.t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		c, query := c, r.URL.Query()
-		if c.Audience = query["audience"]; query.Get("format") != "full" {
+		c.Audience = query["audience"]
+		if query.Get("format") != "full" {
 			c.Google = nil
 		}
 		token, err := i.sign(c)
-		if err != nil || r.URL.Path != "/computeMetadata/v1/instance/service-accounts/default/identity" || r.Header.Get("Metadata-Flavor") != "Google" {
+		if err != nil || r.URL.Path != "/computeMetadata/v1/instance/service-accounts/default/identity" ||
+			r.Header.Get("Metadata-Flavor") != "Google" {
 			w.WriteHeader(http.StatusForbidden)
 			return
 		}
@@ -94,7 +99,8 @@ func (i *Issuer) Azure(c Claims) string {
 		c, query := c, r.URL.Query()
 		c.Audience = query["resource"]
 		token, err := i.sign(c)
-		if err != nil || r.URL.Path != "/metadata/identity/oauth2/token" || query.Get("api-version") != "2018-02-01" || r.Header.Get("Metadata") != "true" {
+		if err != nil || r.URL.Path != "/metadata/identity/oauth2/token" || query.Get("api-version") != "2018-02-01" ||
+			r.Header.Get("Metadata") != "true" {
 			w.WriteHeader(http.StatusBadRequest)
 			return
 		}

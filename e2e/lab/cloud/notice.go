@@ -56,7 +56,8 @@ func (n Notice) detail() fields {
 		return f
 	}
 	f.LifecycleHookName, f.LifecycleActionToken = n.Action.Hook, n.Action.Token
-	if f.LifecycleTransition = "autoscaling:EC2_INSTANCE_TERMINATING"; n.Change == Launch {
+	f.LifecycleTransition = "autoscaling:EC2_INSTANCE_TERMINATING"
+	if n.Change == Launch {
 		f.LifecycleTransition = "autoscaling:EC2_INSTANCE_LAUNCHING"
 	}
 	return f
@@ -65,7 +66,8 @@ func (n Notice) detail() fields {
 // Raw is the notice as raw delivery, or a hook that names the queue, sends it.
 func (n Notice) Raw() string {
 	f := n.detail()
-	if f.Service, f.Time, f.Account = "AWS Auto Scaling", now(), n.Of.Account; n.Action.Hook == "" {
+	f.Service, f.Time, f.Account = "AWS Auto Scaling", now(), n.Of.Account
+	if n.Action.Hook == "" {
 		f.Event, f.Progress = "autoscaling:EC2_INSTANCE_"+n.event, 50
 	}
 	return encode(f)
@@ -90,7 +92,8 @@ type bridgeEvent struct {
 func (n Notice) EventBridge() string {
 	kind := "EC2 Instance " + n.detailType
 	if n.Action.Hook != "" {
-		if kind = "EC2 Instance-terminate Lifecycle Action"; n.Change == Launch {
+		kind = "EC2 Instance-terminate Lifecycle Action"
+		if n.Change == Launch {
 			kind = "EC2 Instance-launch Lifecycle Action"
 		}
 	}

@@ -53,11 +53,17 @@ func (s *Scaling) Unknown() int {
 
 func (s *Scaling) answer(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, 1<<16)
-	if r.FormValue("Action") != "CompleteLifecycleAction" || !strings.Contains(r.Header.Get("Authorization"), "/"+Region+"/autoscaling/aws4_request") {
+	if r.FormValue("Action") != "CompleteLifecycleAction" ||
+		!strings.Contains(r.Header.Get("Authorization"), "/"+Region+"/autoscaling/aws4_request") {
 		queryError(w, http.StatusForbidden, "AccessDenied", "not authorized")
 		return
 	}
-	named := Action{r.FormValue("AutoScalingGroupName"), r.FormValue("InstanceId"), r.FormValue("LifecycleHookName"), r.FormValue("LifecycleActionToken")}
+	named := Action{
+		r.FormValue("AutoScalingGroupName"),
+		r.FormValue("InstanceId"),
+		r.FormValue("LifecycleHookName"),
+		r.FormValue("LifecycleActionToken"),
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	i := slices.IndexFunc(s.actions, func(a Action) bool {

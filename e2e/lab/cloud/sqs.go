@@ -109,7 +109,8 @@ func (q *Queue) answer(w http.ResponseWriter, r *http.Request) {
 	default: // what the least policy leaves out
 		answer.Error = "AccessDenied"
 	}
-	if w.Header().Set("Content-Type", "application/x-amz-json-1.0"); answer.Error != "" {
+	w.Header().Set("Content-Type", "application/x-amz-json-1.0")
+	if answer.Error != "" {
 		w.WriteHeader(http.StatusBadRequest)
 	}
 	_ = json.NewEncoder(w).Encode(answer)

@@ -84,13 +84,15 @@ func (m *master) open(e salt.Envelope) (r salt.Request, key *rsa.PublicKey, err 
 	if err != nil {
 		return r, nil, err
 	}
-	if r, err = m.wire.Open(e, session); err != nil {
+	r, err = m.wire.Open(e, session)
+	if err != nil {
 		return r, nil, err
 	}
 	if r.Load.Get("id").Text() != e.ID {
 		return r, nil, errID
 	}
-	if key, err = readPublicKey(filepath.Join(m.KeyDir, e.ID)); err == nil && !r.SignedBy(key) {
+	key, err = readPublicKey(filepath.Join(m.KeyDir, e.ID))
+	if err == nil && !r.SignedBy(key) {
 		err = errors.New("tok is not of the accepted key")
 	}
 	return r, key, err

@@ -59,7 +59,8 @@ func (m *minion) call(ctx context.Context, fun string, a arguments) (salt.Value,
 		return a.get(0, "text"), nil
 	case "test.sleep":
 		var length time.Duration
-		if length, err = time.ParseDuration(plain(a.get(0, "length")) + "s"); err == nil && !pause(ctx, length) {
+		length, err = time.ParseDuration(plain(a.get(0, "length")) + "s")
+		if err == nil && !pause(ctx, length) {
 			err = ctx.Err()
 		}
 	case "cmd.run":
@@ -126,7 +127,8 @@ func (m *minion) updateMine(ctx context.Context) error {
 	for _, f := range m.setting("mine_functions") {
 		a := arguments{named: mapOf(f.Value)}
 		for item := range f.Value.Items() {
-			if a.named = merge(a.named, mapOf(item)); !item.IsMap() {
+			a.named = merge(a.named, mapOf(item))
+			if !item.IsMap() {
 				a.listed = append(a.listed, item)
 			}
 		}

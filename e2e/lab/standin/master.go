@@ -50,7 +50,8 @@ func runMaster(ctx context.Context, in invocation) error {
 	if err != nil {
 		return err
 	}
-	if m.key, err = ownKey(m.PKIDir, "master"); err != nil {
+	m.key, err = ownKey(m.PKIDir, "master")
+	if err != nil {
 		return err
 	}
 	m.wire = salt.NewMaster(m.key)
@@ -120,7 +121,8 @@ func (m *master) serveRequests(conn net.Conn) {
 	c, err := zmtp.Handshake(conn, zmtp.Router, maxMessage)
 	for err == nil {
 		var frames [][]byte
-		if frames, err = c.Recv(); err == nil {
+		frames, err = c.Recv()
+		if err == nil {
 			last := len(frames) - 1
 			frames[last] = m.answer(frames[last])
 			err = c.Send(frames...)
@@ -131,7 +133,7 @@ func (m *master) serveRequests(conn net.Conn) {
 func (m *master) answer(frame []byte) []byte {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if os.Remove(filepath.Join(m.CacheDir, dropFile)) == nil {
+	if err := os.Remove(filepath.Join(m.CacheDir, dropFile)); err == nil {
 		m.wire, m.serial = salt.NewMaster(m.key), 0
 	}
 	e, err := salt.ParseEnvelope(frame)

@@ -52,7 +52,8 @@ func ownKey(dir, name string) (*rsa.PrivateKey, error) {
 	defer lock.Close()
 	pem, err := os.ReadFile(path + ".pem")
 	if errors.Is(err, fs.ErrNotExist) {
-		if pem, err = salt.NewRSAKey(); err == nil {
+		pem, err = salt.NewRSAKey()
+		if err == nil {
 			err = writeFile(path+".pem", pem)
 		}
 	}

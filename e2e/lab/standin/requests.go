@@ -31,7 +31,10 @@ func (m *master) request(e salt.Envelope) ([]byte, error) {
 		return m.wire.PillarReply(r, key, pillar)
 	case "_return":
 		if load.Get("jid").Text() == "req" { // from salt-call
-			load = merge(load, salt.Map{text("jid", m.newJID()), field("arg", listOf(load.Get("fun_args"))), text("tgt_type", "glob"), text("tgt", id)})
+			load = merge(
+				load,
+				salt.Map{text("jid", m.newJID()), field("arg", listOf(load.Get("fun_args"))), text("tgt_type", "glob"), text("tgt", id)},
+			)
 		}
 		m.fire("salt/job/"+load.Get("jid").Text()+"/ret/"+id, load.Pack())
 		reply, err = salt.Nil(), m.logReturn(id, load.Get("jid").Text())

@@ -122,7 +122,8 @@ func (c client) gather(ctx context.Context, jid string, waiting, missing []strin
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-timer.C:
-			if over = !running; over {
+			over = !running
+			if over {
 				break
 			}
 			job, err := c.publish(ctx, textList(waiting), "list", "saltutil.find_job", textList([]string{jid}))

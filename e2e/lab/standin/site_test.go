@@ -95,7 +95,8 @@ func (h host) daemon(t *testing.T, name string) (stop func()) {
 	running.Go(func() { h.run(ctx, []string{name, "-c", h.dir, "-l", "warning"}, &output, &output) })
 	stop = func() { cancel(); running.Wait() }
 	t.Cleanup(func() {
-		if stop(); t.Failed() {
+		stop()
+		if t.Failed() {
 			t.Logf("%s said:\n%s", name, &output)
 		}
 	})

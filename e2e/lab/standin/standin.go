@@ -88,7 +88,8 @@ func Main(ctx context.Context, argv []string, stdout, stderr io.Writer) int {
 		if flags.Parse(rest) != nil {
 			return 2
 		}
-		if rest = flags.Args(); len(rest) > 0 {
+		rest = flags.Args()
+		if len(rest) > 0 {
 			in.args, rest = append(in.args, rest[0]), rest[1:]
 		}
 	}

@@ -62,12 +62,14 @@ func (p *tap) relay(ctx context.Context, conn net.Conn, master string) {
 	c, err := zmtp.Handshake(conn, zmtp.Router, maxMessage)
 	for err == nil {
 		var frames [][]byte
-		if frames, err = c.Recv(); err != nil {
+		frames, err = c.Recv()
+		if err != nil {
 			return
 		}
 		last := len(frames) - 1
 		request := frames[last]
-		if frames[last], err = exchange(ctx, master, request, patience); err == nil {
+		frames[last], err = exchange(ctx, master, request, patience)
+		if err == nil {
 			p.noteCall(request, frames[last])
 			err = c.Send(frames...)
 		}

@@ -194,6 +194,7 @@ func tellsOfHost(t *testing.T, v salt.Value) bool {
 		}
 	}
 	words := strings.Fields(v.Text())
-	return slices.Contains(words, name) || slices.ContainsFunc(words, pathOrAddress.MatchString) && !strings.HasPrefix(v.Text(), "-----BEGIN") ||
+	return slices.Contains(words, name) ||
+		slices.ContainsFunc(words, pathOrAddress.MatchString) && !strings.HasPrefix(v.Text(), "-----BEGIN") ||
 		slices.ContainsFunc(slices.Collect(v.Items()), tells)
 }

@@ -49,7 +49,8 @@ func (p *Poller) Watch(s *Socket, owner Owner) {
 	s.poller, s.owner = p, owner
 	s.state.Store(serving)
 	p.mu.Lock()
-	for p.lastID++; p.lastID == 0 || p.sockets[p.lastID] != nil; {
+	p.lastID++
+	for p.lastID == 0 || p.sockets[p.lastID] != nil {
 		p.lastID++
 	}
 	if !p.closed {

@@ -84,14 +84,16 @@ func (s *Socket) Write(b []byte) (int, error) {
 	rest := b
 	if !s.flushing && s.raw != nil {
 		n, err := writeNow(s.raw, b)
-		if rest = b[n:]; err != nil || len(rest) == 0 {
+		rest = b[n:]
+		if err != nil || len(rest) == 0 {
 			return n, err
 		}
 	}
 	if len(s.backlog)+len(rest) > maxBacklog {
 		return 0, errStalled
 	}
-	if s.backlog = append(s.backlog, rest...); !s.flushing {
+	s.backlog = append(s.backlog, rest...)
+	if !s.flushing {
 		s.flushing = true
 		go s.flush() // ends with the backlog, or with the socket
 	}
@@ -117,7 +119,8 @@ func (s *Socket) flush() {
 		}
 		stalled := time.AfterFunc(stallTime, func() { s.owner.Drained(errStalled) })
 		_, err := s.Conn.Write(data)
-		if stalled.Stop(); err != nil {
+		stalled.Stop()
+		if err != nil {
 			s.owner.Drained(err)
 			return
 		}
@@ -145,7 +148,8 @@ func (s *Socket) kick() {
 
 func (s *Socket) serve() {
 	for s.owner.Serve() {
-		if s.state.CompareAndSwap(serving, parked) {
+		wasParked := s.state.CompareAndSwap(serving, parked)
+		if wasParked {
 			return
 		}
 		s.state.Store(serving)

@@ -73,11 +73,13 @@ func headSize(start []byte) int {
 func (s *Stream) readHead() (err error) {
 	for s.have < headSize(s.head[:s.have]) {
 		n, err := s.Conn.Read(s.head[s.have:headSize(s.head[:s.have])])
-		if s.have += n; err != nil {
+		s.have += n
+		if err != nil {
 			return err
 		}
 	}
-	if s.frame, err = ws.ReadHeader(bytes.NewReader(s.head[:s.have])); err == nil {
+	s.frame, err = ws.ReadHeader(bytes.NewReader(s.head[:s.have]))
+	if err == nil {
 		err = ws.CheckHeader(s.frame, s.state)
 	}
 	switch {

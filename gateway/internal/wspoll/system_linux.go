@@ -92,7 +92,9 @@ func writeNow(raw syscall.RawConn, b []byte) (n int, err error) {
 	err = raw.Write(func(fd uintptr) bool {
 		// It does not sleep, and if told of it the scheduler would wake another thread.
 		var sent uintptr
-		sent, _, errno = syscall.RawSyscall(syscall.SYS_WRITE, fd, uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b))) //nolint:gosec // as in syscall.Write
+		sent, _, errno = syscall.RawSyscall(
+			syscall.SYS_WRITE, fd, uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)),
+		) //nolint:gosec // as in syscall.Write
 		n = int(sent)
 		return true
 	})

@@ -147,7 +147,8 @@ func skip(b []byte, depth int) ([]byte, error) {
 		return nil, ErrDeep
 	}
 	for range h.Len {
-		if b, err = skip(b, depth-1); err != nil {
+		b, err = skip(b, depth-1)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -44,7 +44,8 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 
 // Every calls f now, and again d after each call, until ctx ends.
 func Every(ctx context.Context, d time.Duration, f func()) {
-	for f(); Sleep(ctx, d); {
+	f()
+	for range Ticks(ctx, d) {
 		f()
 	}
 }
@@ -82,5 +83,12 @@ func Ticks(ctx context.Context, d time.Duration) func(yield func() bool) {
 				return
 			}
 		}
+	}
+}
+
+// Until asks done now, and again after each wait of d. It returns once done is true, or ctx has ended.
+func Until(ctx context.Context, d time.Duration, done func() bool) {
+	for !done() && ctx.Err() == nil {
+		Sleep(ctx, d)
 	}
 }

@@ -16,7 +16,8 @@ func TestBackoffDoublesToItsLimitOutOfStep(t *testing.T) {
 	for range 100 {
 		for _, most := range []time.Duration{1, 2, 4, 5, 5} {
 			wait := b.Next()
-			if most *= time.Second; wait < most/2 || wait > most {
+			most *= time.Second
+			if wait < most/2 || wait > most {
 				t.Fatalf("waits %s, want from half of %s to all of it", wait, most)
 			}
 			distinct[wait] = true

@@ -20,7 +20,11 @@ func CheckOwner(dir string) error {
 		return err
 	}
 	if stat, ok := info.Sys().(*syscall.Stat_t); ok && int(stat.Uid) != os.Geteuid() {
-		return fault.New("run this as that user, with `runuser -u` or `sudo -u`", "%s belongs to user %d, who could not read the new files", dir, stat.Uid)
+		return fault.New(
+			"run this as that user, with `runuser -u` or `sudo -u`",
+			"%s belongs to user %d, who could not read the new files",
+			dir, stat.Uid,
+		)
 	}
 	return nil
 }

@@ -21,7 +21,8 @@ func makePrivate(dir string) error {
 		return err
 	}
 	path, err := windows.UTF16PtrFromString(dir)
-	if err = errors.Join(err, os.MkdirAll(filepath.Dir(dir), 0o700)); err != nil {
+	err = errors.Join(err, os.MkdirAll(filepath.Dir(dir), 0o700))
+	if err != nil {
 		return err
 	}
 	attributes := windows.SecurityAttributes{Length: uint32(unsafe.Sizeof(windows.SecurityAttributes{})), SecurityDescriptor: private}
@@ -34,7 +35,9 @@ func makePrivate(dir string) error {
 	}
 	list, _, err := private.DACL()
 	if err == nil {
-		err = windows.SetNamedSecurityInfo(dir, windows.SE_FILE_OBJECT, windows.DACL_SECURITY_INFORMATION|windows.PROTECTED_DACL_SECURITY_INFORMATION, nil, nil, list, nil)
+		err = windows.SetNamedSecurityInfo(
+			dir, windows.SE_FILE_OBJECT, windows.DACL_SECURITY_INFORMATION|windows.PROTECTED_DACL_SECURITY_INFORMATION, nil, nil, list, nil,
+		)
 	}
 	if err != nil {
 		return fault.WithHint(wrap("protect", dir, err), "run this as an administrator")
@@ -58,7 +61,8 @@ func wrap(op, path string, err error) error {
 // replace outwaits a reader or a virus scanner, whose open file cannot be replaced.
 func replace(from, to string) (err error) {
 	for range 40 {
-		if err = os.Rename(from, to); !errors.Is(err, windows.ERROR_ACCESS_DENIED) && !errors.Is(err, windows.ERROR_SHARING_VIOLATION) {
+		err = os.Rename(from, to)
+		if !errors.Is(err, windows.ERROR_ACCESS_DENIED) && !errors.Is(err, windows.ERROR_SHARING_VIOLATION) {
 			break
 		}
 		time.Sleep(50 * time.Millisecond)

@@ -30,7 +30,8 @@ func Write(path string, data []byte, mode fs.FileMode) error {
 		return err
 	}
 	_, err = f.Write(data)
-	if err = errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err == nil {
+	err = errors.Join(err, f.Chmod(mode), f.Sync(), f.Close())
+	if err == nil {
 		err = replace(f.Name(), path)
 	}
 	if err != nil {
@@ -82,7 +83,8 @@ func ReadJSON[T any](path string) (v T, err error) {
 // ParseJSON is ReadJSON for a file that has been read.
 func ParseJSON[T any](path string, data []byte) (v T, err error) {
 	var format Format
-	if err = json.Unmarshal(data, &format); err == nil {
+	err = json.Unmarshal(data, &format)
+	if err == nil {
 		if format.Version > Current.Version {
 			return v, fault.New("run the release that wrote it, or a later one", "%s has format version %d", path, format.Version)
 		}

@@ -41,7 +41,8 @@ func (t *Tally) Note(name string, err error, args ...any) {
 	r.count++
 	count := r.count
 	t.mu.Unlock()
-	if r.limit.Allow() {
+	allowed := r.limit.Allow()
+	if allowed {
 		t.log.Warn(name, append(args, fault.Attr(err), "count", count)...)
 	}
 }

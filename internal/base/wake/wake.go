@@ -70,3 +70,18 @@ func Fired(signal <-chan struct{}) bool {
 		return false
 	}
 }
+
+// Whenever yields each time that Until returns, as long as ctx has not ended.
+func (c *Signal) Whenever(ctx context.Context, due func() bool) func(yield func() bool) {
+	return func(yield func() bool) {
+		for {
+			err := c.Until(ctx, due)
+			if err != nil || ctx.Err() != nil {
+				return
+			}
+			if !yield() {
+				return
+			}
+		}
+	}
+}

@@ -17,7 +17,7 @@ func TestEveryWaiterWakesOnceItsConditionHolds(t *testing.T) {
 		var level, woken atomic.Int32
 		for _, want := range []int32{1, 1, 2} {
 			go func() {
-				if s.Until(t.Context(), func() bool { return level.Load() >= want }) == nil {
+				if err := s.Until(t.Context(), func() bool { return level.Load() >= want }); err == nil {
 					woken.Add(1)
 				}
 			}()

@@ -36,7 +36,9 @@ func tryAll(cmd *cobra.Command, path string) error {
 
 func (p Program) configCommand(name string) *cobra.Command {
 	check := &cobra.Command{
-		Use: "check [FILE]", Short: "Check a file of settings, and the files that it names; start and change nothing", Args: cobra.MaximumNArgs(1),
+		Use:     "check [FILE]",
+		Short:   "Check a file of settings, and the files that it names; start and change nothing",
+		Args:    cobra.MaximumNArgs(1),
 		Example: "  " + name + " config check settings.yaml",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			path := append(args, flagText(cmd, configFlag))[0]

@@ -89,13 +89,15 @@ func Main(p Program) int {
 		if err == nil {
 			err = errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups(), startLog(cmd, &level))
 		}
-		if running = err == nil; running && isDaemon(cmd) {
+		running = err == nil
+		if running && isDaemon(cmd) {
 			stopReloads = p.reloadOnHangUp(cmd, &level)
 		}
 		return err
 	}
 	cmd, err := root.ExecuteContextC(ctx)
-	if stopReloads(); err == nil {
+	stopReloads()
+	if err == nil {
 		return 0
 	}
 	if status, said := errors.AsType[Exit](err); said {

@@ -57,7 +57,8 @@ func Table(w io.Writer, rows [][]string) error {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = Printable(cell); cell == "" {
+			cells[i] = Printable(cell)
+			if cell == "" {
 				cells[i] = "-"
 			}
 		}

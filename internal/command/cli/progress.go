@@ -41,7 +41,8 @@ func Progress(label string, total int, done func() int) (stop func()) {
 		tick.Stop()
 		close(ended)
 		drawing.Wait()
-		if draw(); terminal {
+		draw()
+		if terminal {
 			fmt.Fprintln(os.Stderr)
 		}
 	}

@@ -62,7 +62,8 @@ func (p Program) reloadOnHangUp(running *cobra.Command, level *slog.LevelVar) (s
 			level.Set(next)
 			slog.Info("the settings are reloaded", levelFlag, next)
 			changed := values(cmd)
-			if maps.DeleteFunc(changed, func(name, value string) bool { return inUse[name] == value }); len(changed) > 0 {
+			maps.DeleteFunc(changed, func(name, value string) bool { return inUse[name] == value })
+			if len(changed) > 0 {
 				slog.Warn("some settings wait for a restart", "settings", slices.Sorted(maps.Keys(changed)))
 			}
 		}

@@ -29,7 +29,9 @@ func TestDurationsMayBeInDays(t *testing.T) {
 func TestOtherPeoplesTextCannotBreakAList(t *testing.T) {
 	list := func(asJSON bool, items ...string) string {
 		var out strings.Builder
-		if err := List(&out, asJSON, items, []string{"ID", "SEEN"}, func(id string) []string { return []string{id, Time(time.Time{})} }); err != nil {
+		if err := List(
+			&out, asJSON, items, []string{"ID", "SEEN"}, func(id string) []string { return []string{id, Time(time.Time{})} },
+		); err != nil {
 			t.Fatal(err)
 		}
 		return out.String()

@@ -68,7 +68,8 @@ func (l Life) Serve(ctx context.Context, address string, secure *tls.Config, han
 	if err != nil {
 		return nil, err
 	}
-	if listener = netutil.LimitListener(listener, maxConnections); secure != nil {
+	listener = netutil.LimitListener(listener, maxConnections)
+	if secure != nil {
 		listener = tls.NewListener(listener, secure)
 	}
 	web := &http.Server{

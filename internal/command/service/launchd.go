@@ -57,8 +57,7 @@ func (launchd) unload(ctx context.Context) error {
 		return nil
 	}
 	err := execute(ctx, "launchctl", "bootout", "system/"+label)
-	for loaded() && retry.Sleep(ctx, 100*time.Millisecond) {
-	}
+	retry.Until(ctx, 100*time.Millisecond, func() bool { return !loaded() })
 	if ctx.Err() != nil {
 		return cmp.Or(err, ctx.Err())
 	}

@@ -40,7 +40,8 @@ func (v Service) Install(ctx context.Context, s Shim) error {
 		return fault.New("run `service uninstall` first; for a second shim, make a service of another name from what --dry-run prints",
 			"the service runs the shim of %s", was.Dir)
 	}
-	if err = makeParent(v.record()); err == nil {
+	err = makeParent(v.record())
+	if err == nil {
 		err = statedir.WriteJSON(v.record(), Record{statedir.Current, s.Dir, s.Config})
 	}
 	if err != nil {

@@ -38,7 +38,8 @@ echo "$1" >>calls
 }
 
 func (h host) check(err error) {
-	if h.Helper(); err != nil {
+	h.Helper()
+	if err != nil {
 		h.Fatal(err)
 	}
 }
@@ -90,7 +91,8 @@ func TestSystemdGetsAUnitAndThenThePackageTakesOver(t *testing.T) {
 		t.Errorf("the package's unit is hidden, or has the drop-in:\n%s", h.read(d.dropIn()))
 	}
 	h.check(d.Uninstall(t.Context()))
-	if h.wantCalls("daemon-reload reenable restart disable daemon-reload"); exists(d.dropIn()) {
+	h.wantCalls("daemon-reload reenable restart disable daemon-reload")
+	if exists(d.dropIn()) {
 		t.Error("the drop-in stays")
 	}
 }
@@ -104,18 +106,30 @@ func TestLaunchdInstallsUpgradesAndUninstalls(t *testing.T) {
 		Arguments []string `xml:"dict>array>string"`
 	}
 	h.check(xml.Unmarshal([]byte(h.read(l.plist())), &plist))
-	if want := []string{l.program(), "run", "--dir", h.shim.Dir, "--log-file", h.shim.Dir + "/shim.log"}; !slices.Equal(plist.Arguments, want) {
+	if want := []string{
+		l.program(),
+		"run",
+		"--dir",
+		h.shim.Dir,
+		"--log-file",
+		h.shim.Dir + "/shim.log",
+	}; !slices.Equal(
+		plist.Arguments,
+		want,
+	) {
 		t.Errorf("it runs %q, want %q", plist.Arguments, want)
 	}
 
 	h.put("download/shim", "v2")
 	h.check(l.Install(t.Context(), h.shim))
-	if h.wantCalls("bootout bootstrap"); h.read(l.program()) != "v2" {
+	h.wantCalls("bootout bootstrap")
+	if h.read(l.program()) != "v2" {
 		t.Error("the program is not upgraded")
 	}
 
 	h.check(l.Uninstall(t.Context()))
-	if h.wantCalls("bootout"); !errors.Is(l.Uninstall(t.Context()), errNotInstalled) {
+	h.wantCalls("bootout")
+	if !errors.Is(l.Uninstall(t.Context()), errNotInstalled) {
 		t.Error("it is still installed")
 	}
 }

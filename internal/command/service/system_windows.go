@@ -123,7 +123,8 @@ func settle(ctx context.Context, service *mgr.Service) (svc.State, error) {
 		if err != nil || status.State == svc.Running || status.State == svc.Stopped {
 			return status.State, err
 		}
-		if !retry.Sleep(ctx, 100*time.Millisecond) {
+		retry.Sleep(ctx, 100*time.Millisecond)
+		if ctx.Err() != nil {
 			return status.State, fault.New("see shim.log in the shim's directory", "the service neither starts nor stops")
 		}
 	}
@@ -132,7 +133,8 @@ func settle(ctx context.Context, service *mgr.Service) (svc.State, error) {
 func halt(ctx context.Context, service *mgr.Service) error {
 	state, err := settle(ctx, service)
 	if err == nil && state == svc.Running {
-		if _, err = service.Control(svc.Stop); err == nil {
+		_, err = service.Control(svc.Stop)
+		if err == nil {
 			_, err = settle(ctx, service)
 		}
 	}
@@ -144,7 +146,9 @@ func (m scm) Install(ctx context.Context, s Shim) error {
 		return err
 	}
 	create := func(manager *mgr.Mgr) (*mgr.Service, error) {
-		return manager.CreateService(name, m.program(), mgr.Config{DisplayName: "Saltgate shim", Description: "Connects salt-minion to Saltgate."})
+		return manager.CreateService(
+			name, m.program(), mgr.Config{DisplayName: "Saltgate shim", Description: "Connects salt-minion to Saltgate."},
+		)
 	}
 	return m.with(create, func(service *mgr.Service) error {
 		config, err := service.Config()
@@ -158,7 +162,8 @@ func (m scm) Install(ctx context.Context, s Shim) error {
 		); err != nil {
 			return fmt.Errorf("configure the service: %w", err)
 		}
-		if err = halt(ctx, service); err == nil {
+		err = halt(ctx, service)
+		if err == nil {
 			err = service.Start()
 		}
 		if err != nil {

@@ -84,7 +84,8 @@ func (d systemd) Install(ctx context.Context, s Shim) (err error) {
 			err = errors.Join(remove(d.unit()), remove(d.program()))
 		}
 	default:
-		if err = place(s.Program, d.program()); err == nil {
+		err = place(s.Program, d.program())
+		if err == nil {
 			err = write(d.unit(), d.Describe(s))
 		}
 		if err == nil {

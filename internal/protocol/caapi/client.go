@@ -110,7 +110,7 @@ func (c Client) post(ctx context.Context, address, path string, body []byte) ([]
 		return answer, err
 	}
 	var problem Problem
-	if json.Unmarshal(answer, &problem) != nil {
+	if err := json.Unmarshal(answer, &problem); err != nil {
 		problem = Problem{Error: resp.Status, Hint: "check that the CA runs a release as new as this program"}
 	}
 	if problem.Waiting {

@@ -92,7 +92,8 @@ func EnsureKey(dir, file string) (*ecdsa.PrivateKey, error) {
 	if err := statedir.Make(dir); err != nil {
 		return nil, err
 	}
-	if key, err = NewKey(); err != nil {
+	key, err = NewKey()
+	if err != nil {
 		return nil, err
 	}
 	text, err := KeyPEM(key)
@@ -131,12 +132,14 @@ func (c *Credential) loadRest(dir string) error {
 		return err
 	}
 	c.Trust, c.Addresses, c.Enrolled = &Trust{Root: root[0], Realm: in.Realm}, in.Addresses, in.Enrolled
-	if c.Name, err = c.Trust.Issued(c.Chain); err != nil {
+	c.Name, err = c.Trust.Issued(c.Chain)
+	if err != nil {
 		return err
 	}
 	// A change of key may have stopped between the certificate and the rename.
 	for _, file := range []string{NextKeyFile, KeyFile} {
-		if c.Key, err = ReadKey(filepath.Join(dir, file)); err == nil && c.Key.PublicKey.Equal(c.Chain[0].PublicKey) {
+		c.Key, err = ReadKey(filepath.Join(dir, file))
+		if err == nil && c.Key.PublicKey.Equal(c.Chain[0].PublicKey) {
 			return nil
 		}
 	}

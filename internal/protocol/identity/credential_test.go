@@ -75,7 +75,9 @@ func TestEnsureKeyNeverReplacesOne(t *testing.T) {
 	// As OpenSSL writes it, and Notepad saves it.
 	der, err := x509.MarshalECPrivateKey(key)
 	check(t, err)
-	text := append(pem.EncodeToMemory(&pem.Block{Type: "EC PARAMETERS", Bytes: []byte{6, 0}}), pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der})...)
+	text := append(
+		pem.EncodeToMemory(&pem.Block{Type: "EC PARAMETERS", Bytes: []byte{6, 0}}),
+		pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der})...)
 	check(t, os.WriteFile(path, append([]byte("\ufeff"), bytes.ReplaceAll(text, []byte("\n"), []byte("\r\n"))...), 0o600))
 	if again, err := identity.EnsureKey(dir, identity.KeyFile); err != nil || !again.Equal(key) {
 		t.Errorf("the key changed; %v", err)
@@ -91,7 +93,8 @@ func TestRenewalIsSpreadAfterAThirdOfTheLifetime(t *testing.T) {
 	distinct := map[time.Duration]bool{}
 	for range 20 {
 		after := ca.IssueAt(t, web, issued, 12*time.Hour).RenewAt().Sub(issued)
-		if distinct[after] = true; after < 4*time.Hour || after > 5*time.Hour {
+		distinct[after] = true
+		if after < 4*time.Hour || after > 5*time.Hour {
 			t.Errorf("it renews after %s", after)
 		}
 	}

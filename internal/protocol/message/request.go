@@ -71,7 +71,8 @@ func SealRequest(head RequestHead, body []byte, to seal.BoxKey, signer *ecdsa.Pr
 		return Exchange{}, Sealed{}, err
 	}
 	x := Exchange{ExchangeID(enc), secret}
-	if body, err = sealBody(secret, requestBodyLabel, body); err != nil {
+	body, err = sealBody(secret, requestBodyLabel, body)
+	if err != nil {
 		return Exchange{}, Sealed{}, err
 	}
 	head.Exchange, head.Body = x.ID, extentOf(body)

@@ -83,7 +83,16 @@ func TestNothingMovesBetweenExchanges(t *testing.T) {
 
 func TestTheLargestStepFitsAFrame(t *testing.T) {
 	id := strings.Repeat("i", 255)
-	head := RequestHead{Fleet: id[:63], Minion: id, Bridge: id, Boot: id, Counter: math.MaxUint64, Kind: KindReceipts, Hold: true, Outbox: math.MaxUint64}
+	head := RequestHead{
+		Fleet:   id[:63],
+		Minion:  id,
+		Bridge:  id,
+		Boot:    id,
+		Counter: math.MaxUint64,
+		Kind:    KindReceipts,
+		Hold:    true,
+		Outbox:  math.MaxUint64,
+	}
 	x, request, err := SealRequest(head, nil, seal.NewSecret().Box().Public(), testca.Key(t))
 	check(t, err)
 	step := Step{Op: Send, Exchange: x.ID, Epoch: math.MaxUint32, Head: request.Head, Data: make([]byte, PieceSize)}

@@ -79,7 +79,11 @@ func TestTheLargestManifestFitsAFrame(t *testing.T) {
 	for i := range record.MaxBridges {
 		bridges = append(bridges, bridge(fmt.Sprintf("%0255d", i), box))
 	}
-	m := record.Manifest{Fleet: strings.Repeat("f", 63), Epoch: record.Epoch{Fleet: 1 << 31}, URLs: slices.Repeat([]string{strings.Repeat("u", 300)}, 32)}
+	m := record.Manifest{
+		Fleet: strings.Repeat("f", 63),
+		Epoch: record.Epoch{Fleet: 1 << 31},
+		URLs:  slices.Repeat([]string{strings.Repeat("u", 300)}, 32),
+	}
 	check(t, m.SetKeys(keys, bridges))
 	frame := wire.Frame{Manifest: testca.Sign(t, testca.New(t), record.ManifestKey(m.Fleet), 1<<60, m)}
 	if size := len(frame.Encode()); size > wire.MaxFrame {

@@ -99,7 +99,11 @@ func (m Member) Admit(name identity.Name, key seal.PublicKey) error {
 	case m.State == Suspended:
 		return fault.Suspended.New("`saltgate ca restore` lets it back", "%s is suspended: %s", name, m.Reason)
 	case m.State != Active && m.Exit != "":
-		return fault.Revoked.New("empty its directory and join again; an EC2 instance needs a token for that", "%s was removed at %s: %s", name, fault.Time(m.Changed), m.Reason)
+		return fault.Revoked.New(
+			"empty its directory and join again; an EC2 instance needs a token for that",
+			"%s was removed at %s: %s",
+			name, fault.Time(m.Changed), m.Reason,
+		)
 	case m.State != Active:
 		return fault.Revoked.New(enrolAgain, "%s was revoked at %s", name, fault.Time(m.Changed))
 	}

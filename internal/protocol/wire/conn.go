@@ -143,7 +143,7 @@ func (c *Conn) Write(frames []byte) error {
 // the reason. It may not be called while Read runs.
 func (c *Conn) Refuse(why error) {
 	defer time.AfterFunc(2*time.Second, func() { c.fail(why) }).Stop()
-	if c.Send(Frame{Close: ReasonOf(why)}) == nil {
+	if err := c.Send(Frame{Close: ReasonOf(why)}); err == nil {
 		_, _ = io.CopyN(io.Discard, c.stream, MaxCalls*MaxFrame)
 	}
 	c.CloseFor(why)
@@ -162,7 +162,8 @@ func (c *Conn) CloseFor(cause error) {
 }
 
 func (c *Conn) fail(cause error) {
-	if c.cause.CompareAndSwap(nil, &cause) {
+	isFirst := c.cause.CompareAndSwap(nil, &cause)
+	if isFirst {
 		c.socket.Close()
 	}
 }

@@ -148,7 +148,8 @@ func (o Options) zeromq(extra map[string]yaml.Node, cacheDir string) (Options, e
 	apart := extra["sock_dir"].Value != "" || extra["ipc_mode"].Value != ""
 	if name := o.Text("transport"); name != "" && name != "zeromq" && !apart {
 		return nil, fault.New("add this to its configuration, and restart it: "+
-			"transport_opts: {zeromq: {interface: 127.0.0.1, publish_port: 4705, ret_port: 4706, sock_dir: "+strconv.QuoteToASCII(cacheDir)+", auth_events: False}}",
+			"transport_opts: {zeromq: {interface: 127.0.0.1, publish_port: 4705, ret_port: 4706, "+
+			"sock_dir: "+strconv.QuoteToASCII(cacheDir)+", auth_events: False}}",
 			"%s: the master's transport is %.16q, and the bridge needs ZeroMQ beside it, with a sock_dir of its own", o["transport"].file, name)
 	}
 	merged := Options{"interface": o["interface"], "ret_port": o["ret_port"], "publish_port": o["publish_port"]}

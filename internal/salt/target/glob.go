@@ -55,10 +55,12 @@ func matchOne(pattern string, c rune, doubt bool) (rest string, ok bool) {
 		return rest, c == '['
 	}
 	set, found := []rune(body[:end+1]), false
-	for rest = body[end+2:]; len(set) > 0; set = set[1:] {
+	rest = body[end+2:]
+	for ; len(set) > 0; set = set[1:] {
 		low, high := set[0], set[0]
 		if len(set) > 2 && set[1] == '-' {
-			if set, high = set[2:], set[2]; low > high || low == '-' || high == '-' {
+			set, high = set[2:], set[2]
+			if low > high || low == '-' || high == '-' {
 				return rest, doubt
 			}
 		}

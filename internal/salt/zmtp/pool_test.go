@@ -35,7 +35,8 @@ func TestAPoolReusesOnlyAConnectionThatIsOpen(t *testing.T) {
 	if use() != first {
 		t.Error("it dialled again")
 	}
-	for (<-accepted).Close(); quiet(first.conn); {
+	(<-accepted).Close()
+	for quiet(first.conn) {
 		runtime.Gosched()
 	}
 	if use() == first {

@@ -191,7 +191,8 @@ func (c *Conn) Recv() ([][]byte, error) {
 }
 
 func (c *Conn) readFrame(limit int) (flags byte, body []byte, err error) {
-	if flags, err = c.r.ReadByte(); err != nil {
+	flags, err = c.r.ReadByte()
+	if err != nil {
 		return 0, nil, err
 	}
 	var length [8]byte

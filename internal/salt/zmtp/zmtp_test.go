@@ -25,7 +25,10 @@ var greeting = "\xff\x00\x00\x00\x00\x00\x00\x00\x01\x7f\x03\x01NULL" + strings.
 func frame(flags byte, body string) string { return string([]byte{flags, byte(len(body))}) + body }
 
 func hello(peer SocketType) string {
-	return greeting + frame(flagCommand, fmt.Sprintf("\x05READY\x08Identity\x00\x00\x00\x02me\x0bSocket-Type\x00\x00\x00%c%s", len(peer), peer))
+	return greeting + frame(
+		flagCommand,
+		fmt.Sprintf("\x05READY\x08Identity\x00\x00\x00\x02me\x0bSocket-Type\x00\x00\x00%c%s", len(peer), peer),
+	)
 }
 
 // script is a peer that says fixed bytes, and keeps what it is told.

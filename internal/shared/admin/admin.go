@@ -99,7 +99,8 @@ func (c *Console) rollCall(ctx context.Context) error {
 	expected := len(c.active(identity.Gateway)) + len(c.active(identity.Bridge))
 	wait, cancel := context.WithTimeout(ctx, rollCallTime)
 	defer cancel()
-	for err == nil && len(c.presence.Gateways())+len(c.heardBridges()) < expected && retry.Sleep(wait, 5*time.Millisecond) {
+	if err == nil {
+		retry.Until(wait, 5*time.Millisecond, func() bool { return len(c.presence.Gateways())+len(c.heardBridges()) >= expected })
 	}
 	return err
 }

@@ -63,7 +63,8 @@ func (c *Console) URLs() (urls []string) {
 func (s Status) examineGateways() (string, error) {
 	var running, ready, connections int
 	for _, g := range s.Gateways {
-		if connections += g.Connections; g.Running {
+		connections += g.Connections
+		if g.Running {
 			running++
 		}
 		if g.Ready {
@@ -72,7 +73,11 @@ func (s Status) examineGateways() (string, error) {
 	}
 	evidence := fmt.Sprintf("%d on the roster, %d running, %d ready", len(s.Gateways), running, ready)
 	if ready == 0 {
-		return "", fault.NoGateway.New("start `saltgate gateway`, or see its log; one that cannot reach NATS shows here as not running", "%s", evidence)
+		return "", fault.NoGateway.New(
+			"start `saltgate gateway`, or see its log; one that cannot reach NATS shows here as not running",
+			"%s",
+			evidence,
+		)
 	}
 	return fmt.Sprintf("%s, with %d connection(s)", evidence, connections), nil
 }
@@ -81,7 +86,11 @@ func (c *Console) examineBridges() (string, error) {
 	heard, served := c.heardBridges(), map[string]bool{}
 	for _, name := range slices.SortedFunc(maps.Keys(heard), identity.Name.Compare) {
 		if skew := time.Since(heard[name].Time); skew.Abs() > maxSkew {
-			return "", fault.Clock.New("set the clock that is wrong, and keep it right with NTP", "this host's clock is %s off that of %s", skew.Round(time.Second), name)
+			return "", fault.Clock.New(
+				"set the clock that is wrong, and keep it right with NTP",
+				"this host's clock is %s off that of %s",
+				skew.Round(time.Second), name,
+			)
 		}
 		if err := c.roster.Manifest(name.Fleet).Value.Fresh(time.Now()); err != nil {
 			return "", fmt.Errorf("%s: %w", name, err)
@@ -109,9 +118,17 @@ func (s Status) examineMasters() (string, error) {
 		switch {
 		case !b.Running:
 		case !b.MasterUp:
-			return "", fault.MasterDown.New("start salt-master there; if it runs, see its log and load, and the bridge's log", "%s cannot use its master: %.300s", name, b.Why)
+			return "", fault.MasterDown.New(
+				"start salt-master there; if it runs, see its log and load, and the bridge's log",
+				"%s cannot use its master: %.300s",
+				name, b.Why,
+			)
 		case !b.Ready:
-			return "", fault.MasterNotReady.New("see that bridge's log; `saltgate uncordon` there ends a cordon", "%s takes no requests: %.300s", name, b.Why)
+			return "", fault.MasterNotReady.New(
+				"see that bridge's log; `saltgate uncordon` there ends a cordon",
+				"%s takes no requests: %.300s",
+				name, b.Why,
+			)
 		default:
 			ready++
 		}
@@ -140,9 +157,9 @@ func (c *Console) compareFiles(ctx context.Context, wait time.Duration) (string,
 	for _, fleet := range slices.Sorted(maps.Keys(fleets)) {
 		surveys := map[string]bus.Survey{}
 		for _, name := range fleets[fleet] {
-			for c.heardBridges()[name].Survey.Round == before[name].Survey.Round && retry.Sleep(ctx, 20*time.Millisecond) {
-			}
-			if surveys[name.ID] = c.heardBridges()[name].Survey; surveys[name.ID].Round == before[name].Survey.Round {
+			retry.Until(ctx, 20*time.Millisecond, func() bool { return c.heardBridges()[name].Survey.Round != before[name].Survey.Round })
+			surveys[name.ID] = c.heardBridges()[name].Survey
+			if surveys[name.ID].Round == before[name].Survey.Round {
 				surveys[name.ID] = bus.Survey{Problem: "it needs a longer --wait"}
 			}
 		}
@@ -172,7 +189,11 @@ func compare(fleet string, surveys map[string]bus.Survey) (string, error) {
 	}
 	evidence := "in fleet " + fleet + strings.Join(groups, "") + unknown
 	if len(alike) > 1 {
-		return "", fault.FilesDiffer.New("give them the same file_roots or gitfs_remotes, and hash_type; compare saltgate-files.txt in their cachedirs", "%s", evidence)
+		return "", fault.FilesDiffer.New(
+			"give them the same file_roots or gitfs_remotes, and hash_type; compare saltgate-files.txt in their cachedirs",
+			"%s",
+			evidence,
+		)
 	}
 	return evidence, nil
 }

@@ -125,7 +125,11 @@ func judge(url string, all []silence) (string, error) {
 		evidence = fmt.Sprintf("%s lost a silent connection without a word, after between %s and %s", url, kept, s.length)
 	}
 	if first == 0 {
-		return "", fault.IdleLimit.New("raise the idle timeout of the balancer, or of a firewall or NAT on the way, to 20 s or more", "%s, and a shim may be silent for %s", evidence, wire.Heartbeat)
+		return "", fault.IdleLimit.New(
+			"raise the idle timeout of the balancer, or of a firewall or NAT on the way, to 20 s or more",
+			"%s, and a shim may be silent for %s",
+			evidence, wire.Heartbeat,
+		)
 	}
 	return fmt.Sprintf("%s; a shim is silent for at most %s", evidence, wire.Heartbeat), nil
 }

@@ -35,7 +35,13 @@ type Verdict struct {
 }
 
 func jobOf(m bus.Stored, e bus.LedgerEntry) Job {
-	return Job{JID: record.Untoken(bus.Part(m.Subject, 4)), Fleet: bus.FleetOf(m.Subject), Bridge: e.Bridge, Issued: e.Issued, Expires: e.Expires}
+	return Job{
+		JID:     record.Untoken(bus.Part(m.Subject, 4)),
+		Fleet:   bus.FleetOf(m.Subject),
+		Bridge:  e.Bridge,
+		Issued:  e.Issued,
+		Expires: e.Expires,
+	}
 }
 
 func (c *Console) scan(ctx context.Context, filter string, each func(bus.Stored, bus.LedgerEntry)) error {

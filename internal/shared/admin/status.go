@@ -149,7 +149,20 @@ func (c *Console) minions(fleet string, gone bool) (all []Minion) {
 			continue
 		}
 		p := c.presenceOf(member)
-		m := Minion{member.Name.ID, member.Name.Fleet, "disconnected", p.Gateway, p.Address, p.Software, p.Salt, p.Since, p.LastSeen, p.Why, p.Clones, p.Connected && p.MinionDown}
+		m := Minion{
+			member.Name.ID,
+			member.Name.Fleet,
+			"disconnected",
+			p.Gateway,
+			p.Address,
+			p.Software,
+			p.Salt,
+			p.Since,
+			p.LastSeen,
+			p.Why,
+			p.Clones,
+			p.Connected && p.MinionDown,
+		}
 		switch {
 		case p.Connected:
 			m.State = "connected"

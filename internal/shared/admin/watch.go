@@ -47,7 +47,8 @@ func (w *Watch) Run(ctx context.Context) {
 		return
 	}
 	if err != nil { // a roll call that fails leaves the subscriptions
-		if w.self.Log.Error("cannot watch NATS", fault.Attr(err)); conn == nil {
+		w.self.Log.Error("cannot watch NATS", fault.Attr(err))
+		if conn == nil {
 			return
 		}
 	}

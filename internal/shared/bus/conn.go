@@ -91,7 +91,8 @@ func Connect(ctx context.Context, urls []string, self identity.Source, log *slog
 	if err != nil {
 		return nil, fault.New("write it like tls://nats.example.com:4222", "NATS URL: %w", err)
 	}
-	if c.js, err = jetstream.New(c.Conn); err == nil {
+	c.js, err = jetstream.New(c.Conn)
+	if err == nil {
 		err = c.Linked.Until(ctx, c.IsConnected)
 	}
 	if err != nil {
@@ -116,7 +117,12 @@ func persist(ctx context.Context, f func(context.Context) error) error {
 		err := f(attempt)
 		cancel()
 		api, _ := errors.AsType[*jetstream.APIError](err)
-		if err == nil || api != nil && api.Code < 500 || errors.Is(err, nats.ErrMaxPayload) || !backoff.Wait(ctx) {
+		isFinal := api != nil && api.Code < 500 || errors.Is(err, nats.ErrMaxPayload)
+		if err == nil || isFinal {
+			return err
+		}
+		backoff.Wait(ctx)
+		if ctx.Err() != nil {
 			return err
 		}
 	}
@@ -130,7 +136,8 @@ func (c *Conn) Store(ctx context.Context, subject string, data []byte, options .
 		tries++
 		_, err := c.js.Publish(ctx, Intake(subject), data, append(options, jetstream.WithMsgID(id))...)
 		if api, ok := errors.AsType[*jetstream.APIError](err); ok && api.ErrorCode == stillStoring {
-			if unsettled++; unsettled%6 == 0 { // the leader that had it may be gone
+			unsettled++
+			if unsettled%6 == 0 { // the leader that had it may be gone
 				id = nuid.Next()
 			}
 			return errors.New(api.Description)
@@ -138,7 +145,10 @@ func (c *Conn) Store(ctx context.Context, subject string, data []byte, options .
 		return err
 	})
 	// 10164 is how a cluster says the same, while the other write is under way.
-	if api, ok := errors.AsType[*jetstream.APIError](err); ok && (api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == 10164) {
+	if api, ok := errors.AsType[*jetstream.APIError](
+		err,
+	); ok &&
+		(api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == 10164) {
 		if tries > 1 {
 			return ErrUnsure
 		}

@@ -92,7 +92,13 @@ func signAs[T any](key *ecdsa.PrivateKey, label seal.Label, v T) ([]byte, error)
 	return Encode(signed{packed, sig}), err
 }
 
-func openFrom[T any](subject string, data []byte, label seal.Label, keyOf func(identity.Name) seal.PublicKey, bridge func(T) string) (v T, err error) {
+func openFrom[T any](
+	subject string,
+	data []byte,
+	label seal.Label,
+	keyOf func(identity.Name) seal.PublicKey,
+	bridge func(T) string,
+) (v T, err error) {
 	s, err := Decode[signed](data)
 	if err == nil {
 		v, err = pack.Decode[T](s.Body)

@@ -97,12 +97,20 @@ func FuzzMessages(f *testing.F) {
 	advert, err := bus.BridgeAdvert{Bridge: wire.Bridge{ID: "m1"}, Time: when, Counters: bus.Counters{"x": 1}}.Sign(testca.Key(f))
 	check(f, err)
 	f.Add(advert)
-	f.Add(bus.Encode(bus.JobMessage{Job: &wire.Job{Head: []byte("h")}, Target: target.Hint{List: true, IDs: make([]byte, 17)}, Cancel: &message.JobID{1}}))
+	f.Add(
+		bus.Encode(
+			bus.JobMessage{Job: &wire.Job{Head: []byte("h")}, Target: target.Hint{List: true, IDs: make([]byte, 17)}, Cancel: &message.JobID{1}},
+		),
+	)
 	f.Add(bus.Encode(bus.GatewayAdvert{ID: "g", Boot: "b", Counters: bus.Counters{"x": 1}}))
 	f.Add(bus.Encode(bus.Join{Minion: "web"}))
 	f.Add(bus.Encode(bus.Sighting{Connections: []bus.Connection{{Since: when}}, Left: when}))
 	f.Add(bus.Encode(bus.StoredFacts{Epoch: 1, Sealed: []byte("s")}))
-	f.Add(bus.Encode(bus.LedgerEntry{Issued: when, Target: &target.Hint{Glob: "*"}, Minions: []string{"web"}, Receipt: &message.Receipt{Retcode: new(int64)}}))
+	f.Add(
+		bus.Encode(
+			bus.LedgerEntry{Issued: when, Target: &target.Hint{Glob: "*"}, Minions: []string{"web"}, Receipt: &message.Receipt{Retcode: new(int64)}},
+		),
+	)
 	nobody := seal.PublicKeyOf(&testca.Key(f).PublicKey)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		settles[bus.JobMessage](t, data).Target.Matches("web", target.KeyOf("web"))

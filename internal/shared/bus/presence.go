@@ -63,7 +63,8 @@ func (c *Conn) moveStream(ctx context.Context, from Stream, to jetstream.StreamC
 		if copied != nil && copied.State.Msgs >= source.State.Msgs {
 			break
 		}
-		if !retry.Sleep(ctx, 20*time.Millisecond) {
+		retry.Sleep(ctx, 20*time.Millisecond)
+		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 	}

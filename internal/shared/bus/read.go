@@ -69,7 +69,7 @@ type Reader struct {
 func (c *Conn) Tail(ctx context.Context, r Reader) {
 	backoff := retry.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
 	var logged time.Time
-	for c.Linked.Until(ctx, c.IsConnected) == nil {
+	for range c.Linked.Whenever(ctx, c.IsConnected) {
 		err := c.read(ctx, r, func() bool {
 			backoff.Reset()
 			if r.Live != nil {
@@ -99,7 +99,8 @@ func (c *Conn) Scan(ctx context.Context, r Reader) error {
 		if err == nil {
 			return nil
 		}
-		if time.Now().After(deadline) || !backoff.Wait(ctx) {
+		backoff.Wait(ctx)
+		if time.Now().After(deadline) || ctx.Err() != nil {
 			return fault.New(reachHint, "read stream %s: %w", r.Stream, err)
 		}
 	}
@@ -126,7 +127,8 @@ func (c *Conn) read(ctx context.Context, r Reader, caughtUp func() (goOn bool)) 
 	caught, left, next := false, info.NumPending, uint64(1)
 	for {
 		if !caught && left == 0 {
-			if caught = true; !caughtUp() {
+			caught = true
+			if !caughtUp() {
 				return nil
 			}
 		}

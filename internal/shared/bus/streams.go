@@ -61,7 +61,8 @@ func streams() []jetstream.StreamConfig {
 // keeps three copies on a cluster, and one otherwise.
 func (c *Conn) CreateStreams(ctx context.Context, replicas int) error {
 	if replicas == 0 {
-		if replicas = 1; c.ConnectedClusterName() != "" {
+		replicas = 1
+		if c.ConnectedClusterName() != "" {
 			replicas = 3
 		}
 	}
@@ -85,7 +86,8 @@ func (c *Conn) CreateStreams(ctx context.Context, replicas int) error {
 			}
 			return answer
 		})
-		if err = cmp.Or(err, answer); err != nil {
+		err = cmp.Or(err, answer)
+		if err != nil {
 			return fault.New("NATS needs JetStream, 4 GiB of free disk, and as many nodes as --nats-replicas",
 				"create stream %s: %w", config.Name, err)
 		}

@@ -102,7 +102,8 @@ func Intake(subject string) string {
 // Part returns the token of subject at index, or "".
 func Part(subject string, index int) string {
 	for token := range strings.SplitSeq(subject, ".") {
-		if index--; index < 0 {
+		index--
+		if index < 0 {
 			return token
 		}
 	}

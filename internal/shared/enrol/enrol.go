@@ -40,7 +40,11 @@ type Request struct {
 // Enrol trades the token or proof for a certificate, and stores it in Dir.
 func (r Request) Enrol(ctx context.Context) error {
 	if r.Proof == nil && r.Token.Role != r.Role {
-		return fault.New("make one with `saltgate ca token --role "+string(r.Role)+"`", "the token is for a %.16s, not a %s", r.Token.Role, r.Role)
+		return fault.New(
+			"make one with `saltgate ca token --role "+string(r.Role)+"`",
+			"the token is for a %.16s, not a %s",
+			r.Token.Role, r.Role,
+		)
 	}
 	if err := identity.CheckID(r.ID); r.Proof == nil && err != nil {
 		return err
@@ -54,7 +58,8 @@ func (r Request) Enrol(ctx context.Context) error {
 	}
 	defer unlock()
 	cred := &identity.Credential{}
-	if cred.Key, err = identity.EnsureKey(r.Dir, identity.KeyFile); err != nil {
+	cred.Key, err = identity.EnsureKey(r.Dir, identity.KeyFile)
+	if err != nil {
 		return err
 	}
 	grant, err := r.obtain(ctx, cred)
@@ -85,7 +90,8 @@ func (r Request) obtain(ctx context.Context, cred *identity.Credential) (caapi.G
 			return grant, fmt.Errorf("enrol %q: %w", r.ID, err)
 		}
 		r.Log.Warn("cannot enrol yet", fault.Attr(err))
-		if !backoff.Wait(ctx) {
+		backoff.Wait(ctx)
+		if ctx.Err() != nil {
 			return grant, err
 		}
 	}
@@ -133,10 +139,12 @@ func (t Token) pinnedTLS(trust **identity.Trust) *tls.Config {
 
 // Accept checks a grant against cred's trust and key, and stores it in dir.
 func Accept(dir string, cred identity.Credential, grant caapi.Grant) (err error) {
-	if cred.Chain, err = identity.ParseChain(grant.Chain); err != nil {
+	cred.Chain, err = identity.ParseChain(grant.Chain)
+	if err != nil {
 		return err
 	}
-	if _, err = cred.Trust.Issued(cred.Chain); err != nil {
+	_, err = cred.Trust.Issued(cred.Chain)
+	if err != nil {
 		return err
 	}
 	if cred.Key != nil && !cred.Key.PublicKey.Equal(cred.Chain[0].PublicKey) {
@@ -166,7 +174,8 @@ func (s Service) Open(ctx context.Context) (*Keeper, error) {
 		if s.Token == "" && s.Proof == nil {
 			return nil, fault.WithHint(err, "pass --token, from `saltgate ca token --role "+string(s.Role)+"`")
 		}
-		if err = s.enrol(ctx); err == nil {
+		err = s.enrol(ctx)
+		if err == nil {
 			holder, err = identity.Hold(s.Dir, s.Role)
 		}
 	}
@@ -212,11 +221,22 @@ func (s Service) enrol(ctx context.Context) error {
 		id = token.ID
 	}
 	if id == "" {
-		if id, err = DefaultID(s.Dir); err != nil {
+		id, err = DefaultID(s.Dir)
+		if err != nil {
 			return err
 		}
 	}
-	return Request{Dir: s.Dir, Token: token, Role: s.Role, ID: id, Route: s.route(token.Addresses), Wait: 2 * time.Minute, Log: s.Log}.Enrol(ctx)
+	return Request{
+		Dir:   s.Dir,
+		Token: token,
+		Role:  s.Role,
+		ID:    id,
+		Route: s.route(token.Addresses),
+		Wait:  2 * time.Minute,
+		Log:   s.Log,
+	}.Enrol(
+		ctx,
+	)
 }
 
 // DefaultID names the service in dir. It differs between two on one host, and

@@ -36,7 +36,14 @@ func TestTheSecretGoesOnlyToTheTokensCA(t *testing.T) {
 		"a gateway":               ca.Issue(t, edge),
 	} {
 		a := serve(t, ca, server)
-		request := enrol.Request{Dir: t.TempDir(), Token: a.token(), Role: edge.Role, ID: edge.ID, Route: caapi.Direct(a.addresses.CA), Log: quiet}
+		request := enrol.Request{
+			Dir:   t.TempDir(),
+			Token: a.token(),
+			Role:  edge.Role,
+			ID:    edge.ID,
+			Route: caapi.Direct(a.addresses.CA),
+			Log:   quiet,
+		}
 		if err := request.Enrol(t.Context()); err == nil || len(a.keys()) > 0 {
 			t.Errorf("%s got the secret; %v", why, err)
 		}
@@ -96,7 +103,12 @@ func TestAServiceEnrolsOnceUnderAnIDOfItsOwn(t *testing.T) {
 	if second := open(t.TempDir(), a.token().Encode(), ""); second == first {
 		t.Errorf("two services on one host are both %q", first)
 	}
-	if byToken, byFlag := open(t.TempDir(), named.Encode(), ""), open(t.TempDir(), a.token().Encode(), "flag"); byToken != "named" || byFlag != "flag" {
+	if byToken, byFlag := open(
+		t.TempDir(), named.Encode(), "",
+	), open(
+		t.TempDir(), a.token().Encode(), "flag",
+	); byToken != "named" ||
+		byFlag != "flag" {
 		t.Errorf("the ids are %q and %q", byToken, byFlag)
 	}
 }

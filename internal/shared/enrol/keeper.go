@@ -43,7 +43,8 @@ func (k *Keeper) Run(ctx context.Context) {
 			wait = backoff.Next()
 		}
 		for until := time.Now().Round(0).Add(wait); time.Now().Before(until) && k.modified().Equal(seen); {
-			if !retry.Sleep(ctx, min(time.Until(until), retry.UntilBeat())) {
+			retry.Sleep(ctx, min(time.Until(until), retry.UntilBeat()))
+			if ctx.Err() != nil {
 				return
 			}
 		}
@@ -93,7 +94,8 @@ func (k *Keeper) renew(ctx context.Context, rekey bool) error {
 	next := filepath.Join(k.Dir, identity.NextKeyFile)
 	if _, err := os.Stat(next); err == nil || rekey {
 		rekey = true
-		if cred.Key, err = identity.EnsureKey(k.Dir, identity.NextKeyFile); err != nil {
+		cred.Key, err = identity.EnsureKey(k.Dir, identity.NextKeyFile)
+		if err != nil {
 			return err
 		}
 	}

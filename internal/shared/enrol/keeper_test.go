@@ -36,7 +36,8 @@ func TestRunOutlastsAFailure(t *testing.T) {
 	defer cancel()
 	running.Go(func() { k.Run(ctx) })
 	for time.Now().After(k.Current().RenewAt()) {
-		if !retry.Sleep(ctx, 10*time.Millisecond) {
+		retry.Sleep(ctx, 10*time.Millisecond)
+		if ctx.Err() != nil {
 			t.Fatal("it never renewed")
 		}
 	}

@@ -93,7 +93,8 @@ func MinionKey(key *rsa.PrivateKey, claim caapi.MinionProof) Proof {
 // Rehearse asks with a key that it throws away, for a Proof that is a dry run.
 func (r Request) Rehearse(ctx context.Context) (err error) {
 	cred := &identity.Credential{}
-	if cred.Key, err = identity.NewKey(); err == nil {
+	cred.Key, err = identity.NewKey()
+	if err == nil {
 		_, err = r.obtain(ctx, cred)
 	}
 	return err

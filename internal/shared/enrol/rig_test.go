@@ -93,11 +93,27 @@ func (a *authority) keys() []*ecdsa.PublicKey {
 }
 
 func (a *authority) token() enrol.Token {
-	return enrol.Token{Secret: secret, Root: sha256.Sum256(a.Root.Cert.Raw), Realm: a.Trust.Realm, Role: identity.Gateway, Addresses: a.addresses}
+	return enrol.Token{
+		Secret:    secret,
+		Root:      sha256.Sum256(a.Root.Cert.Raw),
+		Realm:     a.Trust.Realm,
+		Role:      identity.Gateway,
+		Addresses: a.addresses,
+	}
 }
 
 func (a *authority) enrol(t *testing.T, dir string, token enrol.Token) error {
-	return enrol.Request{Dir: dir, Token: token, Role: edge.Role, ID: edge.ID, Route: caapi.Direct(a.addresses.CA), Wait: time.Minute, Log: quiet}.Enrol(t.Context())
+	return enrol.Request{
+		Dir:   dir,
+		Token: token,
+		Role:  edge.Role,
+		ID:    edge.ID,
+		Route: caapi.Direct(a.addresses.CA),
+		Wait:  time.Minute,
+		Log:   quiet,
+	}.Enrol(
+		t.Context(),
+	)
 }
 
 // keeper returns that of an hour's certificate of some age.

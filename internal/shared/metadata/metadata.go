@@ -68,7 +68,13 @@ func (s Service) AWS(ctx context.Context) (document, signature []byte, err error
 // GCP returns an identity token that describes the instance.
 func (s Service) GCP(ctx context.Context, audience string) (string, error) {
 	query := url.Values{"audience": {audience}, "format": {"full"}}
-	token, err := s.ask(ctx, http.MethodGet, "/computeMetadata/v1/instance/service-accounts/default/identity?"+query.Encode(), "Metadata-Flavor", "Google")
+	token, err := s.ask(
+		ctx,
+		http.MethodGet,
+		"/computeMetadata/v1/instance/service-accounts/default/identity?"+query.Encode(),
+		"Metadata-Flavor",
+		"Google",
+	)
 	return string(token), fault.WithHint(err, "check that this is a GCP instance with a service account")
 }
 
@@ -79,7 +85,8 @@ func (s Service) Azure(ctx context.Context, audience string) (string, error) {
 	var grant struct {
 		Token string `json:"access_token"`
 	}
-	if err == nil && (json.Unmarshal(answer, &grant) != nil || grant.Token == "") {
+	_ = json.Unmarshal(answer, &grant) // an unreadable answer has no token
+	if err == nil && grant.Token == "" {
 		err = errors.New("the metadata service gave no token")
 	}
 	return grant.Token, fault.WithHint(err, "check that this Azure machine has a managed identity, and that its tenant knows --audience")

@@ -80,7 +80,8 @@ func (p Part) Timer(name, help string) (observe func(start time.Time)) {
 		total := 0.0
 		for i, n := range counts {
 			bound := "+Inf"
-			if total += n; i < len(bounds) {
+			total += n
+			if i < len(bounds) {
 				bound = strconv.FormatFloat(bounds[i], 'f', -1, 64)
 			}
 			all = append(all, sample{"_bucket", []string{label("le", bound)}, total})
@@ -103,7 +104,11 @@ func (p Part) Basics(ready func() bool, self identity.Source, problems *tally.Ta
 		p.registry.add(name, "gauge", help, func() []sample { return []sample{{labels: []string{part}, value: read()}} })
 	}
 	gauge("ready", "1 if the part can do its work.", func() float64 { return Bool(ready()) })
-	gauge("certificate_expiry_timestamp_seconds", "When the part's certificate expires.", func() float64 { return Time(self().Chain[0].NotAfter) })
+	gauge(
+		"certificate_expiry_timestamp_seconds",
+		"When the part's certificate expires.",
+		func() float64 { return Time(self().Chain[0].NotAfter) },
+	)
 	gauge("certificate_renewal_timestamp_seconds", "When the part is due to renew it.", func() float64 { return Time(self().RenewAt()) })
 	p.registry.add("problems_total", "counter", "What the part dropped or refused, by the message in its log.", func() []sample {
 		return each(problems.Counts(), "reason", part)

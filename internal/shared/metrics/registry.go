@@ -81,7 +81,8 @@ func (r *Registry) scrape() (string, error) {
 		fmt.Fprintf(&text, "# HELP %s %s\n# TYPE %[1]s %[3]s\n", prefix+name, f.help, f.kind)
 		for _, read := range f.readers {
 			for _, s := range read() {
-				if text.WriteString(prefix + name + s.suffix); len(s.labels) > 0 {
+				text.WriteString(prefix + name + s.suffix)
+				if len(s.labels) > 0 {
 					text.WriteString("{" + strings.Join(s.labels, ",") + "}")
 				}
 				text.WriteString(" " + strconv.FormatFloat(s.value, 'f', -1, 64) + "\n")

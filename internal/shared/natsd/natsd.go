@@ -58,7 +58,8 @@ func Start(config Config) (*Server, error) {
 	if port == 0 {
 		options.Port = server.RANDOM_PORT
 	}
-	if s.server, err = server.NewServer(options); err != nil {
+	s.server, err = server.NewServer(options)
+	if err != nil {
 		return nil, fmt.Errorf("start NATS: %w", err)
 	}
 	s.server.SetLogger(logger{config.Log, s.fatal}, false, false)
@@ -122,7 +123,8 @@ func (s *Server) login(state *tls.ConnectionState) (identity.Name, bus.Permissio
 	if !ok {
 		return name, permissions, fmt.Errorf("%s has no business on NATS", name)
 	}
-	if _, err = trust.Verify(state.PeerCertificates, name.Role, time.Now()); err == nil && name.Role.OnRoster() {
+	_, err = trust.Verify(state.PeerCertificates, name.Role, time.Now())
+	if err == nil && name.Role.OnRoster() {
 		err = s.config.Admit(name, seal.PublicKeyOf(state.PeerCertificates[0].PublicKey))
 	}
 	return name, permissions, err

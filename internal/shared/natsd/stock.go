@@ -38,7 +38,11 @@ func (s Stock) Write(w io.Writer) error {
 	if len(s.Routes) > 0 && s.RouteSecret == "" {
 		return errors.New("a cluster needs a secret for its routes")
 	}
-	names := []identity.Name{identity.NewName(identity.CA, "", ""), identity.NewName(identity.Gateway, "", ""), identity.NewName(identity.Admin, "", "")}
+	names := []identity.Name{
+		identity.NewName(identity.CA, "", ""),
+		identity.NewName(identity.Gateway, "", ""),
+		identity.NewName(identity.Admin, "", ""),
+	}
 	for _, fleet := range s.Fleets {
 		if err := identity.CheckFleet(fleet); err != nil {
 			return err

@@ -23,7 +23,7 @@ func TestStockRefusesWhatItCannotWrite(t *testing.T) {
 		"a line break":             {Name: "a\nb"},
 		"a line break in a secret": {Routes: []string{"n1:6222"}, RouteSecret: "a\nb"},
 	} {
-		if node.Write(io.Discard) == nil {
+		if err := node.Write(io.Discard); err == nil {
 			t.Errorf("%s was written", why)
 		}
 	}
@@ -80,7 +80,8 @@ func TestAClusterKeepsThreeCopiesAndOutlivesANode(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	c.Tail(ctx, bus.Reader{Stream: bus.PrivateStream, Filter: subject, Each: func(m bus.Stored) {
-		if last = m; string(m.Data) != "first" {
+		last = m
+		if string(m.Data) != "first" {
 			cancel()
 		}
 	}})

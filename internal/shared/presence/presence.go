@@ -92,7 +92,8 @@ func (t *Table) Read(m bus.Stored) {
 		t.sightings[name] = map[string]bus.Sighting{}
 	}
 	all, gateway := t.sightings[name], record.Untoken(bus.Part(m.Subject, 4))
-	if delete(all, gateway); len(all) >= maxKept { // gateways come and go
+	delete(all, gateway)
+	if len(all) >= maxKept { // gateways come and go
 		delete(all, slices.MinFunc(slices.Collect(maps.Keys(all)), func(a, b string) int {
 			return all[a].Connections[0].Since.Compare(all[b].Connections[0].Since)
 		}))

@@ -91,8 +91,11 @@ func (r *Roster) Apply(key string, data []byte) error {
 		r.versions[key], r.members[rec.Value.Name] = rec.Version, rec.Value
 		if name := rec.Value.Name; name.Role == identity.Minion {
 			r.cuts[name.Fleet] += rec.Value.Cuts - old.Cuts
-		} else if r.parts[name] = true; name.Role.InFleet() {
-			r.cuts[name.Fleet] += 0
+		} else {
+			r.parts[name] = true
+			if name.Role.InFleet() {
+				r.cuts[name.Fleet] += 0 // which lists the fleet
+			}
 		}
 		r.mu.Unlock()
 		r.OnMember(old, rec.Value)

@@ -95,7 +95,9 @@ func TestTheNewestManifestHolds(t *testing.T) {
 func TestSelectFiltersAndSorts(t *testing.T) {
 	ca := testca.New(t)
 	r := roster.New(ca.Trust)
-	bridge, db, otherWeb := identity.NewName(identity.Bridge, "a", "z"), identity.NewName(identity.Minion, "a", "db"), identity.NewName(identity.Minion, "b", "web")
+	bridge := identity.NewName(identity.Bridge, "a", "z")
+	db := identity.NewName(identity.Minion, "a", "db")
+	otherWeb := identity.NewName(identity.Minion, "b", "web")
 	for _, name := range []identity.Name{otherWeb, web, bridge, db} {
 		key := record.MemberKey(name)
 		check(t, r.Apply(key, testca.Sign(t, ca, key, 1, record.Member{Name: name})))

@@ -68,8 +68,15 @@ func (d Dialer) Diagnose(ctx context.Context, base string, failure error) error 
 	case first <= 0: // nothing helps, or it has passed by itself
 		return failure
 	case fits >= 0:
-		return fault.MTU.New(fmt.Sprintf("lower the MTU of this host's interface or route to %d, clamp TCP's MSS at the tunnel, or let ICMP's \"packet too big\" through", lowerMTUs[fits]),
-			"%s; with packets of %d bytes a gateway answers, so the path drops larger ones", failure.Error(), lowerMTUs[fits])
+		return fault.MTU.New(
+			fmt.Sprintf(
+				"lower the MTU of this host's interface or route to %d, clamp TCP's MSS at the tunnel, or let ICMP's \"packet too big\" through",
+				lowerMTUs[fits],
+			),
+			"%s; with packets of %d bytes a gateway answers, so the path drops larger ones",
+			failure.Error(),
+			lowerMTUs[fits],
+		)
 	}
 	device := devices[first-1]
 	return fault.WrongInterface.New("mend this host's routes, or pass `--source "+device+"` to join or run",

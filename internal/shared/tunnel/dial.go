@@ -69,9 +69,13 @@ type Link struct {
 
 // Connect dials the gateways at base as the holder of cred.
 func (d Dialer) Connect(ctx context.Context, base string, cred *identity.Credential) (*Link, error) {
-	a, err := d.dial(ctx, base, errand{wire.ConnectPath, []string{wire.Direct, wire.Nested}, cred, func(ctx context.Context, a *attempt) error {
-		return a.authenticate(ctx, cred)
-	}})
+	a, err := d.dial(
+		ctx,
+		base,
+		errand{wire.ConnectPath, []string{wire.Direct, wire.Nested}, cred, func(ctx context.Context, a *attempt) error {
+			return a.authenticate(ctx, cred)
+		}},
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -112,9 +116,13 @@ func (d Dialer) Relay(ctx context.Context, base string) (net.Conn, error) {
 
 // Knock tries the whole way to a gateway with no identity, and trusts nothing.
 func (d Dialer) Knock(ctx context.Context, base string) error {
-	a, err := d.dial(ctx, base, errand{path: wire.ConnectPath, protocols: []string{wire.Nested}, finish: func(ctx context.Context, a *attempt) error {
-		return a.nest(ctx, &tls.Config{MinVersion: tls.VersionTLS13, InsecureSkipVerify: true}) //nolint:gosec // nothing is sent or read
-	}})
+	a, err := d.dial(
+		ctx,
+		base,
+		errand{path: wire.ConnectPath, protocols: []string{wire.Nested}, finish: func(ctx context.Context, a *attempt) error {
+			return a.nest(ctx, &tls.Config{MinVersion: tls.VersionTLS13, InsecureSkipVerify: true}) //nolint:gosec // nothing is sent or read
+		}},
+	)
 	if err == nil {
 		a.stream.Close()
 	}
@@ -225,7 +233,8 @@ func (a *attempt) try(ctx context.Context, left int) error {
 		err = a.broken(ctx, "the handshakes", ctx.Err())
 	}
 	if err != nil {
-		if conn.Close(); a.stream != nil {
+		conn.Close()
+		if a.stream != nil {
 			a.stream.Close()
 		}
 	}
@@ -234,12 +243,14 @@ func (a *attempt) try(ctx context.Context, left int) error {
 
 func (a *attempt) shakeHands(ctx context.Context, conn net.Conn) (err error) {
 	if a.proxy != nil {
-		if conn, err = a.throughProxy(ctx, conn); err != nil {
+		conn, err = a.throughProxy(ctx, conn)
+		if err != nil {
 			return err
 		}
 	}
 	if a.url.Scheme == "https" {
-		if conn, err = a.secure(ctx, conn); err != nil {
+		conn, err = a.secure(ctx, conn)
+		if err != nil {
 			return err
 		}
 	}

@@ -45,7 +45,8 @@ func (o Options) Or(stored Options) Options {
 func (o Options) Portable(urls []string) (_ Options, err error) {
 	for _, path := range []*string{&o.ProxyCA, &o.BalancerCA} {
 		if *path != "" && *path != systemRoots {
-			if *path, err = filepath.Abs(*path); err != nil {
+			*path, err = filepath.Abs(*path)
+			if err != nil {
 				return o, err
 			}
 		}
@@ -74,14 +75,16 @@ func (o Options) Dialer() (d Dialer, err error) {
 			return d, err
 		}
 	}
-	if d.proxyRoots, err = readRoots(cmp.Or(o.ProxyCA, systemRoots)); err != nil {
+	d.proxyRoots, err = readRoots(cmp.Or(o.ProxyCA, systemRoots))
+	if err != nil {
 		return d, fault.WithHint(err, "check --proxy-ca")
 	}
 	if o.BalancerCA == "" {
 		return d, nil
 	}
 	balancer, err := readRoots(o.BalancerCA)
-	if d.balancerRoots = []*x509.CertPool{balancer}; o.ProxyCA != "" {
+	d.balancerRoots = []*x509.CertPool{balancer}
+	if o.ProxyCA != "" {
 		d.balancerRoots = append(d.balancerRoots, d.proxyRoots)
 	}
 	return d, fault.WithHint(err, "check --balancer-ca")
@@ -135,8 +138,10 @@ func parseProxy(text string) (*url.URL, error) {
 	}
 	u, ok := address.ParseURL(text, slices.Collect(maps.Keys(defaultPorts))...)
 	if !ok || strings.Trim(u.Path, "/")+u.RawQuery+u.Fragment != "" {
-		return nil, fault.ProxyUnreachable.New("write it like http://user:password@proxy:3128 or socks5://proxy:1080, with %XX for special characters",
-			"--proxy, or the proxy in the environment, is no URL of an HTTP or SOCKS5 proxy")
+		return nil, fault.ProxyUnreachable.New(
+			"write it like http://user:password@proxy:3128 or socks5://proxy:1080, with %XX for special characters",
+			"--proxy, or the proxy in the environment, is no URL of an HTTP or SOCKS5 proxy",
+		)
 	}
 	return u, nil
 }

@@ -36,7 +36,12 @@ func (a *attempt) throughProxy(ctx context.Context, conn net.Conn) (_ net.Conn, 
 	if a.proxy.Scheme == "https" {
 		secure := tls.Client(conn, &tls.Config{ServerName: a.proxy.Hostname(), RootCAs: a.proxyRoots, MinVersion: tls.VersionTLS12})
 		if err := secure.HandshakeContext(ctx); err != nil {
-			return nil, fault.ProxyUnreachable.New("pass the proxy's root as --proxy-ca, or write http:// if it has no TLS", "TLS to the proxy %s: %w", a.proxy.Host, err)
+			return nil, fault.ProxyUnreachable.New(
+				"pass the proxy's root as --proxy-ca, or write http:// if it has no TLS",
+				"TLS to the proxy %s: %w",
+				a.proxy.Host,
+				err,
+			)
 		}
 		conn = secure
 	}
@@ -71,7 +76,11 @@ func (a *attempt) askHTTP(conn net.Conn) error {
 	case err != nil:
 		return fault.ProxyUnreachable.New(proxyHint, "%s does not answer as an HTTP proxy: %.200s", a.proxy.Host, bare(err).Error())
 	case resp.StatusCode == http.StatusProxyAuthRequired:
-		return fault.ProxyAuth.New(loginHint, "the proxy %s answered 407, and asks for %.80q", a.proxy.Host, resp.Header.Values("Proxy-Authenticate"))
+		return fault.ProxyAuth.New(
+			loginHint,
+			"the proxy %s answered 407, and asks for %.80q",
+			a.proxy.Host, resp.Header.Values("Proxy-Authenticate"),
+		)
 	case resp.StatusCode == http.StatusUnauthorized: // tinyproxy's answer to a wrong password
 		return fault.ProxyAuth.New(loginHint, "the proxy %s answered 401, and does not take that user and password", a.proxy.Host)
 	case resp.StatusCode/100 != 2:

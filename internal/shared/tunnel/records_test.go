@@ -97,10 +97,12 @@ func TestEveryRecordIsTriedInTurn(t *testing.T) {
 	d.Resolver = resolver
 
 	// Nothing listens at 127.0.0.2. The order is random, so dial until it was a bad one.
-	for set("127.0.0.2", "127.0.0.3", "127.0.0.1"); sick.Load() < 10; {
+	set("127.0.0.2", "127.0.0.3", "127.0.0.1")
+	for sick.Load() < 10 {
 		check(t, relayOnce(t.Context(), d, base))
 	}
-	for set("127.0.0.4", "127.0.0.1"); silent.Load() == 0; {
+	set("127.0.0.4", "127.0.0.1")
+	for silent.Load() == 0 {
 		ctx, cancel := context.WithTimeout(t.Context(), 6*time.Second)
 		check(t, relayOnce(ctx, d, base))
 		cancel()

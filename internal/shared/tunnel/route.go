@@ -31,7 +31,8 @@ func hostPort(u *url.URL) string { return net.JoinHostPort(u.Hostname(), portOf(
 // lookUp chooses the proxy, if any, and returns the addresses to dial in turn.
 func (a *attempt) lookUp(ctx context.Context) (_ []netip.AddrPort, err error) {
 	if text := a.options.proxyText(a.url); text != "" {
-		if a.proxy, err = parseProxy(text); err != nil {
+		a.proxy, err = parseProxy(text)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -46,8 +47,11 @@ func (a *attempt) lookUp(ctx context.Context) (_ []netip.AddrPort, err error) {
 	literal, _ := netip.ParseAddr(first.Hostname())
 	if literal.IsValid() { // the resolver would drop its zone
 		found = []netip.Addr{literal}
-	} else if found, err = a.Resolver.LookupNetIP(ctx, "ip", first.Hostname()); err != nil {
-		return nil, explainDNS(first.Hostname(), err)
+	} else {
+		found, err = a.Resolver.LookupNetIP(ctx, "ip", first.Hostname())
+		if err != nil {
+			return nil, explainDNS(first.Hostname(), err)
+		}
 	}
 	for i := range found {
 		found[i] = found[i].Unmap()
@@ -58,7 +62,8 @@ func (a *attempt) lookUp(ctx context.Context) (_ []netip.AddrPort, err error) {
 		a.pass(doctor.DNS, "%s is %v", first.Hostname(), found[:min(len(found), maxAddresses)])
 	}
 	if source, err := netip.ParseAddr(a.options.Source); err == nil {
-		if found = slices.DeleteFunc(found, func(to netip.Addr) bool { return to.Is4() != source.Is4() }); len(found) == 0 {
+		found = slices.DeleteFunc(found, func(to netip.Addr) bool { return to.Is4() != source.Is4() })
+		if len(found) == 0 {
 			return nil, fault.Source.New(sourceHint, "%s has no address of the same IP version as %s", first.Hostname(), source)
 		}
 	}
@@ -146,7 +151,8 @@ func (a *attempt) connect(ctx context.Context) (net.Conn, error) {
 	var from string
 	if err != nil || a.Trace != nil {
 		var unrouted error
-		if from, unrouted = a.route(context.WithoutCancel(ctx)); unrouted != nil && err != nil {
+		from, unrouted = a.route(context.WithoutCancel(ctx))
+		if unrouted != nil && err != nil {
 			return nil, unrouted
 		}
 	}
@@ -159,7 +165,11 @@ func (a *attempt) connect(ctx context.Context) (net.Conn, error) {
 		return nil, fault.Refused.New("check the URL's port, and that the balancer runs; a firewall may refuse in its name",
 			"%s refuses a connection %s", a.address, from)
 	case ctx.Err() != nil, timeout != nil && timeout.Timeout():
-		return nil, fault.Timeout.New("open the firewalls and security groups between the two, or pass --proxy", "%s does not answer a connection %s", a.address, from)
+		return nil, fault.Timeout.New(
+			"open the firewalls and security groups between the two, or pass --proxy",
+			"%s does not answer a connection %s",
+			a.address, from,
+		)
 	}
 	return nil, fault.NoRoute.New("check that the address is right and up, and the routes and firewalls between the two",
 		"%s cannot be reached %s: %w", a.address, from, bare(err))

@@ -45,12 +45,18 @@ func (a *attempt) secure(ctx context.Context, conn net.Conn) (net.Conn, error) {
 		return nil, fault.TLS.New("use the balancer's https URL, or start the gateway without --plain-http", "%s speaks plain HTTP", a.peer())
 	}
 	if err != nil {
-		return nil, fault.TLS.Wrap(fault.WithHint(a.broken(ctx, "the TLS handshake", err), "check the URL's port, and that the balancer offers TLS 1.2 or later"))
+		return nil, fault.TLS.Wrap(
+			fault.WithHint(a.broken(ctx, "the TLS handshake", err), "check the URL's port, and that the balancer offers TLS 1.2 or later"),
+		)
 	}
 	if a.cred == nil {
 		whose = "the server"
 	}
-	a.pass(doctor.TLS, "%s ends %s, with a certificate from %.80q", whose, tls.VersionName(outer.ConnectionState().Version), a.chain[0].Issuer.String())
+	a.pass(
+		doctor.TLS,
+		"%s ends %s, with a certificate from %.80q",
+		whose, tls.VersionName(outer.ConnectionState().Version), a.chain[0].Issuer.String(),
+	)
 	return outer, nil
 }
 
@@ -66,7 +72,8 @@ func (a *attempt) vouch() (err error) {
 		between.AddCert(cert)
 	}
 	for _, roots := range a.balancerRoots {
-		if _, err = a.chain[0].Verify(x509.VerifyOptions{DNSName: a.url.Hostname(), Roots: roots, Intermediates: between}); err == nil {
+		_, err = a.chain[0].Verify(x509.VerifyOptions{DNSName: a.url.Hostname(), Roots: roots, Intermediates: between})
+		if err == nil {
 			return nil
 		}
 	}
@@ -117,8 +124,12 @@ func (a *attempt) broken(ctx context.Context, what string, err error) error {
 		return fault.Stalled.New("look for a firewall that inspects traffic, a balancer whose gateways hang, or a path that drops large packets",
 			"%s took the connection, and fell silent during %s", a.peer(), what)
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
-		return fault.NoGateway.New("check /readyz on the gateways, and that they have --proxy-protocol if the balancer sends it; a firewall that filters by name does the same",
-			"%s took the connection, and closed it during %s", a.peer(), what)
+		return fault.NoGateway.New(
+			"check /readyz on the gateways, and that they have --proxy-protocol if the balancer sends it; "+
+				"a firewall that filters by name does the same",
+			"%s took the connection, and closed it during %s",
+			a.peer(), what,
+		)
 	}
 	return err
 }

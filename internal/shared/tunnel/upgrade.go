@@ -18,7 +18,8 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 )
 
-const upgradeHint = "make the balancer pass WebSocket upgrades over HTTP/1.1, with the headers Upgrade, Connection and Sec-WebSocket-Protocol"
+const upgradeHint = "make the balancer pass WebSocket upgrades over HTTP/1.1, " +
+	"with the headers Upgrade, Connection and Sec-WebSocket-Protocol"
 
 // lasting is ErrNotGateway without its words, for when a gateway did answer.
 type lasting struct{}
@@ -35,19 +36,28 @@ func (a *attempt) upgrade(ctx context.Context, conn net.Conn) error {
 	plain := *a.url
 	plain.Scheme = "http" // conn has its TLS already
 
-	ws, resp, err := websocket.Dial(ctx, plain.String(), &websocket.DialOptions{HTTPClient: client, Subprotocols: a.protocols}) //nolint:bodyclose // Dial owns the body
+	ws, resp, err := websocket.Dial(
+		ctx, plain.String(), &websocket.DialOptions{HTTPClient: client, Subprotocols: a.protocols},
+	) //nolint:bodyclose // Dial owns the body
 	switch {
 	case err != nil && resp == nil:
 		if cause, ok := errors.AsType[*url.Error](err); ok {
 			err = cause.Err
 		}
-		return fault.NotGateway.Wrap(fault.WithHint(a.broken(ctx, "the upgrade", fmt.Errorf("%s answered no HTTP: %w", a.peer(), err)), "check the URL's scheme and port"))
+		return fault.NotGateway.Wrap(
+			fault.WithHint(a.broken(ctx, "the upgrade", fmt.Errorf("%s answered no HTTP: %w", a.peer(), err)), "check the URL's scheme and port"),
+		)
 	case err != nil:
 		return explain(resp)
 	}
 	a.ws, a.stream = ws, Stream(ws)
-	if a.carrier = a.stream; ws.Subprotocol() == "" {
-		return fault.UpgradeStripped.New("make the balancer pass the Sec-WebSocket-Protocol header both ways", "the upgrade came back with no subprotocol%w", lasting{})
+	a.carrier = a.stream
+	if ws.Subprotocol() == "" {
+		return fault.UpgradeStripped.New(
+			"make the balancer pass the Sec-WebSocket-Protocol header both ways",
+			"the upgrade came back with no subprotocol%w",
+			lasting{},
+		)
 	}
 	a.pass(doctor.Upgrade, "%s switches to %s", a.url.Path, ws.Subprotocol())
 	return nil

@@ -55,7 +55,11 @@ func (o *Opener) Verify(w *Job) (head message.JobHead, err error) {
 	case head.Issued.Before(o.NotBefore):
 		return head, errors.New("it was published as the minion was adopted, and may have reached it directly")
 	case time.Until(head.Issued) > identity.Backdate:
-		return head, fault.New(uplink.ClockHint, "it was issued at %s, and this host's clock says %s", fault.Time(head.Issued), fault.Time(time.Now()))
+		return head, fault.New(
+			uplink.ClockHint,
+			"it was issued at %s, and this host's clock says %s",
+			fault.Time(head.Issued), fault.Time(time.Now()),
+		)
 	}
 	return head, nil
 }

@@ -72,7 +72,8 @@ func TestJournalSurvivesAnyCutOrFlippedByte(t *testing.T) {
 			if isFresh(j, first) || !isFresh(j, later) {
 				t.Fatalf("damage at byte %d lets an old job run, or bars a new one", i)
 			}
-			if must(t, j.Reserve(entry)); isFresh(reopen(t, dir), later) {
+			must(t, j.Reserve(entry))
+			if isFresh(reopen(t, dir), later) {
 				t.Fatalf("a record written after damage at byte %d is lost", i)
 			}
 		}
@@ -86,14 +87,16 @@ func TestTidyingKeepsOldJobsBarredAndLongOnesKnown(t *testing.T) {
 	for n := range byte(200) {
 		head, entry := someJob(n, start.Add(time.Duration(n)*time.Second))
 		heads, entry.Verdict = append(heads, head), message.Delivered
-		if must(t, j.Decide(entry)); n > 0 {
+		must(t, j.Decide(entry))
+		if n > 0 {
 			must(t, j.Returned(entry.JID, 1, nil, false))
 		}
 		must(t, j.reported(j.unreported()))
 	}
 	must(t, j.tidy())
 	j = reopen(t, dir)
-	if slices.ContainsFunc(heads, func(h message.JobHead) bool { return isFresh(j, h) }) || j.Find(heads[0].JID).Bridge != "b" || j.file.records > 3 {
+	if slices.ContainsFunc(heads, func(h message.JobHead) bool { return isFresh(j, h) }) || j.Find(heads[0].JID).Bridge != "b" ||
+		j.file.records > 3 {
 		t.Errorf("the journal has %d records: %v", j.file.records, j.jobs)
 	}
 }

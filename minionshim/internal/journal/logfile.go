@@ -91,7 +91,8 @@ func appendRecord[T any](data []byte, v T) []byte {
 // append adds v, and waits for the disk if sync is set.
 func (l *logFile[T]) append(v T, sync bool) (err error) {
 	if l.file == nil {
-		if l.file, err = os.OpenFile(l.path, os.O_WRONLY, 0); err != nil {
+		l.file, err = os.OpenFile(l.path, os.O_WRONLY, 0)
+		if err != nil {
 			return err
 		}
 		err = l.file.Truncate(l.size)

@@ -123,7 +123,8 @@ type metered struct {
 
 func (m *metered) Read(b []byte) (int, error) {
 	n, err := m.Conn.Read(b)
-	if m.own += int64(n); m.all.Add(int64(n)) > maxLocalBytes && m.own > 1<<20 {
+	m.own += int64(n)
+	if m.all.Add(int64(n)) > maxLocalBytes && m.own > 1<<20 {
 		return 0, errors.New("too many large requests at once")
 	}
 	return n, err

@@ -92,7 +92,10 @@ func (s *Server) answer(ctx context.Context, conn net.Conn, handle Handler, fram
 		reply = request.Reply(answer.Value)
 	}
 	if err != nil {
-		s.config.Tally.Note("request left unanswered", fault.WithHint(err, "see `saltgate-shim status`"), "cmd", fmt.Sprintf("%.32s", request.Cmd()))
+		s.config.Tally.Note(
+			"request left unanswered",
+			fault.WithHint(err, "see `saltgate-shim status`"), "cmd", fmt.Sprintf("%.32s", request.Cmd()),
+		)
 	}
 	return reply
 }

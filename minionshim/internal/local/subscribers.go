@@ -49,7 +49,8 @@ func (s *subscribers) serve(ctx context.Context, conn net.Conn) error {
 }
 
 func (s *subscribers) settle(ctx context.Context, sub *subscriber) {
-	if !retry.Sleep(ctx, settling) {
+	retry.Sleep(ctx, settling)
+	if ctx.Err() != nil {
 		return
 	}
 	if lineage, err := procs.Lineage(sub.conn, nil); err == nil {
@@ -115,7 +116,7 @@ func (s *subscribers) publish(job []byte) error {
 	var taken atomic.Bool
 	for _, sub := range s.live() {
 		sends.Go(func() {
-			if sub.Send(job) == nil {
+			if err := sub.Send(job); err == nil {
 				taken.Store(true)
 			}
 		})

@@ -76,7 +76,12 @@ func (h *Home) needs(m Minion, shim Shim) [][2]string {
 	add(ssl.IsOn() || ssl.File == h.dropInPath(), [2]string{"ssl", "False"})
 	isServed := slices.Contains([]string{"zeromq", "tcp", "ws"}, transport.Text)
 	add(!isServed || transport.File == h.dropInPath(), [2]string{"transport", "zeromq"})
-	add(shim.Syndic, [2]string{"syndic_master", address}, [2]string{"syndic_master_port", strconv.Itoa(port)}, [2]string{"syndic_finger", finger})
+	add(
+		shim.Syndic,
+		[2]string{"syndic_master", address},
+		[2]string{"syndic_master_port", strconv.Itoa(port)},
+		[2]string{"syndic_finger", finger},
+	)
 	if h.Proxy != "" {
 		return needed[2:] // its id comes from its command line
 	}
@@ -130,7 +135,8 @@ func (h *Home) PlanDropIn(ctx context.Context, shim Shim) (DropIn, error) {
 	}
 	text.WriteString(patience)
 	d := DropIn{Path: h.dropInPath(), Text: []byte(text.String())}
-	if planned := h.planned.Load(); planned != nil && bytes.Equal(planned.Text, d.Text) && planned.After.Stamp == h.stamp(planned.After.Files) {
+	if planned := h.planned.Load(); planned != nil && bytes.Equal(planned.Text, d.Text) &&
+		planned.After.Stamp == h.stamp(planned.After.Files) {
 		return *planned, nil
 	}
 	d.After, err = h.ask(ctx, map[string]string{d.Path: text.String()})
@@ -151,7 +157,11 @@ func (h *Home) PlanDropIn(ctx context.Context, shim Shim) (DropIn, error) {
 func (h *Home) errUnread(m Minion) error {
 	dir := filepath.Dir(h.dropInName())
 	if h.Proxy != "" && !m.appendsID("default_include") {
-		return fault.New("add default_include to that list", "%s sets %s, so the proxy would not read %s", m.Settings[appendsIDTo].File, appendsIDTo, dir)
+		return fault.New(
+			"add default_include to that list",
+			"%s sets %s, so the proxy would not read %s",
+			m.Settings[appendsIDTo].File, appendsIDTo, dir,
+		)
 	}
 	return fault.New("add `include: "+h.dropInName()+"` to it",
 		"%s sets default_include, so the minion would not read %s", cmp.Or(m.Settings["default_include"].File, h.Dir), dir)
@@ -204,7 +214,11 @@ func (h *Home) Check(ctx context.Context, shim Shim) error {
 	case file == "" || file == h.dropInPath():
 	default:
 		if _, err := os.Stat(h.dropInPath()); err == nil {
-			return fault.New("remove `"+key+"` from that file, and restart the minion", "%s sets %s to %.80q, and the shim needs %s", file, key, m.Settings[key].Text, want)
+			return fault.New(
+				"remove `"+key+"` from that file, and restart the minion",
+				"%s sets %s to %.80q, and the shim needs %s",
+				file, key, m.Settings[key].Text, want,
+			)
 		}
 	}
 	return fault.New("run `saltgate-shim join` again, which needs no token, and restart the minion",
@@ -226,7 +240,8 @@ func (d DropIn) Write() (undo func() error, err error) {
 		}
 		return statedir.Write(d.Path, old, 0o644)
 	}
-	if err = statedir.Write(d.Path, d.Text, 0o644); err != nil && made {
+	err = statedir.Write(d.Path, d.Text, 0o644)
+	if err != nil && made {
 		err = errors.Join(err, undo())
 	}
 	return undo, err
@@ -240,7 +255,10 @@ func (h *Home) RemoveDropIn(patient bool) error {
 	}
 	path := h.dropInPath()
 	if patient {
-		_, err := DropIn{Path: path, Text: []byte("# Left by saltgate-shim. Delete it once the minion is back with its master.\nrejected_retry: True\n")}.Write()
+		_, err := DropIn{
+			Path: path,
+			Text: []byte("# Left by saltgate-shim. Delete it once the minion is back with its master.\nrejected_retry: True\n"),
+		}.Write()
 		return err
 	}
 	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {

@@ -215,8 +215,11 @@ func (h *Home) ask(ctx context.Context, pending map[string]string) (Minion, erro
 	}
 	switch {
 	case err != nil:
-		return Minion{}, fault.New("check that `salt-call --local test.ping` works, or name Salt's Python with `saltgate-shim join --salt-python`",
-			"ask %s for the minion's configuration: %w: %.200q", python, err, lastLine(stderr.Bytes()))
+		return Minion{}, fault.New(
+			"check that `salt-call --local test.ping` works, or name Salt's Python with `saltgate-shim join --salt-python`",
+			"ask %s for the minion's configuration: %w: %.200q",
+			python, err, lastLine(stderr.Bytes()),
+		)
 	case reply.Unreadable != "":
 		return Minion{}, fault.New("mend the file", "Salt cannot read %s", reply.Unreadable)
 	case !filepath.IsAbs(reply.PKIDir()):

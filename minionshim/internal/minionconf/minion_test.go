@@ -81,7 +81,13 @@ func TestTheIDIsTheOneThatSaltResolves(t *testing.T) {
 
 func TestEverySaltIsAskedAlike(t *testing.T) {
 	for _, s := range salts.Need(t) {
-		h := files{"minion": rooted + "master: [a, b]\nid: old", "minion.d/99.conf": "transport: tcp", "minion.d/zzz.conf": "master_port: 4606"}.home(t)
+		h := files{
+			"minion":            rooted + "master: [a, b]\nid: old",
+			"minion.d/99.conf":  "transport: tcp",
+			"minion.d/zzz.conf": "master_port: 4606",
+		}.home(
+			t,
+		)
 		h.Python = s.Python()
 		shim := web
 		shim.ID = "007: é\"#"
@@ -108,7 +114,12 @@ func TestPathsAreThoseOfSaltsBuild(t *testing.T) {
 	source, err := s.Source()
 	check(t, err)
 	build := t.TempDir()
-	files{"salt/_syspaths.py": "ROOT_DIR = '/'\nCONFIG_DIR = '/etc/venv-salt-minion'\nCACHE_DIR = '/var/cache/venv-salt-minion'\n"}.write(t, build)
+	files{
+		"salt/_syspaths.py": "ROOT_DIR = '/'\nCONFIG_DIR = '/etc/venv-salt-minion'\nCACHE_DIR = '/var/cache/venv-salt-minion'\n",
+	}.write(
+		t,
+		build,
+	)
 	entries, err := os.ReadDir(source)
 	check(t, err)
 	for _, entry := range entries {

@@ -29,7 +29,10 @@ func FindPython(known, configDir string) (string, error) {
 			return python, nil
 		}
 	}
-	return "", fault.New("install salt-minion, or name its Python with `saltgate-shim join --salt-python`", "no Salt is installed that could be found")
+	return "", fault.New(
+		"install salt-minion, or name its Python with `saltgate-shim join --salt-python`",
+		"no Salt is installed that could be found",
+	)
 }
 
 func isProgram(path string) bool {

@@ -105,7 +105,10 @@ func opener(from, to netip.AddrPort, likely []int) (int, error) {
 		at = slices.IndexFunc(likely, isHolder)
 	}
 	if at < 0 {
-		return 0, fault.WithHint(ErrHidden, "run `saltgate-shim service install` again, or give the shim CAP_SYS_PTRACE and the minion's process namespace")
+		return 0, fault.WithHint(
+			ErrHidden,
+			"run `saltgate-shim service install` again, or give the shim CAP_SYS_PTRACE and the minion's process namespace",
+		)
 	}
 	pid := likely[at]
 	for range maxDepth {

@@ -64,7 +64,9 @@ func connections[Row row4 | row6](family uintptr) []Row {
 	for range tries {
 		table := make([]byte, size)
 		//nolint:gosec // the call takes pointers
-		status, _, _ := getExtendedTCPTable.Call(uintptr(unsafe.Pointer(&table[0])), uintptr(unsafe.Pointer(&size)), 0, family, ownerPIDConnections, 0)
+		status, _, _ := getExtendedTCPTable.Call(
+			uintptr(unsafe.Pointer(&table[0])), uintptr(unsafe.Pointer(&size)), 0, family, ownerPIDConnections, 0,
+		)
 		if windows.Errno(status) == windows.ERROR_INSUFFICIENT_BUFFER {
 			size *= 2
 			continue

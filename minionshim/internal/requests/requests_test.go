@@ -12,7 +12,10 @@ import (
 
 func eventList(count int) salt.Map {
 	event := salt.Map{{Key: "tag", Value: salt.Str("t")}, {Key: "data", Value: salt.Map{}.Pack()}}.Pack()
-	return salt.Map{{Key: "cmd", Value: salt.Str("_minion_event")}, {Key: "events", Value: salt.List(slices.Repeat([]salt.Value{event}, count)...)}}
+	return salt.Map{
+		{Key: "cmd", Value: salt.Str("_minion_event")},
+		{Key: "events", Value: salt.List(slices.Repeat([]salt.Value{event}, count)...)},
+	}
 }
 
 func TestOnlyALateEventSaysWhenItWasFired(t *testing.T) {

@@ -97,7 +97,15 @@ func mayAskMaster(fun string) bool {
 
 // causes lists, for each command of the daemon's, the starts of the functions whose purpose it is.
 var causes = map[string][]string{
-	"_pillar":       {"saltutil.refresh_", "saltutil.pillar_refresh", "saltutil.sync_", "grains.set", "grains.del", "grains.append", "grains.remove"},
+	"_pillar": {
+		"saltutil.refresh_",
+		"saltutil.pillar_refresh",
+		"saltutil.sync_",
+		"grains.set",
+		"grains.del",
+		"grains.append",
+		"grains.remove",
+	},
 	"_minion_event": {"event."},
 	"_mine":         {"mine.send", "mine.update"},
 	"_mine_delete":  {"mine.delete"},

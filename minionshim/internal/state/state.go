@@ -107,7 +107,11 @@ func Read(dir string) (Settings, error) {
 // CheckListen refuses an address that other hosts could reach.
 func CheckListen(listen netip.AddrPort) error {
 	if !listen.Addr().IsLoopback() || listen.Port() < 2 {
-		return fault.New("write --listen like 127.0.0.1:4606", "the shim listens on a loopback address, with a free port below it, and %s is none", listen)
+		return fault.New(
+			"write --listen like 127.0.0.1:4606",
+			"the shim listens on a loopback address, with a free port below it, and %s is none",
+			listen,
+		)
 	}
 	return nil
 }

@@ -50,7 +50,8 @@ func (c *tcpConn) write(head, body salt.Value) error {
 }
 
 func (c *tcpConn) Listen(subscribed func()) error {
-	for subscribed(); ; {
+	subscribed()
+	for {
 		if _, err := c.Next(); err != nil {
 			return err
 		}

@@ -45,7 +45,8 @@ func echo(ctx context.Context, conn net.Conn) error {
 	minion, err := transport.AcceptRequests(ctx, conn, limit)
 	for err == nil {
 		var req transport.Request
-		if req, err = minion.Next(); err == nil {
+		req, err = minion.Next()
+		if err == nil {
 			req.Reply(req.Body)
 		}
 	}
@@ -173,7 +174,12 @@ func TestWhatIsNoMinionIsNamed(t *testing.T) {
 
 	address, ended = port(t, echo)
 	page := &websocket.DialOptions{HTTPHeader: http.Header{"Origin": {"http://" + address}}}
-	if _, _, err := websocket.Dial(t.Context(), "http://"+address, page); err == nil || !strings.Contains((<-ended).Error(), "web page") { //nolint:bodyclose // there is none
+	if _, _, err := websocket.Dial(
+		t.Context(),
+		"http://"+address,
+		page,
+	); err == nil ||
+		!strings.Contains((<-ended).Error(), "web page") { //nolint:bodyclose // there is none
 		t.Errorf("a web page got %v", err)
 	}
 }

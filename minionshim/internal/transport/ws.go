@@ -87,7 +87,8 @@ func (c *wsConn) write(message []byte) error {
 }
 
 func (c *wsConn) Listen(subscribed func()) error {
-	for subscribed(); ; {
+	subscribed()
+	for {
 		if _, err := c.Next(); err != nil {
 			return err
 		}

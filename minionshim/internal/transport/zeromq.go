@@ -22,7 +22,10 @@ func (r router) Next() (Request, error) {
 	}
 	last := len(frames) - 1
 	return Request{frames[last], func(reply []byte) {
-		if frames[last] = reply; reply == nil || r.Send(frames...) != nil {
+		frames[last] = reply
+		if reply == nil {
+			r.Close()
+		} else if err := r.Send(frames...); err != nil {
 			r.Close()
 		}
 	}}, nil
@@ -57,7 +60,8 @@ func (p *pub) Send(job []byte) (err error) {
 	if len(p.topic) > 0 {
 		frames = [][]byte{p.topic, job}
 	}
-	if err = p.conn.Send(frames...); err != nil {
+	err = p.conn.Send(frames...)
+	if err != nil {
 		p.conn.Close()
 	}
 	return err

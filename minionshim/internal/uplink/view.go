@@ -208,13 +208,21 @@ func (v *View) trouble() error {
 		if v.link.Skew < 0 {
 			way = "behind"
 		}
-		return fault.Clock.New(ClockHint, "on connecting, this host's clock was %s %s that of gateway %q", v.link.Skew.Abs().Round(time.Second), way, v.link.Gateway.ID)
+		return fault.Clock.New(
+			ClockHint,
+			"on connecting, this host's clock was %s %s that of gateway %q",
+			v.link.Skew.Abs().Round(time.Second), way, v.link.Gateway.ID,
+		)
 	case stale != nil:
 		return stale
 	case len(v.live) == 0:
 		return fault.NoBridge.New("start `saltgate bridge` beside a master; "+CentreHint, "no bridge of the fleet is running")
 	case !slices.ContainsFunc(v.live, func(b wire.Bridge) bool { return b.Up }):
-		return fault.MasterDown.New("start salt-master; "+CentreHint, "no master of the fleet is ready: %d bridge(s) run, and none can use its master", len(v.live))
+		return fault.MasterDown.New(
+			"start salt-master; "+CentreHint,
+			"no master of the fleet is ready: %d bridge(s) run, and none can use its master",
+			len(v.live),
+		)
 	case !slices.ContainsFunc(v.live, func(b wire.Bridge) bool { return b.Ready }):
 		return fault.MasterNotReady.New(CentreHint, "no master of the fleet is ready: each that runs is starting, cordoned or unfit")
 	}

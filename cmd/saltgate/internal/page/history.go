@@ -54,7 +54,8 @@ func (h *history) draw() (c chart) {
 	var runs [][]point
 	var last time.Time
 	for _, s := range h.samples {
-		if c.Top = max(c.Top, s.count); s.at.Sub(last) > 5*sampleEvery {
+		c.Top = max(c.Top, s.count)
+		if s.at.Sub(last) > 5*sampleEvery {
 			runs = append(runs, nil)
 		}
 		run, x := &runs[len(runs)-1], int(columns*s.at.Sub(first)/width)

@@ -18,7 +18,15 @@ import (
 const failed = "failed"
 
 var outcomes = []string{
-	string(message.Returned), failed, string(message.Delivered), string(message.Waiting), string(message.Expired), string(message.Cancelled), string(message.Unknown),
+	string(
+		message.Returned,
+	),
+	failed,
+	string(message.Delivered),
+	string(message.Waiting),
+	string(message.Expired),
+	string(message.Cancelled),
+	string(message.Unknown),
 }
 
 type verdict struct{ admin.Verdict }

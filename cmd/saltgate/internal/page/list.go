@@ -40,7 +40,8 @@ func search[R row](all []R, query url.Values) list[R] {
 	var found []int
 	for i := range all {
 		if text := all[i].haystack(); !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) }) {
-			if counts[all[i].state()]++; l.State == "" || l.State == all[i].state() {
+			counts[all[i].state()]++
+			if l.State == "" || l.State == all[i].state() {
 				found = append(found, i)
 			}
 		}

@@ -16,7 +16,8 @@ import (
 type share struct{ Good, All int }
 
 func (s *share) add(good bool) {
-	if s.All++; good {
+	s.All++
+	if good {
 		s.Good++
 	}
 }
@@ -81,7 +82,8 @@ func (p *Page) showOverview(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience) // slow verdicts are not the CA's fault
 		defer cancel()
 		var err error
-		if e.Expiries, err = p.source.Expiries(ctx); err != nil {
+		e.Expiries, err = p.source.Expiries(ctx)
+		if err != nil {
 			e.Problem = err.Error()
 		}
 		return e

@@ -91,14 +91,17 @@ func TestOtherPeoplesTextStaysText(t *testing.T) {
 	const evil = "\"'><x>\u202e"
 	part := admin.Part{ID: evil, Running: true, Region: evil, Software: evil}
 	p := New(fixed{
-		minions: []admin.Minion{{ID: evil, Fleet: "default", State: "connected", Gateway: evil, Address: evil, Software: evil, Salt: evil, Why: evil}},
+		minions: []admin.Minion{
+			{ID: evil, Fleet: "default", State: "connected", Gateway: evil, Address: evil, Software: evil, Salt: evil, Why: evil},
+		},
 		status:  admin.Status{Gateways: []admin.Gateway{{Part: part}}, Bridges: []admin.Bridge{{Part: part, Why: evil}}},
 		job:     admin.Job{JID: "1", Fleet: evil, Bridge: evil, Minions: []admin.Verdict{{ID: evil, Verdict: message.Verdict(evil)}}},
 		overdue: []caapi.Entry{{Name: identity.Name{Role: identity.Minion, ID: evil}}},
 	})
 	for _, target := range []string{"/", "/minions", "/job?jid=1", "/job?jid=<x>", "/minions?q=<x>&state=<x>"} {
 		w := get(p, target)
-		if body := w.Body.String(); strings.Contains(body, "<x>") || regexp.MustCompile(">[^<]*\u202e").MatchString(body) || !strings.Contains(body, "&lt;x&gt;") {
+		if body := w.Body.String(); strings.Contains(body, "<x>") || regexp.MustCompile(">[^<]*\u202e").MatchString(body) ||
+			!strings.Contains(body, "&lt;x&gt;") {
 			t.Errorf("%s gave\n%s", target, body)
 		}
 		if !strings.HasPrefix(w.Header().Get("Content-Security-Policy"), "default-src 'none'") {
@@ -109,11 +112,16 @@ func TestOtherPeoplesTextStaysText(t *testing.T) {
 
 func TestItSaysWhatItCannotKnowAndTakesNoWrites(t *testing.T) {
 	p := New(fixed{cutOff: true})
-	if body := get(p, "/").Body.String(); !strings.Contains(body, "cannot read from NATS") || !strings.Contains(body, "The CA does not answer") {
+	if body := get(
+		p,
+		"/",
+	).Body.String(); !strings.Contains(body, "cannot read from NATS") ||
+		!strings.Contains(body, "The CA does not answer") {
 		t.Errorf("got\n%s", body)
 	}
 	w := httptest.NewRecorder()
-	if p.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/minions", nil)); w.Code != http.StatusMethodNotAllowed {
+	p.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/minions", nil))
+	if w.Code != http.StatusMethodNotAllowed {
 		t.Errorf("a POST gave %d", w.Code)
 	}
 }

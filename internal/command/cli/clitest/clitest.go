@@ -52,7 +52,8 @@ func parseLines(t *testing.T, p cli.Program, where, text string) (n int) {
 		if err == nil {
 			err = cmd.ValidateArgs(cmd.Flags().Args())
 		}
-		if n++; err != nil {
+		n++
+		if err != nil {
 			t.Errorf("%s: %s: %v", where, strings.TrimSpace(match[0]), err)
 		}
 	}
@@ -60,7 +61,8 @@ func parseLines(t *testing.T, p cli.Program, where, text string) (n int) {
 }
 
 func checkExamples(t *testing.T, p cli.Program, cmd *cobra.Command) {
-	if parseLines(t, p, "the help of "+cmd.CommandPath(), cmd.Example); !strings.Contains(cmd.Example, cmd.CommandPath()) {
+	parseLines(t, p, "the help of "+cmd.CommandPath(), cmd.Example)
+	if !strings.Contains(cmd.Example, cmd.CommandPath()) {
 		t.Errorf("%s has no example of itself", cmd.CommandPath())
 	}
 	for _, sub := range cmd.Commands() {
@@ -141,7 +143,8 @@ func tables(t *testing.T, p cli.Program, listed []string) (text string) {
 				seen[row], rows = true, rows+row
 			}
 		})
-		if text += "\n## `" + cmd.CommandPath() + "`\n"; rows != "" {
+		text += "\n## `" + cmd.CommandPath() + "`\n"
+		if rows != "" {
 			text += "\n| Key | Default | Is |\n|---|---|---|\n" + rows
 		}
 		if same != nil {

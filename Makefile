@@ -30,7 +30,7 @@ RUFF_VERSION := 0.17.8
 MYPY_VERSION := 2.5.0
 LINTERS      := bin/tools/python-$(RUFF_VERSION)-$(MYPY_VERSION)
 
-.PHONY: salt salts salt-suite lint-python build dist test test-all race e2e e2e-all parity networks chaos bench demo lint fuzz clean
+.PHONY: salt salts salt-suite lint-python build dist test test-all race e2e e2e-all parity compat networks chaos bench demo lint fuzz clean
 
 build:
 	$(GO) build -ldflags='-s -w' -o bin/ ./cmd/saltgate ./cmd/saltgate-shim
@@ -76,6 +76,10 @@ e2e-all: salts
 
 parity: salts
 	$(MIXED) $(TEST) -v -p 1 -timeout 60m ./e2e/parity ./e2e/kinds
+
+# It builds the first release from git, runs an installation on it, and upgrades that.
+compat: salt
+	SALTGATE_E2E_LONG=1 $(TEST) -v ./e2e/compat
 
 networks:
 	SALTGATE_E2E_LONG=1 $(GO) test -count=1 -v -timeout 20m ./e2e/networks

@@ -36,6 +36,7 @@ func (r results) checks() []check {
 	return []check{
 		{"edge", memory, "tuned centrifuge", "KiB", f("gateway: KiB"), centrifuge("KiB"), 0.8, false},
 		{"edge", memory, "nats-server", "KiB", f("gateway: KiB"), f("nats: KiB"), 0.55, false},
+		{"edge", memory, "coder/websocket", "KiB", f("gateway: KiB"), f("coder: KiB"), 0.666, false},
 		{"edge", "The same, with nested TLS", "direct TLS", "KiB", f("nested: KiB"), f("gateway: KiB"), 1.2, false},
 		{"edge", toAll, "bare TLS writes", "ms", f("gateway: ms to all"), f("bare: ms to all"), 1.35, false},
 		{"edge", toAll, "tuned centrifuge", "ms", f("gateway: ms to all"), centrifuge("ms to all"), 1, true},

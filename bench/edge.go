@@ -160,7 +160,7 @@ func (e *edge) full() {
 	c.close()
 	nested.Kill()
 
-	for _, peer := range []string{"bare", "centrifuge-lean", "centrifuge-quick", "nats"} {
+	for _, peer := range []string{"bare", "coder", "centrifuge-lean", "centrifuge-quick", "nats"} {
 		e.withPeer(peer, g.Dir, func(p peerServer, c *clients) {
 			e.fanOut(peer, p.pid, c, p.send)
 			e.rest(idleTime)

@@ -29,6 +29,7 @@ type dialect struct {
 }
 
 var dialects = map[string]dialect{
+	"coder": {hello: "hello", welcome: "welcome", hasPing: func([]byte) bool { return false }},
 	"nats": {
 		hello:   "CONNECT {\"verbose\":false}\r\nSUB jobs 1\r\nPING\r\n",
 		welcome: "PONG",

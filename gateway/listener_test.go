@@ -52,7 +52,7 @@ func TestPendingConnectionsAreBoundedInNumberAndTime(t *testing.T) {
 		}
 		time.Sleep(slowAfter)
 		if third := dial(); closed(third) || !closed(first) || closed(second) || len(refusals) != 2 {
-			t.Error("a newcomer did not take the place of the oldest dawdler")
+			t.Error("a newcomer did not take the place of the oldest slow one")
 		}
 		time.Sleep(pendingTime + time.Second)
 		if !closed(second) || closed(member) || p.oldestIfFull() != nil {

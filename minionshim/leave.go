@@ -22,7 +22,7 @@ import (
 
 const (
 	restartTimeout = 3 * time.Minute
-	farewellTime   = 20 * time.Second
+	tellCATime   = 20 * time.Second
 	emptyWithin    = 5 * time.Second
 	stopWithin     = 30 * time.Second
 )
@@ -101,10 +101,10 @@ func tellCA(ctx context.Context, config Config) (Left, error) {
 	if err != nil {
 		return Left{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, farewellTime)
+	ctx, cancel := context.WithTimeout(ctx, tellCATime)
 	defer cancel()
-	farewell, err := caapi.Leave.Call(ctx, h.identity.Client(), caapi.None{})
-	return Left{Told: err == nil, HandedBack: farewell.HandedBack}, err
+	response, err := caapi.Leave.Call(ctx, h.identity.Client(), caapi.None{})
+	return Left{Told: err == nil, HandedBack: response.HandedBack}, err
 }
 
 // restoreMinion reports a failed restart apart, as that must not keep the host from leaving.

@@ -30,10 +30,11 @@ func main() {
 
 func run() error {
 	servers := map[string]func(string, *tls.Config) (broadcast, error){
-		"bare": bare, "nats": natsServer, "centrifuge-lean": centrifugeServer(true), "centrifuge-quick": centrifugeServer(false),
+		"bare": bare, "coder": coderServer,
+		"nats": natsServer, "centrifuge-lean": centrifugeServer(true), "centrifuge-quick": centrifugeServer(false),
 	}
 	if len(os.Args) != 4 || servers[os.Args[1]] == nil {
-		return errors.New("usage: peers bare|nats|centrifuge-lean|centrifuge-quick DIR ADDRESS")
+		return errors.New("usage: peers bare|coder|nats|centrifuge-lean|centrifuge-quick DIR ADDRESS")
 	}
 	config, err := mutualTLS(os.Args[2])
 	if err != nil {

@@ -44,8 +44,8 @@ func (r *JWTRule) settle(dir string) (err error) {
 	return cmp.Or(err, r.Grant.settle())
 }
 
-// Misfit returns the first claim that has no value which the rule allows, or "".
-func (r *JWTRule) Misfit(values func(claim string) []string) string {
+// UnmatchedClaim returns the first claim that has no value which the rule allows, or "".
+func (r *JWTRule) UnmatchedClaim(values func(claim string) []string) string {
 	for _, claim := range slices.Sorted(maps.Keys(r.Claims)) {
 		if !slices.ContainsFunc(values(claim), func(v string) bool { return target.Glob(r.Claims[claim], v) }) {
 			return cmp.Or(claim, `""`)

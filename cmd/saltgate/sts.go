@@ -9,7 +9,7 @@ import (
 
 // withSTS adds the fresh proof that a service needs besides its identity document.
 func withSTS(document enrol.Proof, metadataURL string) enrol.Proof {
-	return func(ctx context.Context, p *enrol.Plea) error {
+	return func(ctx context.Context, p *enrol.Application) error {
 		if err := document(ctx, p); err != nil {
 			return err
 		}

@@ -99,17 +99,8 @@ func TestPresence(t *testing.T) {
 	if again := awaitMinion(l, "stranded", "disconnected"); again.LastSeen.After(killed) {
 		t.Errorf("after its gateway's restart, the minion shows as %+v", again)
 	}
-	if arrived, lost := changes(
-		bus,
-		"new",
-	), changes(
-		bus,
-		"lost",
-	); !slices.Equal(
-		arrived,
-		[]string{"leaver", "leaver", "stayer", "stranded"},
-	) ||
-		!slices.Equal(lost, []string{"leaver", "stranded"}) {
+	arrived, lost := changes(bus, "new"), changes(bus, "lost")
+	if !slices.Equal(arrived, []string{"leaver", "leaver", "stayer", "stranded"}) || !slices.Equal(lost, []string{"leaver", "stranded"}) {
 		t.Errorf("the master was told of new %q and lost %q", arrived, lost)
 	}
 }

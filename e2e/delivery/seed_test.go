@@ -8,6 +8,7 @@ import (
 
 	"github.com/saltgate/saltgate/e2e/lab"
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
+	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/shared/admin"
 )
 
@@ -35,11 +36,16 @@ func TestMineNeverComesFromAColdMaster(t *testing.T) {
 	p.near.AwaitBridge("up but cold", cold)
 	expect(p.Lab, p.far.Command("m", "mine.get", "*", "who"), whole)
 
-	t.Log("the cold master's own job waits for the answer")
-	result := begin(p.near, "m", "mine.get", "*", "who")
-	p.minion.Shim.Says("is being given grains and mine")
+	t.Log("the cold master's own job gets no part of the mine")
+	bus := p.near.Listen()
+	jid := p.near.Async("m", "mine.get", "*", "who")
+	p.minion.Shim.Says("jid=" + jid)
 	toMaster.set(sound)
-	expect(p.Lab, <-result, whole)
+	returns := func() []salt.Map { return bus.Tagged("salt/job/" + jid + "/ret/") }
+	p.Until("it has returned", func() error { return lab.Unless(len(returns()) > 0, "it has not") })
+	if got := returns()[0].Get("return"); got.Get("m").Text() != "me" {
+		t.Errorf("it returned %q", got)
+	}
 }
 
 func TestSeedingOutlastsARefusalAndANewKey(t *testing.T) {

@@ -118,8 +118,8 @@ func Get(url string) int {
 	}
 	transport := &http.Transport{
 		DisableKeepAlives: true,
-		TLSClientConfig:   &tls.Config{InsecureSkipVerify: true},
-	} //nolint:gosec // as a balancer's check does
+		TLSClientConfig:   &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // as a balancer's check does
+	}
 	resp, err := transport.RoundTrip(req)
 	if err != nil {
 		return 0

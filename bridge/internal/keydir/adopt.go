@@ -44,7 +44,7 @@ func (d *Dir) handBack(l lists, m record.Member) (err error) {
 	left := m.Exit == record.Left || m.State == record.Active && m.Lapsed()
 	switch {
 	case own == "" || m.Origin.By == record.Accepted:
-	case left && d.holderOf(l.path(acceptedList)) != stranger:
+	case left && d.holderOf(l.path(acceptedList)) != otherKey:
 		l.drop(deniedList, own)
 		if l.holds(adoptedDir, own) {
 			err = masterfs.Rename(l.path(adoptedDir), l.path(acceptedList))

@@ -81,7 +81,7 @@ const (
 	nobody holder = iota
 	bridge
 	torn // a power cut left it empty
-	stranger
+	otherKey
 )
 
 // The caller of all that follows holds mu.
@@ -96,7 +96,7 @@ func (d *Dir) holderOf(path string) holder {
 	case err == nil && bytes.Equal(bytes.TrimSpace(text), d.key.public):
 		return bridge
 	}
-	return stranger
+	return otherKey
 }
 
 func (d *Dir) publicFile() []byte { return append(bytes.Clone(d.key.public), '\n') }
@@ -104,7 +104,7 @@ func (d *Dir) publicFile() []byte { return append(bytes.Clone(d.key.public), '\n
 // file accepts the bridge's key for a minion that was admitted at that time.
 func (d *Dir) file(l lists, admitted time.Time) error {
 	now := d.holderOf(l.path(acceptedList))
-	if now == stranger {
+	if now == otherKey {
 		return errForeign(l.id)
 	}
 	d.clearOtherLists(l, admitted)

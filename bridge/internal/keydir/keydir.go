@@ -134,7 +134,7 @@ func (d *Dir) Holder(conf *saltconf.Master, id string) (*salt.Minion, error) {
 	switch d.holderOf(lists{conf.PKIDir, id}.path(acceptedList)) {
 	case bridge:
 		return d.key.minion, nil
-	case stranger:
+	case otherKey:
 		return nil, errForeign(id)
 	default:
 		return nil, errors.New("its key is not filed on this master")

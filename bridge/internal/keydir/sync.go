@@ -238,7 +238,7 @@ func (d *Dir) remove(l lists, m record.Member) error {
 		return err
 	}
 	// One that is merely absent may be back once NATS has been refilled, and one with a key of its own connects directly.
-	isDirect := d.holderOf(l.path(acceptedList)) == stranger
+	isDirect := d.holderOf(l.path(acceptedList)) == otherKey
 	d.config.Unfiled(l.id, m.State != "" && !isDirect)
 	return d.unfile(l)
 }

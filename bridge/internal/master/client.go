@@ -45,6 +45,9 @@ type UntakenError struct{ error }
 
 func (u UntakenError) Unwrap() error { return u.error }
 
+// ErrNoAnswer means that a request was sent, and that the master may or may not have carried it out.
+var ErrNoAnswer = errors.New("the master gave no answer")
+
 // Untaken wraps err in an UntakenError.
 func Untaken(err error) error { return UntakenError{err} }
 
@@ -131,7 +134,7 @@ func (c *Client) call(ctx context.Context, frame []byte) ([]byte, error) {
 	}
 	if err != nil {
 		conn.Close()
-		return nil, fault.New("see the master's log", "the master gave no answer: %w", err)
+		return nil, fault.New("see the master's log", "%w: %w", ErrNoAnswer, err)
 	}
 	c.pool.Put(addr, conn)
 	c.answered.Store(new(time.Now()))

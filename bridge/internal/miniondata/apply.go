@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -16,8 +17,20 @@ import (
 // shareWait bounds how long a minion's pillar waits for NATS.
 const shareWait = 2 * time.Second
 
-// rebuffed is a failure at the master, which may be one minion's alone.
-type rebuffed struct{ error }
+// masterError is a failure at the master, which may be one minion's alone.
+type masterError struct{ error }
+
+// mustPrecedeReadiness reports whether a task that has failed is tried again before the master counts as whole. Any other
+// waits aside, so that one minion does not keep the master from being ready.
+func mustPrecedeReadiness(t task, err error) bool {
+	atMaster, isAtMaster := errors.AsType[masterError](err)
+	if !isAtMaster {
+		return master.IsUntaken(err)
+	}
+	// Storing a mine runs nothing of the minion's, so a master that gives no answer is only slow. It must not go on
+	// to serve a part of the mine.
+	return t.topic == message.Mine && errors.Is(atMaster.error, master.ErrNoAnswer)
+}
 
 // apply takes the master from what it has to what the fleet has.
 func (s *Seeder) apply(ctx context.Context, t task) error {
@@ -64,7 +77,7 @@ func (s *Seeder) seedOf(t task) seed {
 func (s *Seeder) request(ctx context.Context, id, cmd string, load salt.Map) (salt.Value, error) {
 	answer, err := s.master.Request(ctx, id, load.Without("sig", "serial").With("cmd", salt.Str(cmd)))
 	if err != nil {
-		return nil, rebuffed{err}
+		return nil, masterError{err}
 	}
 	return answer, nil
 }

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/base/wake"
@@ -233,13 +232,12 @@ func (s *Seeder) try(ctx context.Context, t task) {
 	if err != nil { // the checks may not have seen yet that the master is down
 		retry.Sleep(ctx, 250*time.Millisecond)
 	}
-	isAhead := master.IsUntaken(err) && !errors.As(err, new(rebuffed))
 	s.update(func() {
 		s.queue.finish(t)
 		switch {
-		case isAhead, err != nil && ctx.Err() != nil:
+		case mustPrecedeReadiness(t, err), err != nil && ctx.Err() != nil:
 			s.queue.add(t)
-		case err != nil: // it waits aside, so that one minion does not keep the master from being ready
+		case err != nil:
 			s.failed[t] = true
 		}
 	})

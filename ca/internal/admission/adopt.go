@@ -150,10 +150,10 @@ func (s *Adoptions) ProveKey(ctx context.Context, c *api.Call, proof caapi.Minio
 
 // Leave takes an expired certificate too, and may be asked twice. A minion that
 // has been cut off cannot use it to get its own key back.
-func (s *Adoptions) Leave(ctx context.Context, c *api.Call, _ caapi.None) (caapi.Farewell, error) {
+func (s *Adoptions) Leave(ctx context.Context, c *api.Call, _ caapi.None) (caapi.LeaveResponse, error) {
 	name, err := s.Store.Roster.Trust.Issued(c.Chain)
 	if err != nil || name.Role != identity.Minion {
-		return caapi.Farewell{}, refusal.New("pass the --dir of a shim of this installation", "only a minion can leave")
+		return caapi.LeaveResponse{}, refusal.New("pass the --dir of a shim of this installation", "only a minion can leave")
 	}
 	c.Audit.Name, c.Audit.By = name, name.String()
 	var was record.Member
@@ -162,20 +162,20 @@ func (s *Adoptions) Leave(ctx context.Context, c *api.Call, _ caapi.None) (caapi
 		return m.Admit(name, c.Key()) == nil
 	})
 	if err != nil {
-		return caapi.Farewell{}, err
+		return caapi.LeaveResponse{}, err
 	}
 	if why := was.Admit(name, c.Key()); why != nil && (was.Exit == "" || !was.Key.Equal(c.Key())) {
-		return caapi.Farewell{}, refusal.Of(why)
+		return caapi.LeaveResponse{}, refusal.Of(why)
 	}
 	wait, cancel := context.WithTimeout(ctx, handBackWait)
 	defer cancel()
 	if was.Origin.By != record.Adopted {
-		return caapi.Farewell{}, nil
+		return caapi.LeaveResponse{}, nil
 	}
 	for range retry.Ticks(wait, 250*time.Millisecond) {
 		if err := s.vouched(wait, name, was.Origin.Finger); err == nil {
-			return caapi.Farewell{HandedBack: true}, nil
+			return caapi.LeaveResponse{HandedBack: true}, nil
 		}
 	}
-	return caapi.Farewell{}, nil
+	return caapi.LeaveResponse{}, nil
 }

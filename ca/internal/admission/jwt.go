@@ -41,7 +41,7 @@ func (j *Joiner) joinByJWT(ctx context.Context, c *api.Call, req caapi.JoinReque
 			continue
 		}
 		c.Audit.By = token.String()
-		if claim := rule.Misfit(token.Values); claim != "" {
+		if claim := rule.UnmatchedClaim(token.Values); claim != "" {
 			err = refusal.New(rulesHint, "no rule admits the token's claim %s", claim)
 			continue
 		}

@@ -163,7 +163,7 @@ func (r *Registry) change(
 	m, err := store.Update(ctx, r.Store, record.MemberKey(name), change)
 	if err == nil && name.Role.InFleet() {
 		failed := r.Fleets.Reconcile(ctx, name.Fleet)
-		r.Tally.NoteError(ctx, "the fleet's manifest lags", failed) // the change stands, and tend catches up
+		r.Tally.NoteError(ctx, "the fleet's manifest lags", failed) // the change stands, and the next upkeep catches up
 	}
 	return r.Entry(m), err
 }

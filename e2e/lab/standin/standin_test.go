@@ -43,13 +43,13 @@ func TestStandIns(t *testing.T) {
 	t.Run("keys", func(t *testing.T) { keys(t, s) })
 }
 
-// nudge is a short -t. From 3007 on, salt may overlook a very quick return
+// shortTimeout is a short -t. From 3007 on, salt may overlook a very quick return
 // until the next event, which its own check on the job then causes.
-const nudge = "3"
+const shortTimeout = "3"
 
 func (s *site) call(t *testing.T, want string, args ...string) {
 	t.Helper()
-	s.expect(t, `{"web1": `+want+`}`, 0, "salt", append([]string{"-t", nudge, "web1"}, args...)...)
+	s.expect(t, `{"web1": `+want+`}`, 0, "salt", append([]string{"-t", shortTimeout, "web1"}, args...)...)
 }
 
 func functions(t *testing.T, s *site, web host) {
@@ -60,7 +60,7 @@ func functions(t *testing.T, s *site, web host) {
 	s.call(t, `{"motto": "salt", "ports": [80, 443]}`, "pillar.items")
 	s.call(t, `"web"`, "grains.get", "role")
 	s.call(t, `""`, "grains.get", "absent")
-	s.expect(t, `{"web1": "'no.such' is not available."}`, 1, "salt", "-t", nudge, "web1", "no.such")
+	s.expect(t, `{"web1": "'no.such' is not available."}`, 1, "salt", "-t", shortTimeout, "web1", "no.such")
 
 	copied := web.path("copied")
 	s.call(t, `"`+copied+`"`, "cp.get_file", "salt://greeting", copied)
@@ -102,8 +102,8 @@ var jidPattern = regexp.MustCompile(`\d{20}`)
 
 func targets(t *testing.T, s *site) {
 	t.Helper()
-	s.expect(t, `{"web1": true}`, 0, "salt", "-t", nudge, "-L", "web1", "test.ping")
-	s.expect(t, `{"web1": true}`, 0, "salt", "-t", nudge, "-G", "role:web", "test.ping")
+	s.expect(t, `{"web1": true}`, 0, "salt", "-t", shortTimeout, "-L", "web1", "test.ping")
+	s.expect(t, `{"web1": true}`, 0, "salt", "-t", shortTimeout, "-G", "role:web", "test.ping")
 	s.expect(t, "No minions matched the target. No command was sent, no jid was assigned.\n{}", 2, "salt", "-G", "role:db", "test.ping")
 
 	out, status := s.command(t, "salt", "--async", "web*", "test.echo", "later")

@@ -21,7 +21,7 @@ const (
 // For minions.
 const (
 	Settle Method[None, None]     = "/v1/settle" // ends an adoption's trial
-	Leave  Method[None, Farewell] = "/v1/leave"
+	Leave  Method[None, LeaveResponse] = "/v1/leave"
 	// ProveKey shows that the caller holds a salt-minion's own key, so that bridges may replace it on their masters.
 	ProveKey Method[MinionProof, None] = "/v1/prove-key"
 )
@@ -106,12 +106,12 @@ func (p *MinionProof) Verify(binding string) (*rsa.PublicKey, error) {
 	return key, seal.VerifyRSA(key, minionLabel, p.signed(binding), p.Sig)
 }
 
-// Farewell answers a minion that leaves.
-type Farewell struct {
+// LeaveResponse answers a minion that leaves.
+type LeaveResponse struct {
 	HandedBack bool `json:"handed_back"` // a master has the minion's own key again
 }
 
-// Request is a minion's plea to be accepted.
+// Request is a minion's request to be accepted.
 type Request struct {
 	Name     identity.Name  `json:"name" msgpack:"name"`
 	Key      seal.PublicKey `json:"key" msgpack:"key"`

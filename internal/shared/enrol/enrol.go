@@ -101,11 +101,11 @@ func (r Request) ask(ctx context.Context, client caapi.Client, csr []byte, key s
 	if r.Proof == nil {
 		return caapi.Enrol.Call(ctx, client, caapi.EnrolRequest{Secret: r.Token.Secret, Role: r.Role, ID: r.ID, CSR: csr})
 	}
-	plea := Plea{caapi.JoinRequest{Role: r.Role, CSR: csr}, client, key}
-	if err := r.Proof(ctx, &plea); err != nil {
+	application := Application{caapi.JoinRequest{Role: r.Role, CSR: csr}, client, key}
+	if err := r.Proof(ctx, &application); err != nil {
 		return caapi.Grant{}, err
 	}
-	return caapi.Join.Call(ctx, client, plea.JoinRequest)
+	return caapi.Join.Call(ctx, client, application.JoinRequest)
 }
 
 func lasting(err error) bool {

@@ -103,12 +103,9 @@ func TestAServiceEnrolsOnceUnderAnIDOfItsOwn(t *testing.T) {
 	if second := open(t.TempDir(), a.token().Encode(), ""); second == first {
 		t.Errorf("two services on one host are both %q", first)
 	}
-	if byToken, byFlag := open(
-		t.TempDir(), named.Encode(), "",
-	), open(
-		t.TempDir(), a.token().Encode(), "flag",
-	); byToken != "named" ||
-		byFlag != "flag" {
+	byToken := open(t.TempDir(), named.Encode(), "")
+	byFlag := open(t.TempDir(), a.token().Encode(), "flag")
+	if byToken != "named" || byFlag != "flag" {
 		t.Errorf("the ids are %q and %q", byToken, byFlag)
 	}
 }

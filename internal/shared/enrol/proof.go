@@ -24,26 +24,26 @@ func Pin(root, realm string) (t Token, err error) {
 	return Token{Root: [len(t.Root)]byte(sum), Realm: realm}, nil
 }
 
-// Plea is a request to join that a Proof completes.
-type Plea struct {
+// Application is a request to join that a Proof completes.
+type Application struct {
 	caapi.JoinRequest
 	client caapi.Client
 	key    seal.PublicKey
 }
 
 // Challenge asks the CA for one, and returns what to sign and for which STS.
-func (p *Plea) Challenge(ctx context.Context) (binding, sts string, err error) {
+func (p *Application) Challenge(ctx context.Context) (binding, sts string, err error) {
 	c, err := caapi.NewChallenge.Call(ctx, p.client, caapi.None{})
 	p.Nonce = c.Nonce
 	return caapi.Binding(c.Nonce, p.key), c.STS, err
 }
 
 // Proof stands in for a token's secret. It is made anew for each try.
-type Proof func(context.Context, *Plea) error
+type Proof func(context.Context, *Application) error
 
 // Document proves by the EC2 instance's identity document.
 func Document(service metadata.Service) Proof {
-	return func(ctx context.Context, p *Plea) (err error) {
+	return func(ctx context.Context, p *Application) (err error) {
 		p.AWS = &caapi.AWSProof{}
 		p.AWS.Document, p.AWS.Signature, err = service.AWS(ctx)
 		return err
@@ -52,7 +52,7 @@ func Document(service metadata.Service) Proof {
 
 // JWT proves by an identity token.
 func JWT(get func(context.Context) (string, error)) Proof {
-	return func(ctx context.Context, p *Plea) (err error) {
+	return func(ctx context.Context, p *Application) (err error) {
 		p.JWT, err = get(ctx)
 		return err
 	}
@@ -80,7 +80,7 @@ func (f final) Unwrap() error { return f.error }
 
 // MinionKey proves by the salt-minion's own key.
 func MinionKey(key *rsa.PrivateKey, claim caapi.MinionProof) Proof {
-	return func(ctx context.Context, p *Plea) error {
+	return func(ctx context.Context, p *Application) error {
 		binding, _, err := p.Challenge(ctx)
 		if err != nil {
 			return err

@@ -72,7 +72,7 @@ func (d Dialer) Connect(ctx context.Context, base string, cred *identity.Credent
 	a, err := d.dial(
 		ctx,
 		base,
-		errand{wire.ConnectPath, []string{wire.Direct, wire.Nested}, cred, func(ctx context.Context, a *attempt) error {
+		purpose{wire.ConnectPath, []string{wire.Direct, wire.Nested}, cred, func(ctx context.Context, a *attempt) error {
 			return a.authenticate(ctx, cred)
 		}},
 	)
@@ -107,7 +107,7 @@ func (l *Link) Greet(ctx context.Context, hello wire.Hello) (*wire.Welcome, erro
 // Relay opens a connection to the CA through the gateways at base. Nothing on
 // the way is authenticated; the caller runs TLS over it.
 func (d Dialer) Relay(ctx context.Context, base string) (net.Conn, error) {
-	a, err := d.dial(ctx, base, errand{path: wire.RelayPath, protocols: []string{wire.Relay}})
+	a, err := d.dial(ctx, base, purpose{path: wire.RelayPath, protocols: []string{wire.Relay}})
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +119,7 @@ func (d Dialer) Knock(ctx context.Context, base string) error {
 	a, err := d.dial(
 		ctx,
 		base,
-		errand{path: wire.ConnectPath, protocols: []string{wire.Nested}, finish: func(ctx context.Context, a *attempt) error {
+		purpose{path: wire.ConnectPath, protocols: []string{wire.Nested}, finish: func(ctx context.Context, a *attempt) error {
 			return a.nest(ctx, &tls.Config{MinVersion: tls.VersionTLS13, InsecureSkipVerify: true}) //nolint:gosec // nothing is sent or read
 		}},
 	)
@@ -129,8 +129,8 @@ func (d Dialer) Knock(ctx context.Context, base string) error {
 	return err
 }
 
-// errand is what a dial is for.
-type errand struct {
+// purpose is what a dial is for.
+type purpose struct {
 	path      string
 	protocols []string
 	cred      *identity.Credential // is shown to a gateway that ends TLS
@@ -140,7 +140,7 @@ type errand struct {
 // attempt is a dial of one address.
 type attempt struct {
 	Dialer
-	errand
+	purpose
 	url, proxy *url.URL
 	address    netip.AddrPort // of the proxy, if there is one
 	passed     []doctor.Finding
@@ -156,14 +156,14 @@ func (a *attempt) pass(step doctor.Step, format string, args ...any) {
 	a.passed = append(a.passed, doctor.Finding{Step: step, Evidence: fmt.Sprintf(format, args...)})
 }
 
-func (d Dialer) dial(ctx context.Context, base string, e errand) (*attempt, error) {
+func (d Dialer) dial(ctx context.Context, base string, e purpose) (*attempt, error) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	u, err := url.Parse(strings.TrimRight(base, "/") + e.path)
 	if err != nil {
 		return nil, err
 	}
-	a, err := attempt{Dialer: d, errand: e, url: u}.tryEach(ctx)
+	a, err := attempt{Dialer: d, purpose: e, url: u}.tryEach(ctx)
 	for _, f := range a.passed {
 		if d.Trace != nil {
 			d.Trace(f.Step, f.Evidence)

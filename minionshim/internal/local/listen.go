@@ -108,7 +108,7 @@ func isHangUp(err error) bool {
 
 // serveJobs keeps other users out. They could read no job, but would pass for a daemon that takes them.
 func (s *Server) serveJobs(ctx context.Context, conn net.Conn) error {
-	if procs.IsStranger(conn, filepath.Join(s.config.Minion(ctx).PKIDir(), "minion.pem")) {
+	if procs.IsOtherUser(conn, filepath.Join(s.config.Minion(ctx).PKIDir(), "minion.pem")) {
 		return errors.New("it is of a user who does not own the minion's key")
 	}
 	return s.subscribers.serve(ctx, conn)

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// IsStranger is always false, as it is not looked at here.
-func IsStranger(net.Conn, string) bool { return false }
+// IsOtherUser is always false, as it is not looked at here.
+func IsOtherUser(net.Conn, string) bool { return false }
 
 // opener asks lsof, as macOS has no interface for this without cgo. Salt spawns its jobs there, so they inherit no socket.
 func opener(from, to netip.AddrPort, _ []int) (int, error) {

@@ -81,8 +81,8 @@ func findSocket(from, to netip.AddrPort) (reply socketReply, err error) {
 	return reply, nil
 }
 
-// IsStranger reports whether the other end of conn surely belongs to neither root nor the owner of the file at path.
-func IsStranger(conn net.Conn, path string) bool {
+// IsOtherUser reports whether the other end of conn surely belongs to neither root nor the owner of the file at path.
+func IsOtherUser(conn net.Conn, path string) bool {
 	socket, err := findSocket(addrPort(conn.RemoteAddr()), addrPort(conn.LocalAddr()))
 	if err != nil || socket.UID == 0 {
 		return false

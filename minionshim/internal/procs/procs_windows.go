@@ -34,8 +34,8 @@ type (
 	}
 )
 
-// IsStranger is always false, as it is not looked at here.
-func IsStranger(net.Conn, string) bool { return false }
+// IsOtherUser is always false, as it is not looked at here.
+func IsOtherUser(net.Conn, string) bool { return false }
 
 func opener(from, to netip.AddrPort, _ []int) (int, error) {
 	is := func(end netip.AddrPort, address []byte, port [4]byte) bool {

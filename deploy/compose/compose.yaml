@@ -1,4 +1,4 @@
-# A CA and two gateways behind HAProxy, on the host of a salt-master. docs/deploying.md has the steps.
+# A CA and two gateways behind HAProxy, on the host of a salt-master. docs/installing.md has the steps.
 name: saltgate
 
 x-saltgate: &saltgate

@@ -1,4 +1,4 @@
-# docs/deploying.md has the steps. Set the images, the URL, the Ingress's host and admission.yaml's issuer.
+# docs/installing.md has the steps. Set the images, the URL, the Ingress's host and admission.yaml's issuer.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: salt

@@ -174,14 +174,16 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 		u.Shim = u.current.Shim
 		late.Start()
 		u.Settle()
-		master.Ping(late)
+		master.Ping(web1, u.Minions[1], late)
 	})
-	labtest.Step(t, u.Lab, "the shims, one with an event in its outbox", func() {
-		buses := []*lab.Events{master.Listen(), u.Masters[1].Listen()}
+	labtest.Step(t, u.Lab, "the shims, one with a return in its outbox", func() {
+		bus := master.Listen()
+		unsent := master.Async("web1", "cmd.run", "until [ -e "+u.Path("go-on")+" ]; do sleep 0.2; done", "timeout=120")
+		web1.Shim.Says("jid=" + unsent)
 		for _, g := range u.Gateways {
 			g.Kill()
 		}
-		web1.Call("--local", "event.fire", "{data: {}, tag: compat/unsent, events: null, pretag: null}", "fire_master")
+		u.Write(u.Path("go-on"), "")
 		u.Until("it is in the outbox", func() error { return lab.Unless(web1.Status().OutboxMessages > 0, "it is not") })
 		for _, m := range u.Minions[:2] {
 			restartAs(m.Shim, u.Shim)
@@ -189,9 +191,7 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 		for _, g := range u.Gateways {
 			g.Start()
 		}
-		u.Until("the event arrives", func() error {
-			return lab.Unless(len(buses[0].Tagged("compat/unsent"))+len(buses[1].Tagged("compat/unsent")) == 1, "not once")
-		})
+		u.Until("the return arrives", func() error { return lab.Unless(len(bus.Tagged("salt/job/"+unsent+"/ret/")) == 1, "not once") })
 		u.checkJobs()
 	})
 	labtest.Step(t, u.Lab, "what was stored is whole", func() {

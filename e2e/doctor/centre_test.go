@@ -112,7 +112,6 @@ func TestCentreDoctorNamesTheFault(t *testing.T) {
 	runTrials(
 		t,
 		scene{site: startSite(labtest.NewWithStandIns(t))},
-		"Fault, for `saltgate doctor`",
 		centreTrials,
 		(*scene).centreDoctor,
 		func(*scene, verdict) {},

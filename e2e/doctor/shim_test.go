@@ -271,7 +271,7 @@ func TestShimDoctorNamesTheFault(t *testing.T) {
 	base.site.AddGateway("--plain-http")
 	dir := t.TempDir()
 	base.shifted = sync.OnceValues(func() (string, error) { return buildShifted(dir) })
-	runTrials(t, base, "Fault, for `saltgate-shim doctor`", shimTrials, (*scene).shimDoctor, func(s *scene, want verdict) {
+	runTrials(t, base, shimTrials, (*scene).shimDoctor, func(s *scene, want verdict) {
 		if s.minion.Shim.Running() {
 			s.shimAgrees(want.cause)
 		}

@@ -3,12 +3,8 @@
 package doctor
 
 import (
-	"flag"
-	"fmt"
-	"os"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -19,12 +15,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/fault"
 )
 
-const (
-	page     = "../../docs/doctor.md"
-	promised = 15 * time.Second
-)
-
-var update = flag.Bool("update", false, "with SALTGATE_E2E_LONG=1, write the tables of faults in "+page)
+const promised = 15 * time.Second
 
 // verdict is what a doctor must say. Evidence and fix are regular expressions.
 type verdict struct {
@@ -55,12 +46,11 @@ type trial struct {
 	then   func(*scene, visit)
 }
 
-// runTrials runs all at once, as they mostly wait, but sets up few at a time. With
-// -update it writes the table that has this heading.
-func runTrials(t *testing.T, base scene, heading string, trials []trial, ask func(*scene) visit, after func(*scene, verdict)) {
-	rows, settingUp := make([]string, len(trials)), make(chan struct{}, 4)
+// runTrials runs all at once, as they mostly wait, but sets up few at a time.
+func runTrials(t *testing.T, base scene, trials []trial, ask func(*scene) visit, after func(*scene, verdict)) {
+	settingUp := make(chan struct{}, 4)
 	var all sync.WaitGroup
-	for i, trial := range trials {
+	for _, trial := range trials {
 		settingUp <- struct{}{}
 		setUp := sync.OnceFunc(func() { <-settingUp })
 		all.Go(func() {
@@ -76,27 +66,9 @@ func runTrials(t *testing.T, base scene, heading string, trials []trial, ask fun
 				if trial.then != nil {
 					trial.then(s, v)
 				}
-				rows[i] = fmt.Sprintf("| %s | `%s` | %.1f |\n", trial.fault, v.Cause, v.took.Seconds())
 			})
 		})
 	}
 	all.Wait()
-	if *update {
-		writeTable(t, heading, rows)
-	}
-}
 
-func writeTable(t *testing.T, heading string, rows []string) {
-	if !labtest.Long || t.Failed() || slices.Contains(rows, "") {
-		t.Fatal("-update needs SALTGATE_E2E_LONG=1, and every fault to run and pass")
-	}
-	head := "| " + heading + " | `cause` | Seconds |\n|---|---|---|\n"
-	table := regexp.MustCompile(regexp.QuoteMeta(head) + `(\|.*\n)*`)
-	text, err := os.ReadFile(page)
-	if err != nil || !table.Match(text) {
-		t.Fatalf("%s has no table of %q: %v", page, heading, err)
-	}
-	if err := os.WriteFile(page, table.ReplaceAllLiteral(text, []byte(head+strings.Join(rows, ""))), 0o644); err != nil {
-		t.Fatal(err)
-	}
 }

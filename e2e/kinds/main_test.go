@@ -3,10 +3,7 @@
 package kinds
 
 import (
-	"flag"
-	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
@@ -14,13 +11,6 @@ import (
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
 	"github.com/saltgate/saltgate/e2e/lab/salts"
 )
-
-const (
-	page      = "../../docs/minions.md"
-	tableHead = "| Kind | Minion | Masters | Result |\n|---|---|---|---|\n"
-)
-
-var update = flag.Bool("update", false, "write the rows of the kinds that ran into "+page)
 
 func TestMain(m *testing.M) { os.Exit(labtest.Main(m)) }
 
@@ -56,27 +46,8 @@ func realLab(t *testing.T, release string) (*lab.Lab, lab.Salt) {
 	return l, s
 }
 
-// report logs a row of the table. With -update it replaces the row of that kind
-// and minion, so that a run of some kinds leaves the others.
+// report logs how one kind has fared.
 func report(l *lab.Lab, kind string, minion, masters lab.Salt, result string) {
 	l.Helper()
-	key := fmt.Sprintf("| %s | %s |", kind, minion.Version)
-	row := fmt.Sprintf("%s %s | %s |", key, masters.Version, result)
-	l.Logf("%s", row)
-	if !*update {
-		return
-	}
-	text, err := os.ReadFile(page)
-	l.Check(err)
-	before, rest, found := strings.Cut(string(text), tableHead)
-	if !found {
-		l.Fatalf("%s has no table of kinds", page)
-	}
-	lines := strings.Split(rest, "\n")
-	at := slices.IndexFunc(lines, func(line string) bool { return line == "" || strings.HasPrefix(line, key) })
-	if lines[at] == "" {
-		lines = slices.Insert(lines, at, "")
-	}
-	lines[at] = row
-	l.Write(page, before+tableHead+strings.Join(lines, "\n"))
+	l.Logf("%s, on %s with masters of %s: %s", kind, minion.Version, masters.Version, result)
 }

@@ -18,7 +18,6 @@ import (
 
 const (
 	idleLimit = 20 * time.Second
-	byCutter  = "in front"
 )
 
 func TestBalancers(t *testing.T) {
@@ -31,20 +30,18 @@ func TestBalancers(t *testing.T) {
 	if !slices.ContainsFunc(configs, installed) {
 		return
 	}
-	var results table
-	t.Cleanup(func() { results.publish(t) })
-	t.Run("idle", func(t *testing.T) { idle(t, &results) })
-	t.Run("reload", func(t *testing.T) { reload(t, &results) })
+	t.Run("idle", idle)
+	t.Run("reload", reload)
 	if labtest.Long {
-		t.Run("cut", func(t *testing.T) { cut(t, &results) })
-		t.Run("roll", func(t *testing.T) { roll(t, &results) })
+		t.Run("cut", cut)
+		t.Run("roll", roll)
 	}
 }
 
 var cutAfter = regexp.MustCompile(`cut a silent connection after ([0-9.]+s)`)
 
 // idle publishes nothing for a long time, while doctors show that the limit is in force.
-func idle(t *testing.T, results *table) {
+func idle(t *testing.T) {
 	s := newSite(t, func(b *balancer) {
 		if b.idle != "" {
 			b.timers[b.idle] = idleLimit
@@ -77,17 +74,13 @@ func idle(t *testing.T, results *table) {
 	<-quiet
 	s.work(size(time.Second, 5*time.Second))
 	for b, o := range s.judge(func(*balancer) (int, int) { return 0, 0 }) {
-		how := byCutter
-		if b.idle != "" {
-			how = setting(b.idle)
-		}
-		results.add(b, 0, "idle limit, "+how+"; doctor: "+measured[slices.Index(s.balancers, b)].String(), o)
+		b.report(t, "the doctor measured "+measured[slices.Index(s.balancers, b)].String(), o)
 	}
 }
 
 var keptSilent = regexp.MustCompile(`kept a connection that was silent`)
 
-func cut(t *testing.T, results *table) {
+func cut(t *testing.T) {
 	const life, cuts = 30 * time.Second, 3
 	s := newSite(t, func(b *balancer) {
 		if b.life != "" {
@@ -113,19 +106,13 @@ func cut(t *testing.T, results *table) {
 	s.work(10 * time.Second)
 	awaitBack(cuts)
 	for b, o := range s.judge(func(*balancer) (int, int) { return cuts, math.MaxInt }) {
-		how := byCutter
-		if b.life != "" {
-			how = setting(b.life)
-		} else if b.program == "haproxy" {
-			how = "`shutdown sessions`"
-		}
-		results.add(b, 1, "cut, "+how, o)
+		b.report(t, "cut", o)
 	}
 }
 
 // reload moves each balancer from one gateway to the other, which shows that it
 // has read the file.
-func reload(t *testing.T, results *table) {
+func reload(t *testing.T) {
 	const oldWorker = 2 * time.Second
 	reloads := size(2, 6)
 	s := newSite(t, func(b *balancer) {
@@ -149,7 +136,7 @@ func reload(t *testing.T, results *table) {
 		}
 		return reloads - 1, reloads // it may have been at the first one's gateway
 	}) {
-		results.add(b, 2, "reload", o)
+		b.report(t, "reload", o)
 	}
 }
 
@@ -180,7 +167,7 @@ func awaitOnly(s *site, b *balancer, g *lab.Gateway) {
 
 // roll stops one gateway of each pair, and then the other, so each balancer must
 // get past a dead one.
-func roll(t *testing.T, results *table) {
+func roll(t *testing.T) {
 	s := newSite(t, func(*balancer) {})
 	s.work(5 * time.Second)
 	for i := range 2 {
@@ -201,6 +188,10 @@ func roll(t *testing.T, results *table) {
 		s.work(12 * time.Second) // nginx shuns a gateway for ten
 	}
 	for b, o := range s.judge(func(*balancer) (int, int) { return 1, math.MaxInt }) {
-		results.add(b, 3, "roll", o)
+		b.report(t, "roll", o)
 	}
+}
+
+func (b *balancer) report(t *testing.T, what string, o outcome) {
+	t.Logf("%s %s, %s, %s: %+v", b.program, b.version(b.lab), b.mode(), what, o)
 }

@@ -47,6 +47,7 @@ type bridge struct {
 	keyDir     *keydir.Dir
 	master     *master.Client
 	turns      *master.Scheduler
+	backlog    *jobs.Backlog
 	data       *miniondata.Copy
 	seeder     *miniondata.Seeder
 }
@@ -77,6 +78,7 @@ func (b *bridge) openMaster(conf saltconf.Master) (err error) {
 	b.turns = master.NewScheduler(conf.WorkerThreads)
 	b.keyring = fleet.NewKeyring(b.roster, b.Identity)
 
+	b.backlog = jobs.NewBacklog(b.meters, b.tally) // now, so that a scrape sees no lost job before it sees one
 	b.meters.Basics(b.health.IsReady, b.Identity.Current, b.tally)
 	b.meters.Gauge("master_up", "1 if the master can take returns.", func() float64 { return metrics.Bool(b.health.IsUp()) })
 	b.master.Timed = b.meters.Timer("master_call_seconds", "Time that the master took to answer a call.")
@@ -202,9 +204,8 @@ func (b *bridge) startEvents(batcher *returns.Batcher) {
 
 // startJobs takes jobs from the master to NATS.
 func (b *bridge) startJobs(jobCache *returns.JobCache) *jobs.Backlog {
-	backlog := jobs.NewBacklog(b.meters, b.tally)
 	subscriber := &jobs.Subscriber{
-		Master: b.master, KeyDir: b.keyDir, Roster: b.roster, Backlog: backlog, Tally: b.tally,
+		Master: b.master, KeyDir: b.keyDir, Roster: b.roster, Backlog: b.backlog, Tally: b.tally,
 		Subscribed: func() {
 			jobCache.Reset()
 			b.health.Set(health.Jobs, nil)
@@ -213,11 +214,11 @@ func (b *bridge) startJobs(jobCache *returns.JobCache) *jobs.Backlog {
 		Lost: b.health.Setter(health.Jobs),
 	}
 	publisher := &jobs.Publisher{
-		Backlog: backlog, Keyring: b.keyring, Roster: b.roster, Store: b.jobStore(), Log: b.Log,
+		Backlog: b.backlog, Keyring: b.keyring, Roster: b.roster, Store: b.jobStore(), Log: b.Log,
 		Queued: b.meters.Counter("jobs_total", "Jobs of the master that NATS has stored."),
 	}
 	b.tasks.Go(subscriber.Run, publisher.Run)
-	return backlog
+	return b.backlog
 }
 
 // startRequests takes returns and other requests from NATS to the master.

@@ -1,8 +1,8 @@
 package ca
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"sync/atomic"
 	"time"
@@ -31,7 +31,7 @@ func (k *ownKeys) refresh(ctx context.Context) error {
 	if k.issuer.Load() == nil {
 		return err
 	}
-	return errors.Join(err, k.renew(ctx, identity.CA, &k.api), k.renew(ctx, identity.NATS, &k.nats))
+	return cmp.Or(err, k.renew(ctx, identity.CA, &k.api), k.renew(ctx, identity.NATS, &k.nats))
 }
 
 func (k *ownKeys) readIntermediate() error {

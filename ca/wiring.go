@@ -67,12 +67,16 @@ func newServer(ctx context.Context, config Config) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.wire(storeKey, rules)
-	return s, s.store.Load()
+	startMeasuring := s.wire(storeKey, rules)
+	if err := s.store.Load(); err != nil {
+		return nil, err
+	}
+	startMeasuring()
+	return s, nil
 }
 
-// wire makes the components, and says who may call which.
-func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) {
+// wire makes the components, and says who may call which. Its result is for when the store has been loaded.
+func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuring func()) {
 	meters := s.Metrics.Part("ca")
 	meters.Basics(func() bool { return s.serving.Load() && s.store.Conn.IsConnected() }, s.keys.api.Load, s.tally)
 	count := metrics.Counters(meters, "actions_total", "Audit records, by their action.", "action", "issue", "renew", "refuse", "revoke")
@@ -98,7 +102,6 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) {
 		Pending: pending, Adoptions: adoptions, RepeatWithin: s.Lifetime + s.Grace,
 	}
 	s.loops = append(s.loops, absences.Run, enrolments.Run, func(ctx context.Context) { rules.Run(ctx, autoscaling.Follow, s.Log, s.tally) })
-	measure(meters, s.store.Roster, certificates, pending)
 
 	list := func(_ context.Context, _ *api.Call, match caapi.Selector) ([]caapi.Entry, error) {
 		entries := registry.List(match)
@@ -146,4 +149,5 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) {
 	api.Handle(s.api, caapi.Decide, identity.Admin, deletions.Decide)
 	api.Handle(s.api, caapi.FlushJournal, identity.Admin, flush)
 	api.Handle(s.api, caapi.Audit, identity.Admin, readAudit)
+	return func() { measure(meters, s.store.Roster, certificates, pending) }
 }

@@ -52,9 +52,8 @@ func TestOnlyAListedBalancerNamesTheClient(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			g := &gateway{Config: Config{TrustedProxies: []netip.Prefix{netip.MustParsePrefix(c.trusted)}, ProxyProtocol: c.proxyProtocol}}
-			s := httptest.NewUnstartedServer(
-				http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, g.addressOf(r)) }),
-			) //nolint:gosec // it is an IP address
+			echo := func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, g.addressOf(r)) } //nolint:gosec // it is an IP address
+			s := httptest.NewUnstartedServer(http.HandlerFunc(echo))
 			s.Config.ConnContext = withSocket
 			if c.proxyProtocol {
 				s.Listener = proxied{s.Listener, g.trusts}

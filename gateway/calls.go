@@ -73,7 +73,7 @@ func (s *session) answer(id uint64, body []byte, err error) {
 	s.wake()
 }
 
-// forward puts a call to a bridge of the session's own fleet, under its own id.
+// forward puts a call to a bridge of the session's own fleet, under the minion's id.
 func (g *gateway) forward(s *session, call *wire.Call) error {
 	if ok, err := s.open(); !ok {
 		return err
@@ -83,7 +83,7 @@ func (g *gateway) forward(s *session, call *wire.Call) error {
 		return nil
 	}
 	g.meters.calls.Add(1)
-	bridge, goes, err := bus.Calls(s.name.Fleet, call.Bridge), !message.Begins(call.Body), error(nil)
+	bridge := bus.Calls(s.name.Fleet, call.Bridge)
 	c := &pendingCall{
 		session: s,
 		id:      call.ID,
@@ -91,13 +91,17 @@ func (g *gateway) forward(s *session, call *wire.Call) error {
 		reply:   bus.Answers(s.name.Fleet, g.boot) + rand.Text(),
 		body:    call.Body,
 	}
+	// Only an exchange's first step waits for room in the bridge's window.
+	sendNow := !message.Begins(call.Body)
+	var err error
 	g.calls.mu.Lock()
-	g.calls.pending[c.reply], c.timer = c, time.AfterFunc(wire.CallTimeout, func() { g.settle(c.reply, nil, errNoAnswer) })
-	if !goes {
-		goes, err = g.calls.enter(c, bridge)
+	g.calls.pending[c.reply] = c
+	c.timer = time.AfterFunc(wire.CallTimeout, func() { g.settle(c.reply, nil, errNoAnswer) })
+	if !sendNow {
+		sendNow, err = g.calls.enter(c, bridge)
 	}
 	g.calls.mu.Unlock()
-	if goes {
+	if sendNow {
 		g.put(c)
 	} else if err != nil {
 		g.settle(c.reply, nil, err)

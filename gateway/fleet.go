@@ -48,7 +48,7 @@ type latest struct {
 // takes the fleet's lock, or its read lock and the session's.
 type progress struct {
 	manifest, bridges, job uint64
-	// allJobs holds until the next job for it, so that it never reads past those for others.
+	// allJobs means that no job waits for this session, so it need not scan the log.
 	allJobs bool
 }
 
@@ -178,7 +178,7 @@ func (f *fleet) due(s *session, batch []byte) []byte {
 	if s.probe {
 		return batch
 	}
-	return f.log.due(s, batch)
+	return f.log.appendDue(s, batch)
 }
 
 func (g *gateway) takeBridge(m *nats.Msg) {

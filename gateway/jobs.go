@@ -46,7 +46,8 @@ func (l *jobLog) after(cursor []byte) uint64 {
 
 func (l *jobLog) end() uint64 { return l.first + uint64(len(l.entries)) }
 
-func (l *jobLog) due(s *session, batch []byte) []byte {
+// appendDue adds the jobs that s has not had, as far as the shim has room, and moves s past them.
+func (l *jobLog) appendDue(s *session, batch []byte) []byte {
 	if s.sent.allJobs {
 		return batch
 	}

@@ -33,8 +33,8 @@ const (
 )
 
 var (
-	heartbeat = wire.Frame{Ping: &wire.Ping{}}
-	epoch     = time.Now()
+	heartbeat    = wire.Frame{Ping: &wire.Ping{}}
+	processStart = time.Now()
 )
 
 // session is one shim's connection. It has no goroutine or timer of its own. What
@@ -56,7 +56,7 @@ type session struct {
 
 	pace        *rate.Limiter // Serve's own
 	isQueued    atomic.Bool   // for a writer
-	heard, beat atomic.Int64  // since epoch: its last frame, and when it is due one
+	heard, beat atomic.Int64  // since processStart: its last frame, and when it is due one
 
 	mu           sync.Mutex
 	begun        bool // the socket is the poller's, so a write does not wait
@@ -80,8 +80,8 @@ func newSession(g *gateway, socket *wspoll.Socket, stream io.ReadWriter, m recor
 		},
 		control: [][]byte{g.welcome().Encode()}, credit: wire.JobWindow, probe: hello.Probe,
 	}
-	s.heard.Store(int64(time.Since(epoch)))
-	s.beat.Store(int64(time.Since(epoch) + wire.Heartbeat))
+	s.heard.Store(int64(time.Since(processStart)))
+	s.beat.Store(int64(time.Since(processStart) + wire.Heartbeat))
 	return s
 }
 
@@ -126,7 +126,7 @@ func (s *session) read() error {
 	if err != nil {
 		return err
 	}
-	s.heard.Store(int64(time.Since(epoch)))
+	s.heard.Store(int64(time.Since(processStart)))
 	if wait := s.pace.Reserve().Delay(); wait > 0 {
 		retry.Sleep(s.g.life, wait)
 	}
@@ -175,7 +175,7 @@ func (s *session) closeFor(why error) error {
 // keepAlive sends the heartbeats that are due, and closes the sessions that have
 // fallen silent.
 func (g *gateway) keepAlive() {
-	now := time.Since(epoch)
+	now := time.Since(processStart)
 	var due, silent []*session
 	g.poller.Each(func(owner wspoll.Owner) {
 		switch s, _ := owner.(*session); {
@@ -235,7 +235,7 @@ func (s *session) write(batch []byte) []byte {
 	if len(batch) == 0 {
 		return batch
 	}
-	s.beat.Store(int64(time.Since(epoch) + wire.Heartbeat - 2*sweepEvery - retry.Upto(3*time.Second)))
+	s.beat.Store(int64(time.Since(processStart) + wire.Heartbeat - 2*sweepEvery - retry.Upto(3*time.Second)))
 	if _, err := s.stream.Write(batch); err != nil {
 		s.closeReason = cmp.Or(s.closeReason, err)
 		s.socket.Close()

@@ -155,9 +155,12 @@ func (t trial) settle(ctx context.Context) error {
 			t.Log.Info("the minion is adopted")
 			return t.advance(context.WithoutCancel(ctx), func(a *state.Adoption) { a.Deadline = time.Time{} })
 		}
-		if errors.Is(err, caapi.ErrRefused) || ctx.Err() != nil {
+		if errors.Is(err, caapi.ErrRefused) {
 			return err
 		}
 		backoff.Wait(ctx)
+		if ctx.Err() != nil {
+			return err
+		}
 	}
 }

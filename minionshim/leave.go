@@ -22,7 +22,7 @@ import (
 
 const (
 	restartTimeout = 3 * time.Minute
-	tellCATime   = 20 * time.Second
+	tellCATime     = 20 * time.Second
 	emptyWithin    = 5 * time.Second
 	stopWithin     = 30 * time.Second
 )

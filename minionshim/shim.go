@@ -43,7 +43,7 @@ type Config struct {
 	readOnly bool // it only looks, beside the shim that runs
 }
 
-// Check reports what is wrong with the state.Settings, and touches nothing.
+// Check reports what is wrong with the settings, and touches nothing.
 func (c Config) Check() error {
 	_, err := c.Network.Dialer()
 	return err

@@ -157,7 +157,7 @@ func (m *Simulated) sendReturn(ctx context.Context, bridge string, load salt.Map
 	request := uplink.Request{Kind: message.KindSalt, Body: load.Pack(), Outbox: id, Receipt: true}
 	backoff := retry.Backoff{Min: 50 * time.Millisecond, Max: 5 * time.Second}
 	for {
-		to, err := m.client.Choose(ctx, bridge, true, false)
+		to, err := m.client.ChooseForOutbox(ctx, bridge, true, false)
 		if err != nil {
 			return err
 		}

@@ -33,8 +33,11 @@ func (p Proxies) PillarServed(ctx context.Context, id string, load salt.Map, pil
 	if p.Roster.Minion(id).Mandate != identity.Proxies || !miniondata.IsOwnPillar(load) {
 		return
 	}
-	if pillar.Get("proxy").IsMap() && pillar.Get("_errors") == nil {
-		p.Tally.NoteError(ctx, "a deltaproxy's ids are not enrolled", p.enrol(ctx, id, salt.ProxyIDs(pillar)), "minion", id)
+	if !pillar.Get("proxy").IsMap() || pillar.Get("_errors") != nil {
+		return
+	}
+	if err := p.enrol(ctx, id, salt.ProxyIDs(pillar)); err != nil {
+		p.Tally.Note("a deltaproxy's ids are not enrolled", err, "minion", id)
 	}
 }
 

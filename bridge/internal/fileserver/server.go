@@ -35,7 +35,7 @@ const (
 )
 
 var (
-	commands = []string{
+	sharedCommands = []string{
 		"_serve_file", "_file_find", "_file_hash", "_file_hash_and_stat",
 		"_file_list", "_file_list_emptydirs", "_dir_list", "_symlink_list", "_file_envs",
 	}
@@ -80,7 +80,7 @@ func (s *Server) Run(ctx context.Context) { retry.Every(ctx, transferGap, s.cach
 
 // CanShare reports whether Serve may answer a minion's command.
 func (s *Server) CanShare(minion, cmd string) bool {
-	if s.Off || !slices.Contains(commands, cmd) || !s.IsFiled(minion) {
+	if s.Off || !slices.Contains(sharedCommands, cmd) || !s.IsFiled(minion) {
 		return false
 	}
 	isCustom := func(backend string) bool { return !slices.Contains(stockBackends, backend) }

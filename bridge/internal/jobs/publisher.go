@@ -104,7 +104,7 @@ type Store struct {
 	Tally *tally.Tally
 }
 
-// queue tries until the job expires. The ledger comes first, so that every queued job has a verdict.
+// queue tries until the job expires. The ledger comes first, so that no job runs without being listed there.
 func (s Store) queue(ctx context.Context, head message.JobHead, sealed wire.Job, hint target.Hint) error {
 	ctx, cancel := context.WithDeadline(ctx, head.Expires)
 	defer cancel()

@@ -36,7 +36,7 @@ type Subscriber struct {
 	Lost  func(error)
 	Tally *tally.Tally
 
-	key    *salt.Key
+	key    *salt.Key      // the master's AES key, which is not the fleet's job key
 	signer *rsa.PublicKey // the master's own key
 	serial int64          // of the last job under key; -1 if unknown
 	clock  stallClock

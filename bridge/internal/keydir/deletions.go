@@ -167,6 +167,14 @@ func (d *Dir) storeDeletions() error {
 
 // ReportChanges tells the CA what salt-key has done, until ctx ends. The roster must have been read.
 func (d *Dir) ReportChanges(ctx context.Context, ca CA) {
+	defer func() { // the next run reports what this one could not
+		if d.countUnreported() == 0 {
+			return
+		}
+		if err := d.storeDeletions(); err != nil {
+			d.config.Tally.Note("deleted keys wait for the CA", err)
+		}
+	}()
 	backoff := retry.Backoff{Min: time.Second, Max: 15 * time.Second}
 	for range d.changed.Whenever(ctx, func() bool { return d.countUnreported() > 0 }) {
 		var err error

@@ -141,7 +141,7 @@ func (c *Client) call(ctx context.Context, frame []byte) ([]byte, error) {
 	return reply, nil
 }
 
-// SignIn makes a new session for id, which has the master's current job key.
+// SignIn makes a new session for id, which has the master's current AES key.
 func (c *Client) SignIn(ctx context.Context, id string) (Session, error) {
 	ctx, cancel := context.WithTimeout(ctx, SignInTimeout)
 	defer cancel()

@@ -17,19 +17,22 @@ import (
 // shareWait bounds how long a minion's pillar waits for NATS.
 const shareWait = 2 * time.Second
 
+// maxMineTries bounds how long one mine can keep a master from being ready.
+const maxMineTries = 5
+
 // masterError is a failure at the master, which may be one minion's alone.
 type masterError struct{ error }
 
 // mustPrecedeReadiness reports whether a task that has failed is tried again before the master counts as whole. Any other
 // waits aside, so that one minion does not keep the master from being ready.
-func mustPrecedeReadiness(t task, err error) bool {
+func mustPrecedeReadiness(t task, tries int, err error) bool {
 	atMaster, isAtMaster := errors.AsType[masterError](err)
 	if !isAtMaster {
 		return master.IsUntaken(err)
 	}
 	// Storing a mine runs nothing of the minion's, so a master that gives no answer is only slow. It must not go on
 	// to serve a part of the mine.
-	return t.topic == message.Mine && errors.Is(atMaster.error, master.ErrNoAnswer)
+	return t.topic == message.Mine && errors.Is(atMaster.error, master.ErrNoAnswer) && tries < maxMineTries
 }
 
 // apply takes the master from what it has to what the fleet has.

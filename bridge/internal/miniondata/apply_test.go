@@ -20,8 +20,11 @@ func TestAMasterIsNotWholeWithoutAMineThatItWasTooSlowFor(t *testing.T) {
 		{message.Mine, master.Untaken(io.EOF), true},
 		{message.Mine, nil, false},
 	} {
-		if got := mustPrecedeReadiness(task{id: "web1", topic: c.topic}, c.err); got != c.want {
+		if got := mustPrecedeReadiness(task{id: "web1", topic: c.topic}, 1, c.err); got != c.want {
 			t.Errorf("%s after %#v: %t, want %t", c.topic, c.err, got, c.want)
 		}
+	}
+	if mustPrecedeReadiness(task{id: "web1", topic: message.Mine}, maxMineTries, masterError{master.ErrNoAnswer}) {
+		t.Error("one mine keeps the master from being ready for ever")
 	}
 }

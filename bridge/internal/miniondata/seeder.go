@@ -46,6 +46,7 @@ type Seeder struct {
 	mu        sync.Mutex
 	cache     cacheRecord
 	queue     queue
+	tries     map[task]int  // in a row, of mines that the master has not answered
 	failed    map[task]bool // to be tried again later
 	flushes   map[string][]Bank
 	pillars   map[string][sha256.Size]byte // of the last that the master has rendered for each minion
@@ -60,7 +61,7 @@ func NewSeeder(fleet *Copy, to Master, problems *tally.Tally) *Seeder {
 	return &Seeder{
 		copy: fleet, master: to, tally: problems, cache: cacheRecord{Minions: map[string]map[message.Topic]seed{}}, queue: newQueue(),
 		failed: map[task]bool{}, flushes: map[string][]Bank{}, pillars: map[string][sha256.Size]byte{},
-		resources: map[string]string{}, early: map[string]bool{},
+		resources: map[string]string{}, early: map[string]bool{}, tries: map[task]int{},
 	}
 }
 
@@ -234,8 +235,13 @@ func (s *Seeder) try(ctx context.Context, t task) {
 	}
 	s.update(func() {
 		s.queue.finish(t)
+		tries := s.tries[t] + 1
+		delete(s.tries, t)
 		switch {
-		case mustPrecedeReadiness(t, err), err != nil && ctx.Err() != nil:
+		case mustPrecedeReadiness(t, tries, err):
+			s.tries[t] = tries
+			s.queue.add(t)
+		case err != nil && ctx.Err() != nil:
 			s.queue.add(t)
 		case err != nil:
 			s.failed[t] = true

@@ -30,7 +30,7 @@ const (
 	listFile = "saltgate-present.json"
 )
 
-// Reporter's exported fields are set before Run.
+// Reporter reports one fleet to one master. Its exported fields are set before Run.
 type Reporter struct {
 	Roster *fleet.Roster
 	Conn   *bus.Conn

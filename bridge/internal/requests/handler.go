@@ -7,6 +7,7 @@ package requests
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/saltgate/saltgate/bridge/internal/enrolment"
@@ -112,20 +113,25 @@ func (h *Handler) serveSalt(ctx context.Context, r *exchange.Request, turn *mast
 
 	switch {
 	case cmd == "_return":
-		ret := returns.Return{Minion: id, Load: load, FromOutbox: classOf(r) == master.Reports, WantsReceipt: r.Head.Receipt}
+		ret := returns.Return{Minion: id, Load: load, FromOutbox: r.Head.Outbox != 0, WantsReceipt: r.Head.Receipt}
 		receipted, err := h.Returns.Deliver(ctx, ret, turn)
 		return message.Reply{Status: message.OK, Body: salt.Nil(), Receipted: receipted}, err
 	case classOf(r) == master.Queries && size <= maxQuestion && !turn.IsHeld() && h.Files.CanShare(r.Minion, cmd):
 		answer, err := h.Files.Serve(ctx, id, load)
 		return message.Reply{Status: message.OK, Body: answer.Value, Packed: answer.Packed}, err
-	case cmd == "_mine_get" && !turn.IsHeld(): // the changes that it waits for need turns too
-		h.Seeder.CatchUp(ctx)
 	}
 
+	if cmd == "_mine_get" && !turn.IsHeld() { // the changes that it waits for need turns too
+		h.Seeder.CatchUp(ctx)
+	}
 	if err := turn.Take(ctx); err != nil {
 		return message.Reply{}, err
 	}
-	if err := h.admit(r, cmd); err != nil { // the wait may have been long
+	// The wait may have been long.
+	if now, err := h.Roster.ActingID(r.Minion, id); err != nil || now != id {
+		return message.Reply{}, refusal{fmt.Errorf("%.80q is no longer one of its ids", id)}
+	}
+	if err := h.admit(r, cmd); err != nil {
 		return message.Reply{}, err
 	}
 	// Once begun, a call runs to its end, so that the turns show the master's true load.
@@ -190,8 +196,8 @@ func (h *Handler) authorize(r *exchange.Request, load salt.Map) (salt.Map, error
 	return guard.Check(id, h.Roster.Minion(id).Mandate, load, dropped)
 }
 
-// admit returns why another bridge should have the request. One that takes no new work still serves its own master's
-// jobs, and finishes what that has begun.
+// admit returns an Untaken error if this bridge cannot serve the request now. A bridge that is up but not ready still
+// takes returns, events and the requests of its own master's jobs, and finishes an upload or a peer's job.
 func (h *Handler) admit(r *exchange.Request, cmd string) error {
 	state := h.Health.State()
 	isNewWork := classOf(r) == master.Queries && !r.Head.Pinned && cmd != "_file_recv" && cmd != "pub_ret"

@@ -41,7 +41,7 @@ type Return struct {
 
 func (r Return) jid() string { return r.Load.Get("jid").Text() }
 
-// Deliverer's fields are set before its first use.
+// Deliverer takes returns to the master. Its fields are set before its first use.
 type Deliverer struct {
 	Master   Master
 	IsFiled  func(id string) bool // whether the master has accepted the id
@@ -101,6 +101,7 @@ func (d *Deliverer) sendAlone(ctx context.Context, r Return, turn *master.Turn) 
 		return errorOf(d.Master.Request(d.Tasks.Context(), r.Minion, r.Load))
 	}
 	defer d.JobCache.end(r.jid())
+	// The first return of a job that the master does not know needs a target; JobCache says why.
 	targeted := r.Load.With("tgt", salt.List(salt.Str(r.Minion))).With("tgt_type", salt.Str("list"))
 	answer, err := d.Master.Request(d.Tasks.Context(), r.Minion, targeted)
 	if err == nil {
@@ -109,7 +110,7 @@ func (d *Deliverer) sendAlone(ctx context.Context, r Return, turn *master.Turn) 
 	return errorOf(answer, err)
 }
 
-// errorOf reads a master's answer to a return.
+// errorOf reads a master's answer to a return. Salt answers "" if it has raised, and False if it wants another signature.
 func errorOf(answer salt.Value, err error) error {
 	if text, isText := answer.Bytes(); isText && len(text) == 0 {
 		return ErrRaised

@@ -25,7 +25,7 @@ import (
 	"github.com/saltgate/saltgate/internal/salt"
 )
 
-// Joiner's fields are set before its first use.
+// Joiner checks proofs, and enrols their holders. Its fields are set before its first use.
 type Joiner struct {
 	Store     *store.Store
 	StoreKey  seal.Secret

@@ -14,7 +14,7 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
-// Log's fields are set before its first use.
+// Log writes and reads the records. Its fields are set before its first use.
 type Log struct {
 	Store  *store.Store
 	Count  func(action string)

@@ -23,7 +23,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/seal"
 )
 
-// Service's fields are set before its first use.
+// Service signs for members. Its fields are set before its first use.
 type Service struct {
 	Store   *store.Store
 	Issuer  func() *signing.Issuer

@@ -23,7 +23,7 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
-// Service's fields are set before its first use.
+// Service keeps all fleets. Its fields are set before its first use.
 type Service struct {
 	Store            *store.Store
 	StoreKey         seal.Secret

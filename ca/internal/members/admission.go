@@ -12,7 +12,7 @@ import (
 )
 
 // NewTokenHint is the next step after most refusals.
-const NewTokenHint = "make a new one with `saltgate ca token`"
+const NewTokenHint = "make a new one with `saltgate ca token`" //nolint:gosec // it is no secret
 
 // Admission is one key's way onto the roster.
 type Admission struct {

@@ -24,7 +24,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/seal"
 )
 
-// Registry's fields are set before its first use.
+// Registry changes the roster. Its fields are set before its first use.
 type Registry struct {
 	Store  *store.Store
 	Audit  *audit.Log

@@ -27,7 +27,7 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/enrol"
 )
 
-// Service's fields are set before its first use.
+// Service makes and redeems tokens. Its fields are set before its first use.
 type Service struct {
 	Store  *store.Store
 	Fleets *fleets.Service

@@ -135,7 +135,7 @@ func NeedLine(t *testing.T, line string) lab.Salt {
 func NeedUser(t *testing.T, name string) {
 	t.Helper()
 	for _, s := range salts.Need(t) {
-		out, err := exec.Command("runuser", "-u", name, "--", "test", "-x", s.Python()).CombinedOutput() //nolint:gosec,noctx // it ends at once
+		out, err := exec.Command("runuser", "-u", name, "--", "test", "-x", s.Python()).CombinedOutput()
 		if err != nil {
 			salts.Missing(t, fmt.Sprintf("it needs root, and a user %s who can run %s: %v %s", name, s.Python(), err, out))
 		}

@@ -46,7 +46,7 @@ func (s Salt) Python() string {
 // Source returns the directory of the Python package salt.
 func (s Salt) Source() (string, error) {
 	const script = "import importlib.util as u; print(u.find_spec('salt').submodule_search_locations[0])"
-	out, err := exec.Command(s.Python(), "-I", "-c", script).Output() //nolint:gosec,noctx // the user's own Salt, and it ends at once
+	out, err := exec.Command(s.Python(), "-I", "-c", script).Output()
 	if err != nil {
 		return "", fmt.Errorf("find the source of Salt %s: %w", s.Version, err)
 	}

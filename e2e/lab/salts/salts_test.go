@@ -14,7 +14,7 @@ func TestTheUsersSaltWins(t *testing.T) {
 	named := Salt{t.TempDir(), "3007.1"}
 	for _, program := range []string{"salt-master", "salt-minion"} {
 		script := []byte("#!/bin/sh\necho 'salt-master 3007.1 (Chlorine)'\n")
-		if err := os.WriteFile(filepath.Join(named.Dir, program), script, 0o700); err != nil { //nolint:gosec // it must run
+		if err := os.WriteFile(filepath.Join(named.Dir, program), script, 0o700); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -93,8 +93,8 @@ func writeNow(raw syscall.RawConn, b []byte) (n int, err error) {
 		// It does not sleep, and if told of it the scheduler would wake another thread.
 		var sent uintptr
 		sent, _, errno = syscall.RawSyscall(
-			syscall.SYS_WRITE, fd, uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)),
-		) //nolint:gosec // as in syscall.Write
+			syscall.SYS_WRITE, fd, uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)), //nolint:gosec // as in syscall.Write
+		)
 		n = int(sent)
 		return true
 	})

@@ -20,7 +20,7 @@ const (
 
 // For minions.
 const (
-	Settle Method[None, None]     = "/v1/settle" // ends an adoption's trial
+	Settle Method[None, None]          = "/v1/settle" // ends an adoption's trial
 	Leave  Method[None, LeaveResponse] = "/v1/leave"
 	// ProveKey shows that the caller holds a salt-minion's own key, so that bridges may replace it on their masters.
 	ProveKey Method[MinionProof, None] = "/v1/prove-key"

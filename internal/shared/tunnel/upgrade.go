@@ -36,9 +36,8 @@ func (a *attempt) upgrade(ctx context.Context, conn net.Conn) error {
 	plain := *a.url
 	plain.Scheme = "http" // conn has its TLS already
 
-	ws, resp, err := websocket.Dial(
-		ctx, plain.String(), &websocket.DialOptions{HTTPClient: client, Subprotocols: a.protocols},
-	) //nolint:bodyclose // Dial owns the body
+	options := &websocket.DialOptions{HTTPClient: client, Subprotocols: a.protocols}
+	ws, resp, err := websocket.Dial(ctx, plain.String(), options) //nolint:bodyclose // Dial owns the body
 	switch {
 	case err != nil && resp == nil:
 		if cause, ok := errors.AsType[*url.Error](err); ok {

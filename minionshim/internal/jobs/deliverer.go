@@ -21,7 +21,7 @@ import (
 	"github.com/saltgate/saltgate/minionshim/internal/route"
 )
 
-// Deliverer's fields are set before Run.
+// Deliverer hands jobs to the minion. Its fields are set before Run.
 type Deliverer struct {
 	Queue   *Queue
 	Opener  *Opener
@@ -39,14 +39,14 @@ var errExpired = errors.New("it has expired")
 // Run hands jobs to the minion in order, each at most once.
 func (d *Deliverer) Run(ctx context.Context) {
 	for {
-		w, err := d.Queue.First(ctx)
+		job, err := d.Queue.First(ctx)
 		if err != nil {
 			return
 		}
-		unlink := context.AfterFunc(ctx, func() { w.stop(errOffline) })
-		head, err := d.Opener.Verify(w)
+		unlink := context.AfterFunc(ctx, func() { job.stop(errOffline) })
+		head, err := d.Opener.Verify(job)
 		if err == nil {
-			err = d.deliver(w, head)
+			err = d.deliver(job, head)
 		}
 		unlink()
 		if ctx.Err() != nil {
@@ -55,26 +55,26 @@ func (d *Deliverer) Run(ctx context.Context) {
 		if err != nil && !errors.Is(err, errOffline) {
 			d.Tally.Note("job not run", err, "jid", fmt.Sprintf("%.64s", head.JID))
 		}
-		d.Queue.Finish(w)
+		d.Queue.Finish(job)
 	}
 }
 
-func (d *Deliverer) deliver(w *Job, head message.JobHead) error {
-	if fresh, err := d.Journal.Fresh(head); !fresh {
+func (d *Deliverer) deliver(job *Job, head message.JobHead) error {
+	if fresh, err := d.Journal.MayRun(head); !fresh {
 		return err
 	}
-	ctx, cancel := context.WithDeadlineCause(w.ctx, head.Expires, errExpired)
+	ctx, cancel := context.WithDeadlineCause(job.ctx, head.Expires, errExpired)
 	defer cancel()
 	entry := journal.Entry{
 		ID: head.ID, JID: head.JID, Bridge: head.Bridge,
 		Issued: head.Issued, Expires: head.Expires, Verdict: message.Unknown,
 	}
-	load, err := d.prepare(ctx, w, head)
+	load, err := d.prepare(ctx, job, head)
 	if err == nil {
 		err = d.reserve(ctx, entry)
 	}
 	if cause := context.Cause(ctx); err != nil && cause != nil && !errors.Is(err, cause) {
-		err = fmt.Errorf("%w (%w)", cause, err)
+		err = fmt.Errorf("%job (%job)", cause, err)
 	}
 	// The wall clock decides: a deadline stands still while a laptop sleeps.
 	if err == nil && time.Now().After(head.Expires) {
@@ -84,7 +84,7 @@ func (d *Deliverer) deliver(w *Job, head message.JobHead) error {
 	case errors.Is(err, errExpired):
 		entry.Verdict = message.Expired
 		err = fault.New("if it was not that late, set the clock; for hosts that are often away, raise `saltgate ca fleet --job-expiry`",
-			"%w: it was good until %s, and this host's clock says %s", err, fault.Time(head.Expires), fault.Time(time.Now()))
+			"%job: it was good until %s, and this host's clock says %s", err, fault.Time(head.Expires), fault.Time(time.Now()))
 	case errors.Is(err, errCancelled):
 		entry.Verdict = message.Cancelled
 	case err != nil:
@@ -101,8 +101,8 @@ func (d *Deliverer) deliver(w *Job, head message.JobHead) error {
 	return errors.Join(err, d.Journal.Decide(entry))
 }
 
-// prepare returns the job, once the minion is listening.
-func (d *Deliverer) prepare(ctx context.Context, w *Job, head message.JobHead) (salt.Map, error) {
+// prepare waits for the minion and for a manifest that has not expired, and then unseals the job.
+func (d *Deliverer) prepare(ctx context.Context, job *Job, head message.JobHead) (salt.Map, error) {
 	if err := context.Cause(ctx); err != nil {
 		return nil, err
 	}
@@ -117,13 +117,13 @@ func (d *Deliverer) prepare(ctx context.Context, w *Job, head message.JobHead) (
 	if err := d.Opener.View.Await(ctx, isFresh); err != nil {
 		return nil, unfit
 	}
-	load, err := d.Opener.Unseal(ctx, w, head)
+	load, err := d.Opener.Unseal(ctx, job, head)
 	if err == nil {
 		err = d.Minion.AwaitMinion(ctx)
 	}
 	// Its bridge may have been revoked while it waited.
-	if now := d.Opener.View.Manifest(); err == nil && now.Version != w.manifest {
-		_, err = message.VerifyJob(w.Job, now.Value)
+	if now := d.Opener.View.Manifest(); err == nil && now.Version != job.manifest {
+		_, err = message.VerifyJob(job.Job, now.Value)
 	}
 	return load, err
 }

@@ -36,17 +36,17 @@ type Opener struct {
 const manifestLag = 10 * time.Second
 
 // Verify returns the head of a job that a bridge of the fleet has signed for this host.
-func (o *Opener) Verify(w *Job) (head message.JobHead, err error) {
-	ctx, cancel := context.WithDeadline(w.ctx, w.arrived.Add(manifestLag))
+func (o *Opener) Verify(job *Job) (head message.JobHead, err error) {
+	ctx, cancel := context.WithDeadline(job.ctx, job.arrived.Add(manifestLag))
 	defer cancel()
 	_ = o.View.Await(ctx, func() bool { // the last err stands
 		manifest := o.View.Manifest()
-		head, err = message.VerifyJob(w.Job, manifest.Value)
-		w.manifest = manifest.Version
+		head, err = message.VerifyJob(job.Job, manifest.Value)
+		job.manifest = manifest.Version
 		return err == nil || head.Manifest <= manifest.Version
 	})
 	switch {
-	case err != nil && errors.Is(context.Cause(w.ctx), errOffline):
+	case err != nil && errors.Is(context.Cause(job.ctx), errOffline):
 		return head, errOffline
 	case err != nil:
 		return head, fault.WithHint(err, "unless that bridge was just revoked, a gateway or NATS is being tampered with")
@@ -65,16 +65,16 @@ func (o *Opener) Verify(w *Job) (head message.JobHead, err error) {
 }
 
 // Unseal returns a verified job's load.
-func (o *Opener) Unseal(ctx context.Context, w *Job, head message.JobHead) (salt.Map, error) {
+func (o *Opener) Unseal(ctx context.Context, job *Job, head message.JobHead) (salt.Map, error) {
 	key, err := o.jobKey(ctx, head.Epoch)
 	if err != nil {
-		return nil, fmt.Errorf("get its key: %w", err)
+		return nil, fmt.Errorf("get its key: %job", err)
 	}
-	body := w.Body
+	body := job.Body
 	if len(body) == 0 {
 		body, err = o.Client.Fetch(ctx, head)
 		if err != nil {
-			return nil, fmt.Errorf("fetch it: %w", err)
+			return nil, fmt.Errorf("fetch it: %job", err)
 		}
 	}
 	plain, err := head.Open(body, key)

@@ -1,7 +1,7 @@
 // Package journal remembers on disk which jobs the shim has handed to its minion, so that none runs twice, and reports
 // what became of each for `saltgate jobs`.
 //
-// The shim's job loop calls Fresh, Reserve and Decide, and its outbox calls Find and Returned. Run reports and tidies
+// The shim's job loop calls MayRun, Reserve and Decide, and its outbox calls Find and Returned. Run reports and tidies
 // beside them. Every method is safe for concurrent use.
 package journal
 
@@ -97,8 +97,8 @@ func (j *Journal) apply(r record) {
 	}
 }
 
-// Fresh reports whether the job may run. A plain repeat is no error.
-func (j *Journal) Fresh(head message.JobHead) (bool, error) {
+// MayRun reports whether the job may run. A plain repeat is no error.
+func (j *Journal) MayRun(head message.JobHead) (bool, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.jobs[head.ID] != nil {

@@ -32,7 +32,7 @@ func someJob(n byte, issued time.Time) (message.JobHead, Entry) {
 }
 
 func isFresh(j *Journal, head message.JobHead) bool {
-	fresh, _ := j.Fresh(head)
+	fresh, _ := j.MayRun(head)
 	return fresh
 }
 

@@ -19,7 +19,7 @@ func TestMain(m *testing.M) {
 	if address == "" {
 		os.Exit(m.Run())
 	}
-	conn, err := net.Dial("tcp", address)
+	conn, err := net.Dial("tcp", address) //nolint:gosec // the test's own listener
 	if err == nil {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		conn.Close()

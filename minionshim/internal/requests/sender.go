@@ -23,16 +23,21 @@ const (
 // Sender takes the outbox's entries to the masters, and notes their returns in the journal. It is the outbox's Masters
 // and Returns.
 type Sender struct {
-	*uplink.Client
+	Client  *uplink.Client
 	Self    identity.Source
 	Journal *journal.Journal
+}
+
+// Choose implements outbox.Masters.
+func (s Sender) Choose(ctx context.Context, id string, pinned, moveOn bool) (wire.Bridge, error) {
+	return s.Client.ChooseForOutbox(ctx, id, pinned, moveOn)
 }
 
 // Send implements outbox.Masters.
 func (s Sender) Send(ctx context.Context, bridge wire.Bridge, e outbox.Entry) (message.Reply, error) {
 	wasPublished := s.Journal.Find(e.JID).Bridge != ""
 	request := uplink.Request{Kind: message.KindSalt, Body: dated(e), Outbox: e.ID, Start: e.Start, Receipt: wasPublished}
-	return s.Exchange(ctx, bridge, request)
+	return s.Client.Exchange(ctx, bridge, request)
 }
 
 // WasTaken implements outbox.Returns.

@@ -95,7 +95,7 @@ func mayAskMaster(fun string) bool {
 	return !strings.HasPrefix(fun, "test.") && !slices.Contains([]string{"saltutil.find_job", "saltutil.running", "saltutil.is_running"}, fun)
 }
 
-// causes lists, for each command of the daemon's, the starts of the functions whose purpose it is.
+// causes maps a command that the daemon sends to the prefixes of the Salt functions that make it do so.
 var causes = map[string][]string{
 	"_pillar": {
 		"saltutil.refresh_",

@@ -174,12 +174,8 @@ func TestWhatIsNoMinionIsNamed(t *testing.T) {
 
 	address, ended = port(t, echo)
 	page := &websocket.DialOptions{HTTPHeader: http.Header{"Origin": {"http://" + address}}}
-	if _, _, err := websocket.Dial(
-		t.Context(),
-		"http://"+address,
-		page,
-	); err == nil ||
-		!strings.Contains((<-ended).Error(), "web page") { //nolint:bodyclose // there is none
+	_, _, err := websocket.Dial(t.Context(), "http://"+address, page) //nolint:bodyclose // there is none
+	if err == nil || !strings.Contains((<-ended).Error(), "web page") {
 		t.Errorf("a web page got %v", err)
 	}
 }

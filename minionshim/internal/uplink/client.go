@@ -150,9 +150,9 @@ func (w *toAnyBridge) Choose(ctx context.Context) (bridge wire.Bridge, pinned bo
 
 func (*toAnyBridge) Accept(wire.Bridge) bool { return true }
 
-// Choose waits for the bridge with id, or for leave to choose another.
-// With moveOn, any other that is ready comes first.
-func (c *Client) Choose(ctx context.Context, id string, pinned, moveOn bool) (wire.Bridge, error) {
+// ChooseForOutbox waits for a bridge to send an entry to. It prefers the one with id, and if the entry is pinned it waits
+// up to outbox.BridgeGrace for that. With moveOn, any other that is ready comes first.
+func (c *Client) ChooseForOutbox(ctx context.Context, id string, pinned, moveOn bool) (wire.Bridge, error) {
 	if moveOn {
 		c.uplink.View.avoid(id)
 	}

@@ -116,7 +116,7 @@ func checkReference(t *testing.T, p cli.Program, listed []string) {
 			t.Error(err)
 		}
 	case old != now:
-		t.Errorf("%s is out of date; run `go test -p 1 ./cmd/... -update`", reference)
+		t.Errorf("%s is out of date; run `go test -p 1 ./cmd/saltgate* -update`", reference)
 	}
 }
 

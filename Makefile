@@ -99,6 +99,8 @@ $(SUITE_DIR)/installed: e2e/saltsuite/requirements.txt
 	$(SUITE_DIR)/venv/bin/$(PIP) install salt==$(NEWEST) -r $<
 	$(SUITE_DIR)/venv/bin/$(PIP) download --no-deps --no-binary salt --dest $(SUITE_DIR) salt==$(NEWEST)
 	tar -xzf $(SUITE_DIR)/salt-$(NEWEST).tar.gz -C $(SUITE_DIR)
+	@# The tests start Salt from this source thousands of times, and write no bytecode.
+	$(SUITE_DIR)/venv/bin/python -m compileall -q $(SUITE_DIR)/salt-$(NEWEST)/salt >/dev/null || true
 	touch $@
 
 # BENCH passes flags, like -run edge or -write docs.

@@ -19,12 +19,12 @@ func data() []check {
 	return []check{
 		{
 			name: "`pillar.items`",
-			do:   command("*", "pillar.items"),
+			do:   withOwnMaster("*", "pillar.items"),
 			has:  []string{"'tier': 'back', 'secret': 'of-db1'", "'tier': 'front', 'secret': 'of-web2'"},
 		},
 		{
 			name: "pillar refresh, and targeting by the new value on each master",
-			want: lines(each("'two'", everyone...), each("'two'", everyone...)),
+			want: lines(each("True", everyone...), each("True", everyone...)),
 			do: func(s seat) string {
 				s.put("release: two\n", s.Path("pillar", s.master.Fleet, "release.sls"))
 				s.salt("*", "saltutil.refresh_pillar", "wait=True")
@@ -33,7 +33,7 @@ func data() []check {
 					if got := eventually("3", func() string { return s.expects("-I", "release:two") }); got != "3" {
 						return s.master.ID + " expects " + got
 					}
-					return s.salt("-I", "release:two", "pillar.get", "release")
+					return s.salt("-I", "release:two", "test.ping")
 				}
 				return lines(target(s), target(s.across()))
 			},

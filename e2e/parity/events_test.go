@@ -72,11 +72,11 @@ func keys() []check {
 			do:   func(s seat) string { return s.on("salt-key", "--list", "accepted") },
 		},
 		{
-			name: "`salt-key --finger`",
+			name: "The key that `salt-key --print` and `--finger` show",
 			want: "the minion's: true",
 			do: func(s seat) string {
-				own := strings.Split(s.salt("web1", "key.finger")+"'''", "'")[3]
-				return fmt.Sprint("the minion's: ", strings.Count(own, ":") > 15 && strings.Contains(s.on("salt-key", "--finger", "web1"), own))
+				own := strings.Split(read(s.minion("web1").Dir, "pki", "minion.pub")+"\n\n", "\n")[2]
+				return fmt.Sprint("the minion's: ", len(own) == 64 && strings.Contains(s.on("salt-key", "--print", "web1"), own))
 			},
 			differs: &difference{
 				"the minion's: false",

@@ -11,7 +11,7 @@ import (
 
 const (
 	page  = "../../docs/compatibility.md"
-	begin = "<!-- Written by `SALTGATE_E2E_REAL=1 go test ./e2e/parity -timeout 30m -update`. -->\n"
+	begin = "<!-- Written by `SALTGATE_SALT=3008,3006,3007 SALTGATE_E2E_LONG=1 go test ./e2e/parity -timeout 30m -update`. -->\n"
 	end   = "<!-- End of what the run writes. -->\n"
 )
 

@@ -209,7 +209,7 @@ func read(path ...string) string {
 // put is Write for a case, which must not end the test from its goroutine.
 func (w *world) put(content string, path ...string) string {
 	name := filepath.Join(path...)
-	if err := os.WriteFile(name, []byte(content), 0o600); err != nil {
+	if err := os.WriteFile(name, []byte(content), 0o644); err != nil {
 		w.Errorf("%v", err)
 	}
 	return name

@@ -27,8 +27,17 @@ def empty(index: int) -> Any:
     return values()["empty"][index]
 
 
+def _plain(value: object) -> object:
+    """Salt 3008 keeps pillar in containers whose repr hides their values."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value
+
+
 def pillar() -> str:
-    return repr(dict(__pillar__["odd"]))
+    return repr(_plain(__pillar__["odd"]))
 
 
 def mine(target: str) -> str:

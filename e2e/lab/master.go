@@ -94,6 +94,7 @@ func (m *Master) RunAs(name string) *Master {
 	for _, log := range []string{"master", "key"} {
 		m.lab.Write(filepath.Join(m.Dir, "var", "log", "salt", log), "")
 	}
+	m.lab.Run("mkdir", "-p", filepath.Join(m.Dir, "var", "cache", "salt", "master")) // as Salt's packages do
 	m.lab.Run("chown", "-R", name+":", m.Dir)
 	return m
 }

@@ -41,11 +41,11 @@ var (
 	expected = map[step]string{
 		ping:      "true",
 		list:      "listed",
-		pillar:    secret,
+		pillar:    "true", // Salt 3008 would hide the value
 		state:     notUTF8,
 		binary:    notUTF8,
 		event:     "1 green",
-		call:      secret,
+		call:      "true",
 		restarted: "again",
 	}
 )
@@ -192,7 +192,7 @@ func (s *side) exercise() {
 	each, first, second := []int{0, 1}[:len(s.masters)], []int{0}, []int{1}
 	s.job(ping, each, "*", "test.ping")
 	s.job(list, each, "-L", strings.Join(ids, ","), "test.echo", "listed")
-	s.job(pillar, first, "*", "pillar.get", "secret")
+	s.job(pillar, first, "*", "match.pillar", "secret:"+secret)
 	s.job(state, second, "*", "state.apply", "copy")
 	s.job(binary, first, "*", "file.read", filepath.Join(s.Files(labtest.Fleet), "payload"), "binary=True")
 	s.job(event, second, "*", "event.send", "myco/hello", "colour=green")
@@ -212,8 +212,8 @@ func (s *side) exercise() {
 		}
 		_ = os.Remove(s.Path("copied-" + m.ID)) // for the other side
 		if !m.noCall {
-			r := m.TryCall("pillar.get", "secret")
-			m.got[call] = cmp.Or(strings.TrimSuffix(strings.TrimPrefix(r.Out, `{"local": "`), `"}`), r.Err)
+			r := m.TryCall("match.pillar", "secret:"+secret)
+			m.got[call] = cmp.Or(strings.TrimSuffix(strings.TrimPrefix(r.Out, `{"local": `), `}`), r.Err)
 		}
 	}
 }

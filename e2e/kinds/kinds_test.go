@@ -80,7 +80,7 @@ func TestSignedReturns(t *testing.T) {
 	group{
 		name: ", masters that drop unsigned returns", release: v3006,
 		config: dropUnsigned,
-		kinds:  []kind{{name: "`minion_sign_messages`", id: "signer", release: v3006, config: signs, stockSays: "dropping message from signer"}},
+		kinds:  []kind{{name: "`minion_sign_messages`", id: "signer", release: v3006, config: signs}},
 	}.run(t)
 }
 

@@ -82,10 +82,13 @@ func (h *host) jobsUpTo(ctx context.Context, last string) (jids []string) {
 			continue
 		}
 		h.l.Check(err)
-		if job.Get("jid").Text() == last {
+		switch jid := job.Get("jid").Text(); jid {
+		case last:
 			return jids
+		case "": // a probe that has crossed the sign-in
+		default:
+			jids = append(jids, jid)
 		}
-		jids = append(jids, job.Get("jid").Text())
 	}
 }
 

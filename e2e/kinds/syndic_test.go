@@ -18,6 +18,9 @@ func TestSyndic(t *testing.T) {
 	const upper = "order_masters: True\nsyndic_wait: 5\n"
 	top := newMaster(l, release, upper+"auto_accept: True\n")
 	lower := newMaster(l, release, fmt.Sprintf("auto_accept: True\nsyndic_master: 127.0.0.1\nsyndic_master_port: %d\n", top.Port))
+	if l.MasterUser != "" {
+		lower.Configure("user: root\n") // salt-syndic runs as this user, and shares the key of a minion that runs as root
+	}
 	leaf := newMinion(l, release, "leaf", "id: leaf\nmaster: 127.0.0.1\n"+direct(lower.Port))
 
 	// salt-syndic reads the master's file and the minion's from one directory.

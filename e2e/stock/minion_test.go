@@ -125,6 +125,8 @@ with salt.channel.client.ReqChannel.factory(opts) as channel:
 func TestAPillarAboveTheLimit(t *testing.T) {
 	labtest.NeedLong(t)
 	s := newSite(t, 1, "").start("", "web1")
+	s.Write(s.Path("renders"), "")
+	s.Check(os.Chmod(s.Path("renders"), 0o666)) // the master may run as another user
 	s.SetPillar(labtest.Fleet, "#!py\ndef run():\n    open('"+s.Path("renders")+"', 'a').write('x')\n    return {'huge': 'x' * (129 << 20)}\n")
 	s.wantIn("the pillar", s.a.Command("-t", "100", "web1", "state.apply")["web1"], "above the limit of 128 MiB")
 	s.want("the renders", read(s.Path("renders")), "x")

@@ -19,13 +19,14 @@ import (
 )
 
 const (
+	takesV2      = "minimum_auth_version: 2\n"
 	signs        = "minion_sign_messages: True\n"
 	dropUnsigned = "require_minion_sign_messages: True\ndrop_messages_signature_fail: True\n"
 )
 
 func TestOrdinaryMasters(t *testing.T) {
 	const dummy = "proxy: {proxytype: dummy}\n"
-	group{release: v3007, kinds: []kind{
+	group{release: v3007, config: takesV2, kinds: []kind{
 		{name: "`zeromq`, protocol version 2", id: "old", release: v2},
 		{name: "`zeromq`", id: "new", release: v3008},
 		{name: "`zeromq`, configuration as people write it", id: "written", release: v3006, write: writeAsPeopleDo},
@@ -35,7 +36,7 @@ func TestOrdinaryMasters(t *testing.T) {
 }
 
 func TestMastersOnTCP(t *testing.T) {
-	group{name: ", masters on `tcp`", release: v3006, config: "transport: tcp\n", start: followTheHint, kinds: []kind{
+	group{name: ", masters on `tcp`", release: v3006, config: takesV2 + "transport: tcp\n", start: followTheHint, kinds: []kind{
 		{name: "`tcp`, protocol version 2", id: "old", release: v2, transport: "tcp"},
 		{name: "`tcp`", id: "tcp6", release: v3006, transport: "tcp"},
 		{name: "`tcp`", id: "tcp8", release: v3008, transport: "tcp", stockSays: "KeyError: 'enc'"},

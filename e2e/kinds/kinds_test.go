@@ -80,7 +80,8 @@ func TestSignedAndFilteredJobs(t *testing.T) {
 func TestSignedReturns(t *testing.T) {
 	group{
 		name: ", masters that drop unsigned returns", release: v3006,
-		config: dropUnsigned,
+		// A master has no default for this option, and fails on every signed return without it.
+		config: dropUnsigned + "signing_algorithm: PKCS1v15-SHA1\n",
 		kinds:  []kind{{name: "`minion_sign_messages`", id: "signer", release: v3006, config: signs}},
 	}.run(t)
 }

@@ -57,10 +57,11 @@ func (d Dir) Init(ctx context.Context, urls []string, existing Root) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(
+	err = errors.Join(
 		d.newSigner(realm, root, rootKey), d.writeKey(storeKeyFile, storeKey),
 		statedir.Write(d.file(rootFile), identity.ChainPEM(root), 0o644),
-	); err != nil {
+	)
+	if err != nil {
 		return err
 	}
 	addresses := identity.Addresses{URLs: urls, CA: []string{DefaultListen}, NATS: []string{"tls://" + DefaultNATSListen}}

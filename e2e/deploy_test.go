@@ -41,25 +41,15 @@ func TestPackagedSettingsAreValidWithEveryExample(t *testing.T) {
 func TestCloudFormation(t *testing.T) {
 	l := labtest.NewWithStandIns(t)
 	text := strings.NewReplacer(
-		"${Root}",
-		strings.Repeat("0", 64),
-		"${CaAddress}",
-		"ca:4607",
-		"${AWS::Region}",
-		"eu-west-1",
-		"${VpcCidr}",
-		"10.0.0.0/16",
-		"${Queue}",
-		"https://sqs.eu-west-1.amazonaws.com/111122223333/q",
-		"${AWS::AccountId}",
-		"111122223333",
-		"${Gateways}",
-		"edge",
-		"${GatewayRole}",
-		"edge",
-	).Replace(
-		read(l, "../deploy/aws/gateways.cfn.yaml"),
-	)
+		"${Root}", strings.Repeat("0", 64),
+		"${CaAddress}", "ca:4607",
+		"${AWS::Region}", "eu-west-1",
+		"${VpcCidr}", "10.0.0.0/16",
+		"${Queue}", "https://sqs.eu-west-1.amazonaws.com/111122223333/q",
+		"${AWS::AccountId}", "111122223333",
+		"${Gateways}", "edge",
+		"${GatewayRole}", "edge",
+	).Replace(read(l, "../deploy/aws/gateways.cfn.yaml"))
 	var stack struct {
 		Resources map[string]struct {
 			Properties map[string]yaml.Node `yaml:"Properties"`

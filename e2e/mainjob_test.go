@@ -84,10 +84,8 @@ func checkLargeFile(t *testing.T, l *lab.Lab, secret string) {
   file.managed: [contents_pillar: secret, makedirs: True]
 `, l.Path("deployed")))
 	if l.Real {
-		if got := l.Masters[1].Command(
-			"-t", "120", "*", "state.apply", "deploy",
-		); len(got) != len(l.Minions) ||
-			strings.Contains(fmt.Sprint(got), `"result": false`) {
+		got := l.Masters[1].Command("-t", "120", "*", "state.apply", "deploy")
+		if len(got) != len(l.Minions) || strings.Contains(fmt.Sprint(got), `"result": false`) {
 			t.Errorf("state.apply: %v", got)
 		}
 	} else {

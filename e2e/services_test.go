@@ -40,12 +40,8 @@ func TestPackagesUnderSystemd(t *testing.T) {
 
 // quickStart runs the README's blocks, each on the host that its first line names.
 func (h hosts) quickStart() {
-	blocks := regexp.MustCompile(
-		"(?s)```sh\n# On the (master|minion)'s host(.*?)\n(.*?)```",
-	).FindAllStringSubmatch(
-		read(h.master.Lab, "../README.md"),
-		-1,
-	)
+	block := regexp.MustCompile("(?s)```sh\n# On the (master|minion)'s host(.*?)\n(.*?)```")
+	blocks := block.FindAllStringSubmatch(read(h.master.Lab, "../README.md"), -1)
 	if len(blocks) < 3 {
 		h.Fatalf("the README has %d blocks of a quick start", len(blocks))
 	}
@@ -77,11 +73,8 @@ func (h hosts) upgradeBySalt() {
 	}
 
 	// What waits in the outbox goes through another upgrade, which is here a step back.
-	jid := regexp.MustCompile(
-		`\d{20}`,
-	).FindString(
-		h.master.run(`salt --async web1 cmd.run 'sh -c "touch /run/began; until [ -e /run/go ]; do sleep 0.1; done"'`),
-	)
+	started := h.master.run(`salt --async web1 cmd.run 'sh -c "touch /run/began; until [ -e /run/go ]; do sleep 0.1; done"'`)
+	jid := regexp.MustCompile(`\d{20}`).FindString(started)
 	h.minion.await("ls /run/began", "began")
 	h.master.run("systemctl stop saltgate")
 	h.minion.run("touch /run/go")

@@ -32,10 +32,11 @@ func ownKey(pkiDir string, create bool) (*rsa.PrivateKey, error) {
 
 func makeOwnKey(path string) ([]byte, error) {
 	dir := filepath.Dir(path)
-	if err := errors.Join(
+	err := errors.Join(
 		os.MkdirAll(filepath.Dir(dir), 0o755), //nolint:gosec // a master's directory may lie beside it
 		os.MkdirAll(dir, 0o700),
-	); err != nil {
+	)
+	if err != nil {
 		return nil, err
 	}
 	text, err := salt.NewRSAKey()

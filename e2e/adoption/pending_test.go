@@ -88,10 +88,8 @@ func TestPendingRequests(t *testing.T) {
 	impostor, wrong := s.ask("twin")
 	s.shows("twin", wrong)
 	twin, right := s.ask("twin")
-	if all := s.awaitEntries(
-		"twin", "pending", 2,
-	); !slices.Contains(all, entry{"twin", "pending", right}) ||
-		!slices.Contains(all, entry{"twin", "pending", wrong}) {
+	all := s.awaitEntries("twin", "pending", 2)
+	if !slices.Contains(all, entry{"twin", "pending", right}) || !slices.Contains(all, entry{"twin", "pending", wrong}) {
 		t.Errorf("the CA lists %+v", all)
 	}
 	s.shows("twin", wrong)

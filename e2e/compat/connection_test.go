@@ -116,9 +116,8 @@ func TestAnOldShimsFramesAreServed(t *testing.T) {
 			// The bridge opens each request, and must not run one that was for its earlier process.
 			if call := must(wire.ReadFrame(bytes.NewReader(p.Frame))).Call; call != nil {
 				answer := until(func(f wire.Frame) bool { return f.Answer != nil && f.Answer.ID == call.ID }).Answer
-				if got, _ := pack.Decode[message.Progress](
-					answer.Body,
-				); got.State != message.Gone ||
+				got, _ := pack.Decode[message.Progress](answer.Body)
+				if got.State != message.Gone ||
 					must(pack.Decode[message.Step](call.Body)).Head != nil && !strings.Contains(got.Reason, "the bridge has restarted") {
 					t.Errorf("call %d was answered %+v %s", call.ID, got, answer.Error)
 				}

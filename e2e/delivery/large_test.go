@@ -66,15 +66,15 @@ func TestLargeMessages(t *testing.T) {
 	_, err = io.CopyN(f, rand.Reader, fileSize)
 	l.Check(err)
 	l.Check(f.Close())
-	if got := pingDuring(
+	got := pingDuring(
 		l,
 		line,
 		fileSize,
 		"cp.get_file",
 		"salt://large.bin",
 		copied,
-	); got != strconv.Quote(copied) ||
-		digest(l, copied) != digest(l, source) {
+	)
+	if got != strconv.Quote(copied) || digest(l, copied) != digest(l, source) {
 		t.Errorf("the copy of the file differs; cp.get_file returned %s", got)
 	}
 

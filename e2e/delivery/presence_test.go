@@ -72,16 +72,12 @@ func TestPresence(t *testing.T) {
 	stop(l, leaver.Shim)
 	doomed.Kill()
 	killed := time.Now()
-	if row := awaitMinion(
-		l, "leaver", "disconnected",
-	); row.Why != "the shim was stopped" || row.LastSeen.Before(stopped) ||
-		row.Gateway != other.ID {
+	row = awaitMinion(l, "leaver", "disconnected")
+	if row.Why != "the shim was stopped" || row.LastSeen.Before(stopped) || row.Gateway != other.ID {
 		t.Errorf("a minion whose shim was stopped shows as %+v", row)
 	}
-	if row := awaitMinion(
-		l, "stranded", "disconnected",
-	); !strings.Contains(row.Why, "gateway stopped") || row.LastSeen.After(killed) ||
-		row.LastSeen.Before(row.Since) {
+	row = awaitMinion(l, "stranded", "disconnected")
+	if !strings.Contains(row.Why, "gateway stopped") || row.LastSeen.After(killed) || row.LastSeen.Before(row.Since) {
 		t.Errorf("a minion whose gateway was killed shows as %+v", row)
 	}
 	if table := l.Admin("minions"); !strings.Contains(table, "the shim was stopped") || !strings.Contains(table, "3000.1") {

@@ -37,9 +37,8 @@ func together(t *testing.T, tests map[string]func(*testing.T)) {
 func (v visit) expectSteps(l *lab.Lab, want string) {
 	l.Helper()
 	v.expectHealthy(l)
-	if !slices.EqualFunc(
-		v.Steps, strings.Fields(want), func(f doctor.Finding, step string) bool { return string(f.Step) == step && f.Evidence != "" },
-	) {
+	shown := func(f doctor.Finding, step string) bool { return string(f.Step) == step && f.Evidence != "" }
+	if !slices.EqualFunc(v.Steps, strings.Fields(want), shown) {
 		l.Errorf("want the steps %s, got %+v", want, v.Steps)
 	}
 }
@@ -138,10 +137,8 @@ func TestHealthyDoctorDisturbsNothing(t *testing.T) {
 		t.Errorf("the sightings went from %d to %d", sighting, now)
 	}
 	s.centreDoctor().expectSteps(l, "ca nats gateways bridges masters files url")
-	if text := l.Run(
-		l.Shim, "doctor", "--dir", s.minion.ShimDir,
-	); !strings.HasPrefix(text, "ok     configuration") ||
-		!strings.HasSuffix(text, "No fault was found.") {
+	text := l.Run(l.Shim, "doctor", "--dir", s.minion.ShimDir)
+	if !strings.HasPrefix(text, "ok     configuration") || !strings.HasSuffix(text, "No fault was found.") {
 		t.Errorf("for a person it printed:\n%s", text)
 	}
 }

@@ -117,9 +117,10 @@ func buildShifted(dir string) (string, error) {
 			return "", err
 		}
 	}
-	if out, err := exec.Command(
+	out, err := exec.Command(
 		"nice", "go", "build", "-ldflags=-w", "-overlay", overlay, "-o", shim, "../../cmd/saltgate-shim",
-	).CombinedOutput(); err != nil {
+	).CombinedOutput()
+	if err != nil {
 		return "", fmt.Errorf("go build: %w\n%s", err, out)
 	}
 	return shim, nil

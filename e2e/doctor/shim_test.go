@@ -240,13 +240,8 @@ var shimTrials = []trial{
 	}, nil},
 	{"id taken over by another host", verdict{"not-on-roster", "identity", 5, "another key", "new token"}, func(s *scene) {
 		s.startHealthy()
-		if r := s.NewMinion(
-			labtest.Fleet,
-			s.minion.ID,
-			"",
-		).TryJoin(
-			"--url", s.url, "--token", s.Token("--id", s.minion.ID, "--replace"),
-		); r.Status != 0 {
+		r := s.NewMinion(labtest.Fleet, s.minion.ID, "").TryJoin("--url", s.url, "--token", s.Token("--id", s.minion.ID, "--replace"))
+		if r.Status != 0 {
 			s.Fatalf("join: %+v", r)
 		}
 		s.awaitCut()

@@ -68,13 +68,8 @@ func TestShippedFiles(t *testing.T) {
 	i := s.web()
 	s.tell(launch(i).SNS())
 	flags := strings.Fields(strings.NewReplacer("https://salt.example.com", s.URL, "FINGERPRINT", s.root).Replace(userData.Runcmd[at]))[2:]
-	if r := s.host(
-		idOf(i),
-	).TryJoin(
-		append(flags, "--metadata-url", i.MetadataURL)...); !strings.Contains(
-		r.Out,
-		fmt.Sprintf("Joined as %q", idOf(i)),
-	) {
+	r := s.host(idOf(i)).TryJoin(append(flags, "--metadata-url", i.MetadataURL)...)
+	if !strings.Contains(r.Out, fmt.Sprintf("Joined as %q", idOf(i))) {
 		t.Errorf("%+v", r)
 	}
 }

@@ -106,10 +106,8 @@ func terminationClears(t *testing.T, s *site) {
 		m.Ping(stayer)
 	}
 	for _, command := range [][]string{{"ca", "list"}, {"minions"}} {
-		if plain, all := s.Admin(
-			command...), s.Admin(
-			append(command, "--all")...); strings.Contains(plain, leaver.ID) ||
-			!strings.Contains(all, leaver.ID) {
+		plain, all := s.Admin(command...), s.Admin(append(command, "--all")...)
+		if strings.Contains(plain, leaver.ID) || !strings.Contains(all, leaver.ID) {
 			t.Errorf("%s should show %s only with --all:\n%s\n%s", command, leaver.ID, plain, all)
 		}
 	}

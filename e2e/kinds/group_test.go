@@ -76,14 +76,8 @@ func (g group) master(l *lab.Lab, s lab.Salt, more string) *lab.Master {
 
 func (k kind) minion(s *side, port int) *lab.Minion {
 	release, _ := findSalt(k.release)
-	config := "master: 127.0.0.1\ntransport: " + cmp.Or(
-		k.transport,
-		"zeromq",
-	) + "\n" + direct(
-		port,
-	) + strings.ReplaceAll(
-		k.config, "$LAB", s.Dir,
-	)
+	config := "master: 127.0.0.1\ntransport: " + cmp.Or(k.transport, "zeromq") + "\n" + direct(port)
+	config += strings.ReplaceAll(k.config, "$LAB", s.Dir)
 	switch {
 	case k.write != nil:
 		m := newMinion(s.Lab, release, k.id, "")

@@ -77,10 +77,11 @@ func (p Programs) Mutant(ctx context.Context, dir, file, old, replacement string
 	if err != nil || strings.Count(string(source), old) != 1 {
 		return p, errors.Join(fmt.Errorf("%s does not hold %q once", file, old), err)
 	}
-	if err := errors.Join(
+	err = errors.Join(
 		os.WriteFile(changed, []byte(strings.Replace(string(source), old, replacement, 1)), 0o600),
 		os.WriteFile(overlay, fmt.Appendf(nil, `{"Replace": {%q: %q}}`, path, changed), 0o600),
-	); err != nil {
+	)
+	if err != nil {
 		return p, err
 	}
 	p.Saltgate, p.Shim = filepath.Join(dir, "saltgate"), filepath.Join(dir, "saltgate-shim")

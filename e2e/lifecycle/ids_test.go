@@ -39,11 +39,8 @@ func TestOddIDsStayData(t *testing.T) {
 		printed[command] = l.Admin(strings.Fields(command)...)
 	}
 	for where, text := range printed {
-		if at := strings.IndexFunc(
-			text,
-			func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) },
-		); at >= 0 ||
-			strings.Contains(text, "\u202e\nc") {
+		at := strings.IndexFunc(text, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) })
+		if at >= 0 || strings.Contains(text, "\u202e\nc") {
 			t.Errorf("%s is not safe to print: %.60q", where, text[max(at, 0):])
 		}
 	}

@@ -19,10 +19,8 @@ func TestAnOperatorsBenchCleansUpAfterItself(t *testing.T) {
 			t.Errorf("%+v", s)
 		}
 	}
-	if got := strings.Join(
-		stages,
-		" ",
-	); r.Status != 0 || got != "enrol connect remove" || !strings.Contains(r.Err, "has no master") ||
+	got := strings.Join(stages, " ")
+	if r.Status != 0 || got != "enrol connect remove" || !strings.Contains(r.Err, "has no master") ||
 		!strings.Contains(r.Err, "20/20") {
 		t.Errorf("in a fleet of its own: %+v", r)
 	}

@@ -76,14 +76,8 @@ func checkLoads(thief *client) {
 	}
 	victims := fields("victim", "x").Pack()
 	thief.salt(fields("cmd", "_syndic_return", "jid", jid).With("return", victims))
-	thief.salt(
-		fields(
-			"cmd", "_minion_event", "pretag", "salt",
-		).With(
-			"events",
-			salt.List(fields("tag", "key").With("data", fields("act", "delete", "id", "victim").Pack()).Pack()),
-		),
-	)
+	deletion := fields("tag", "key").With("data", fields("act", "delete", "id", "victim").Pack())
+	thief.salt(fields("cmd", "_minion_event", "pretag", "salt").With("events", salt.List(deletion.Pack())))
 	thief.salt(fields("cmd", "_return", "id", "victim", "jid", jid, "fun", "test.ping", "return", "x"))
 	events.Await("salt/job/" + jid + "/ret/thief")
 	if forged := append(events.Tagged("salt/job/"+jid+"/ret/victim"), events.Tagged("salt/key")...); len(forged) > 0 {

@@ -67,11 +67,11 @@ func TestMetricsAreThoseThatTheFilesName(t *testing.T) {
 	}
 	for _, file := range []string{alerts, dashboard, manual} {
 		names := regexp.MustCompile(`\b(saltgate|process)_\w+`).FindAllString(read(l, file), -1)
-		if unknown := slices.DeleteFunc(
+		unknown := slices.DeleteFunc(
 			slices.Clone(names),
 			func(name string) bool { return slices.Contains(served, strings.TrimSuffix(name, "_bucket")) },
-		); len(unknown) > 0 ||
-			names == nil {
+		)
+		if len(unknown) > 0 || names == nil {
 			t.Errorf("no part has %q, of the %d names in %s", unknown, len(names), file)
 		}
 	}

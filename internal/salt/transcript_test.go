@@ -80,18 +80,13 @@ func TestRealSignIn(t *testing.T) {
 		if !p.session.Master.Equal(&p.key.PublicKey) || p.session.version != 3 {
 			t.Errorf("the session has version %d, or another master", p.session.version)
 		}
-		if in := signInOf(
-			t,
-			messages["_auth"].Wire,
-		); in.ID != "web1" || !in.Key.Equal(&p.minion.key.PublicKey) ||
-			in.nonce != messages["_auth reply"].Nonce {
+		in := signInOf(t, messages["_auth"].Wire)
+		if in.ID != "web1" || !in.Key.Equal(&p.minion.key.PublicKey) || in.nonce != messages["_auth reply"].Nonce {
 			t.Errorf("the sign-in is from %q with nonce %q, or has another key", in.ID, in.nonce)
 		}
 		reply := messages["_auth pending reply"]
-		if _, err := p.minion.OpenSignIn(
-			"web1", Call{nonce: reply.Nonce}, reply.Wire,
-		); !errors.Is(err, ErrNotAccepted) ||
-			errors.Is(err, ErrRefused) {
+		_, err := p.minion.OpenSignIn("web1", Call{nonce: reply.Nonce}, reply.Wire)
+		if !errors.Is(err, ErrNotAccepted) || errors.Is(err, ErrRefused) {
 			t.Errorf("pending: %v", err)
 		}
 		// This answer has nothing random in it, so ours must be Salt's to the byte.

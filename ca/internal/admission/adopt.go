@@ -78,10 +78,11 @@ func (s *Adoptions) vouched(ctx context.Context, name identity.Name, finger stri
 		return err
 	}
 	defer answers.Unsubscribe() //nolint:errcheck // it ends with the connection at the latest
-	if err := errors.Join(
+	err = errors.Join(
 		answers.SetPendingLimits(2*record.MaxBridges, 1<<20),
 		s.Store.Conn.Publish(bus.Questions(name.Fleet), bus.Encode(q)),
-	); err != nil {
+	)
+	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, vouchWait)

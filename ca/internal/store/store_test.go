@@ -36,10 +36,8 @@ func TestAReplicaThatMissedARevocationCannotUndoIt(t *testing.T) {
 		m.State, m.Enrolled, version = step.written, time.Unix(step.enrolled, 0), version+10
 		newest, err := s.learn(key, testca.Sign(t, authority, key, version, m), true)
 		outvoted := step.written != step.want
-		if got := s.Roster.Member(
-			m.Name,
-		).State; got != step.want || errors.Is(err, errBehind) != outvoted ||
-			newest.version > version != outvoted {
+		got := s.Roster.Member(m.Name).State
+		if got != step.want || errors.Is(err, errBehind) != outvoted || newest.version > version != outvoted {
 			t.Errorf("%+v: it is %s at version %d: %v", step, got, newest.version-version, err)
 		}
 	}

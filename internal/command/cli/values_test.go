@@ -29,9 +29,8 @@ func TestDurationsMayBeInDays(t *testing.T) {
 func TestOtherPeoplesTextCannotBreakAList(t *testing.T) {
 	list := func(asJSON bool, items ...string) string {
 		var out strings.Builder
-		if err := List(
-			&out, asJSON, items, []string{"ID", "SEEN"}, func(id string) []string { return []string{id, Time(time.Time{})} },
-		); err != nil {
+		err := List(&out, asJSON, items, []string{"ID", "SEEN"}, func(id string) []string { return []string{id, Time(time.Time{})} })
+		if err != nil {
 			t.Fatal(err)
 		}
 		return out.String()

@@ -156,10 +156,11 @@ func (m scm) Install(ctx context.Context, s Shim) error {
 			return err
 		}
 		config.BinaryPathName, config.StartType = windows.ComposeCommandLine(s.logging().command(m.program())), mgr.StartAutomatic
-		if err := errors.Join(
+		err = errors.Join(
 			service.UpdateConfig(config), service.SetRecoveryActionsOnNonCrashFailures(true),
 			service.SetRecoveryActions([]mgr.RecoveryAction{{Type: mgr.ServiceRestart, Delay: 5 * time.Second}}, 0),
-		); err != nil {
+		)
+		if err != nil {
 			return fmt.Errorf("configure the service: %w", err)
 		}
 		err = halt(ctx, service)

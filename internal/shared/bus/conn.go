@@ -145,10 +145,8 @@ func (c *Conn) Store(ctx context.Context, subject string, data []byte, options .
 		return err
 	})
 	// 10164 is how a cluster says the same, while the other write is under way.
-	if api, ok := errors.AsType[*jetstream.APIError](
-		err,
-	); ok &&
-		(api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == 10164) {
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	if ok && (api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == 10164) {
 		if tries > 1 {
 			return ErrUnsure
 		}

@@ -48,12 +48,13 @@ func TestLoginsAreCheckedAndGuessesBounded(t *testing.T) {
 		h.ServeHTTP(w, r)
 		return w.Code
 	}
-	if got := fmt.Sprint(
+	got := fmt.Sprint(
 		get(h, "http://localhost/").Code,
 		try("root", password),
 		try("admin", "guess"),
 		try("admin", password),
-	); got != "401 401 401 200" {
+	)
+	if got != "401 401 401 200" {
 		t.Errorf("no login, a wrong user, a wrong password and the right ones gave %s", got)
 	}
 	for guesses := 0; try("admin", "guess") != http.StatusTooManyRequests; guesses++ {

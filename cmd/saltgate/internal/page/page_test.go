@@ -112,11 +112,8 @@ func TestOtherPeoplesTextStaysText(t *testing.T) {
 
 func TestItSaysWhatItCannotKnowAndTakesNoWrites(t *testing.T) {
 	p := New(fixed{cutOff: true})
-	if body := get(
-		p,
-		"/",
-	).Body.String(); !strings.Contains(body, "cannot read from NATS") ||
-		!strings.Contains(body, "The CA does not answer") {
+	body := get(p, "/").Body.String()
+	if !strings.Contains(body, "cannot read from NATS") || !strings.Contains(body, "The CA does not answer") {
 		t.Errorf("got\n%s", body)
 	}
 	w := httptest.NewRecorder()

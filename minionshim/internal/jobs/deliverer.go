@@ -74,7 +74,7 @@ func (d *Deliverer) deliver(job *Job, head message.JobHead) error {
 		err = d.reserve(ctx, entry)
 	}
 	if cause := context.Cause(ctx); err != nil && cause != nil && !errors.Is(err, cause) {
-		err = fmt.Errorf("%job (%job)", cause, err)
+		err = fmt.Errorf("%w (%w)", cause, err)
 	}
 	// The wall clock decides: a deadline stands still while a laptop sleeps.
 	if err == nil && time.Now().After(head.Expires) {
@@ -84,7 +84,7 @@ func (d *Deliverer) deliver(job *Job, head message.JobHead) error {
 	case errors.Is(err, errExpired):
 		entry.Verdict = message.Expired
 		err = fault.New("if it was not that late, set the clock; for hosts that are often away, raise `saltgate ca fleet --job-expiry`",
-			"%job: it was good until %s, and this host's clock says %s", err, fault.Time(head.Expires), fault.Time(time.Now()))
+			"%w: it was good until %s, and this host's clock says %s", err, fault.Time(head.Expires), fault.Time(time.Now()))
 	case errors.Is(err, errCancelled):
 		entry.Verdict = message.Cancelled
 	case err != nil:

@@ -68,13 +68,13 @@ func (o *Opener) Verify(job *Job) (head message.JobHead, err error) {
 func (o *Opener) Unseal(ctx context.Context, job *Job, head message.JobHead) (salt.Map, error) {
 	key, err := o.jobKey(ctx, head.Epoch)
 	if err != nil {
-		return nil, fmt.Errorf("get its key: %job", err)
+		return nil, fmt.Errorf("get its key: %w", err)
 	}
 	body := job.Body
 	if len(body) == 0 {
 		body, err = o.Client.Fetch(ctx, head)
 		if err != nil {
-			return nil, fmt.Errorf("fetch it: %job", err)
+			return nil, fmt.Errorf("fetch it: %w", err)
 		}
 	}
 	plain, err := head.Open(body, key)

@@ -41,7 +41,8 @@ func newContainer(t *testing.T, l *lab.Lab, dist string, neighbour *container) *
 		name, network = name+"b", "--network-namespace-path=/proc/"+neighbour.pid+"/ns/net"
 	}
 	nspawn := l.Daemon(name, "unshare", "--mount", "sh", "-c", boot, "boot", l.Path(name), name, network,
-		"--bind-ro="+dist+":/root/dist", "--bind-ro="+l.Dir+":/lab:norbind", "--bind-ro="+l.Salts[0].Dir+":/salt").Start()
+		"--bind-ro="+dist+":/root/dist", "--bind-ro="+l.Dir+":/lab:norbind",
+		"--bind-ro="+filepath.Dir(l.Salts[0].Dir)+":/salt:norbind").Start()
 	c := &container{Lab: l}
 	t.Cleanup(func() {
 		if pid, _ := strconv.Atoi(c.pid); pid > 0 && nspawn.Running() {
@@ -70,19 +71,9 @@ func newContainer(t *testing.T, l *lab.Lab, dist string, neighbour *container) *
 
 func (c *container) shell(script string) []string {
 	return []string{
-		"nsenter",
-		"--target",
-		c.pid,
-		"--all",
-		"env",
-		"-i",
-		"-C",
-		"/root",
-		"HOME=/root",
-		"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-		"bash",
-		"-ec",
-		script,
+		"nsenter", "--target", c.pid, "--all",
+		"env", "-i", "-C", "/root", "HOME=/root", "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+		"bash", "-ec", script,
 	}
 }
 
@@ -104,10 +95,16 @@ func (c *container) await(script, want string) {
 
 // installSalt leaves what Salt's own package would: its programs, and a running service.
 func (c *container) installSalt(role, config string) {
+	installed := c.Salts[0]
+	launcher := "/salt/" + filepath.Base(installed.Dir)
+	// The scripts of a virtual environment name its Python by a path that the container may lack, such as one in /tmp.
+	if filepath.Dir(installed.Python()) == installed.Dir {
+		launcher += "/python3 " + launcher
+	}
 	c.run(fmt.Sprintf(`mkdir /etc/salt; printf %[2]q >/etc/salt/%[1]s
 for name in salt salt-call salt-%[1]s; do
-	printf '#!/bin/sh\nexec /salt/%%s -c /etc/salt "$@"\n' $name >/usr/local/bin/$name; chmod +x /usr/local/bin/$name
+	printf '#!/bin/sh\nexec %[3]s/%%s -c /etc/salt "$@"\n' $name >/usr/local/bin/$name; chmod +x /usr/local/bin/$name
 done
 printf '[Service]\nExecStart=/usr/local/bin/salt-%[1]s\n' >/etc/systemd/system/salt-%[1]s.service
-systemctl start salt-%[1]s`, role, config))
+systemctl start salt-%[1]s`, role, config, launcher))
 }

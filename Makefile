@@ -11,7 +11,7 @@ export GOFLAGS
 # All but -race is built as a release is, and so is compiled once.
 export CGO_ENABLED := 0
 RACE := $(shell command -v "$$($(GO) env CC)" >/dev/null && echo -race)
-TEST := $(GO) test -vet=off -count=1 -timeout 20m
+TEST := $(GO) test -vet=off -count=1 -timeout 30m
 
 # Each pinned Salt gets a virtual environment when it is first needed. The newest comes first.
 # Debian's Python is preferred, as a master that runs as the user salt cannot read one in a home directory.

@@ -1,11 +1,11 @@
 """Compares the results of the two sides."""
 
-import tomllib
 from collections import Counter
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+import tomllib
 from results import Attempt, verdict
 
 OUTCOMES = ("passed", "failed", "skipped", "not run")

@@ -4,6 +4,7 @@ The one argument is a request in JSON: the configuration's directory, a proxy's 
 to take as written already.
 """
 
+# ruff: noqa: E402 (the path is changed before the other imports)
 import sys
 
 # Python puts the working directory first, and somebody else may own that.

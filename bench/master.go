@@ -41,6 +41,8 @@ func (r *run) startSink(l *lab.Lab, m *lab.Master) *sink {
 	r.check(err)
 	s := &sink{wire: salt.NewMaster(key), session: salt.NewKey(), calls: map[string]int{}, returned: map[string]map[string]int{}}
 	l.Write(filepath.Join(m.Dir, "pki", "master.pub"), string(salt.PublicPEM(&key.PublicKey)))
+	// Signing would slow the sink down, and spread the jobs of a burst out.
+	l.Write(filepath.Join(m.Dir, "master.d", "sink.conf"), "sign_pub_messages: False\n")
 	for _, dir := range []string{"pki/minions", "cache", "sock"} {
 		r.check(os.MkdirAll(filepath.Join(m.Dir, dir), 0o700))
 	}
@@ -168,10 +170,7 @@ func (s *sink) callCounts() map[string]int {
 // job is what `salt TARGET FUN` publishes.
 func job(jid, target, fun string) salt.Map {
 	return salt.Map{
-		{
-			Key:   "fun",
-			Value: salt.Str(fun),
-		},
+		{Key: "fun", Value: salt.Str(fun)},
 		{Key: "arg", Value: salt.List()},
 		{Key: "tgt", Value: salt.Str(target)},
 		{Key: "jid", Value: salt.Str(jid)},
@@ -181,7 +180,7 @@ func job(jid, target, fun string) salt.Map {
 	}
 }
 
-// publish returns the jid. The job is not signed, which a bridge does not ask for.
+// publish returns the jid.
 func (s *sink) publish(target, fun string) (string, error) {
 	s.mu.Lock()
 	s.serial++

@@ -170,14 +170,16 @@ func (r record) judge() (j judgement) {
 func (r record) judgeVerdict(job job, p pair, broke func(rule, pair, string, ...any)) {
 	verdict := job.verdicts[p.minion]
 	away, killed := r.out(p.minion, job.published, job.expires)
-	switch handed := len(r.handed[p]) > 0; {
-	case len(r.taken[p]) > 0 && verdict == "returned":
-	case verdict == "unknown" && killed && len(r.taken[p]) == 0:
-	case handed && verdict == "delivered" && len(r.taken[p]) == 0:
+	handed, taken := len(r.handed[p]) > 0, len(r.taken[p]) > 0
+	reachable := away < job.expires.Sub(job.published)/4
+	switch {
+	case taken && verdict == "returned":
+	case verdict == "unknown" && killed && !taken:
+	case handed && verdict == "delivered" && !taken:
+	case !handed && reachable && (verdict == "expired" || verdict == "unknown"):
+		broke(missedJob, p, "although its shim was out for only %s; its verdict is %q", away, verdict)
 	case handed || verdict != "expired":
 		broke(wrongVerdict, p, "is %q, with %d hand-overs and %d returns", verdict, len(r.handed[p]), len(r.taken[p]))
-	case away < job.expires.Sub(job.published)/4:
-		broke(missedJob, p, "although its shim was out for only %s", away)
 	}
 }
 
@@ -203,7 +205,7 @@ func TestCheckerNamesEachViolation(t *testing.T) {
 		"away":    {func(r *record) { never(r, "expired"); r.faults = []fault{{"m", true, at(0), at(70)}} }, ""},
 		"silent":  {func(r *record) { never(r, "") }, wrongVerdict},
 		"untrue":  {func(r *record) { never(r, "delivered") }, wrongVerdict},
-		"unknown": {func(r *record) { never(r, "unknown") }, wrongVerdict},
+		"unknown": {func(r *record) { never(r, "unknown") }, missedJob},
 		"lost":    {func(r *record) { delete(r.taken, two); r.jobs[1].verdicts["m"] = "delivered" }, lostReturn},
 		"repeat":  {func(r *record) { r.taken[one] = append(r.taken[one], taking{"b", at(30)}) }, repeatedTaken},
 		"excused": {func(r *record) {

@@ -180,14 +180,17 @@ func (e *edge) full() {
 func (e *edge) storms(from, to *lab.Gateway, c *clients) {
 	before := e.sink.callCounts()
 	var took []float64
+	// Minions turn to their first URL as soon as that gateway is up again, and so some arrive before the kill.
+	opened := time.Now()
 	e.record("gateway: s to connect", repeat(e.rounds, func() float64 {
 		seconds := cost(e.cpuOf(to.PID()), func() {
 			killed := time.Now()
 			from.Kill()
-			e.until("all are back", c.size, func() int { return call[int](c, "Connected", killed) })
+			e.until("all are back", c.size, func() int { return call[int](c, "Connected", opened) })
 			took = append(took, time.Since(killed).Seconds())
 			e.rest(time.Second) // for its last word to NATS
 		})
+		opened = time.Now()
 		from.Start()
 		from.AwaitReady()
 		from, to = to, from

@@ -88,17 +88,26 @@ func (s *site) directly(fleet, fetchers int) (world, func()) {
 	}
 	w := world{name: "stock", master: m, ready: func() { s.awaitMaster(m) }}
 	w.answer = func(jid string, restarted bool) {
-		each(minions, func(d *direct) (err error) {
-			if restarted {
-				err = d.signIn()
+		connect := (*direct).dial
+		if restarted {
+			connect = (*direct).signIn
+		}
+		each(minions, func(d *direct) error {
+			if err := connect(d); err != nil {
+				return err
 			}
-			if err == nil {
-				_, err = d.ask(loadgen.Return(d.id, job(jid, "*", "test.ping"), salt.Bool(true)))
-			}
+			_, err := d.ask(loadgen.Return(d.id, job(jid, "*", "test.ping"), salt.Bool(true)))
 			return err
 		})
 	}
-	w.fetch = func(f File) { each(minions[:fetchers], func(d *direct) error { return f.fetch(d.ask) }) }
+	w.fetch = func(f File) {
+		each(minions[:fetchers], func(d *direct) error {
+			if err := d.dial(); err != nil {
+				return err
+			}
+			return f.fetch(d.ask)
+		})
+	}
 	m.Daemon.Start()
 	w.ready()
 	each(minions, (*direct).signIn)

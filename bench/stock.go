@@ -28,12 +28,17 @@ type direct struct {
 	session     *salt.Session
 }
 
-func (d *direct) signIn() (err error) {
+// dial makes a new connection. An idle one answers no heartbeat, and so a master of 3008 drops it.
+func (d *direct) dial() (err error) {
 	if d.conn != nil {
 		d.conn.Close()
 	}
 	d.conn, err = zmtp.Dial(d.ctx, d.address, zmtp.Req, 64<<20)
-	if err != nil {
+	return err
+}
+
+func (d *direct) signIn() error {
+	if err := d.dial(); err != nil {
 		return err
 	}
 	call := d.as.SignIn(d.id)

@@ -73,13 +73,13 @@ func TestNothingRunsTwiceOrIsLost(t *testing.T) {
 		}
 		s.Settle()
 	})
-	s.step("more events than a bridge takes at once", func() {
+	s.step("more events than one request carries", func() {
 		const script = `import sys, salt.config, salt.channel.client, salt.minion
 opts = salt.config.minion_config(sys.argv[1]); opts.update(salt.minion.resolve_dns(opts))
 with salt.channel.client.ReqChannel.factory(opts) as channel:
-    channel.send({"cmd": "_minion_event", "id": "web1", "events": [{"tag": f"many/{i}", "data": {}} for i in range(10001)]})`
+    channel.send({"cmd": "_minion_event", "id": "web1", "events": [{"tag": f"many/{i}", "data": {}} for i in range(1001)]})`
 		s.Run(web1.Salt.Python(), "-c", script, filepath.Join(web1.Dir, "minion"))
-		s.becomes("their count", "10001", func() string { return fmt.Sprint(len(events.Tagged("many/"))) })
+		s.becomes("their count", "1001", func() string { return fmt.Sprint(len(events.Tagged("many/"))) })
 	})
 	s.step("a return that is nested too deeply", func() {
 		master.Command("web1", "saltutil.sync_modules")

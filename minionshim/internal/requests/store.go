@@ -12,8 +12,9 @@ import (
 	"github.com/saltgate/saltgate/minionshim/internal/route"
 )
 
-// maxEvents is how many events a bridge takes in one request.
-const maxEvents = 10_000
+// maxEvents bounds one request. Salt 3008 takes about 8 ms to fire each event, and a longer list would keep one of the
+// master's workers for more than the minute that a request may take.
+const maxEvents = 1000
 
 // storeReturn keeps a return for the master that published its job.
 func (h *Handler) storeReturn(load salt.Map) error {
@@ -51,7 +52,7 @@ func (h *Handler) storeEvents(caller *route.Caller, load salt.Map) error {
 	return nil
 }
 
-// inParts splits a list of more events than a bridge takes at once.
+// inParts splits a long list of events.
 func inParts(load salt.Map) (parts []salt.Map) {
 	events := slices.Collect(load.Get("events").Items())
 	if len(events) <= maxEvents {

@@ -177,7 +177,7 @@ func (s *Store) ChangeMine(id string, load salt.Map, bridge string) error {
 	}
 	now := old.next(salt.Map{{Key: "cmd", Value: salt.Str("_mine")}, {Key: "data", Value: mine.Pack()}})
 	if len(now.Load) > message.MaxFacts {
-		return fmt.Errorf("the mine is left as it was: %w", ErrTooLarge)
+		return ErrTooLarge
 	}
 	now.bridge, now.Changed = bridge, map[string]uint64{}
 	for _, entry := range mine {

@@ -139,6 +139,7 @@ func (h *Handler) changeMine(ctx context.Context, caller *route.Caller, load sal
 	bridge, _ := caller.Master(load)
 	err := h.Facts.ChangeMine(key.ID, load, bridge)
 	if errors.Is(err, facts.ErrTooLarge) {
+		err = errors.Join(err, h.Facts.ChangeMine(key.ID, tooLargeForTheMine(load), bridge))
 		return fmt.Errorf("%w: %w", failureLargeMine, err)
 	}
 	if err == nil && h.View.HasReadyMaster() {
@@ -147,6 +148,17 @@ func (h *Handler) changeMine(ctx context.Context, caller *route.Caller, load sal
 		h.Facts.AwaitSent(ctx, key) // it is stored either way
 	}
 	return err
+}
+
+// tooLargeForTheMine puts an error in the place of each value. Salt's mine.send does not wait for an answer, so only
+// mine.get can tell the user, and it must not give the old value as if it were the new one.
+func tooLargeForTheMine(load salt.Map) salt.Map {
+	why := salt.Str(fmt.Sprintf("ERROR: Saltgate cannot carry this value: a minion's mine must be below %d MiB", message.MaxFacts>>20))
+	var data salt.Map
+	for function := range load.Get("data").Pairs() {
+		data = data.With(function.Text(), why)
+	}
+	return load.With("data", data.Pack())
 }
 
 // registerResources keeps the list, which replaces the one before.

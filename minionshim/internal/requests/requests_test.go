@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/minionshim/internal/outbox"
 )
@@ -42,5 +43,13 @@ func TestAResultThatCannotBeCarriedBecomesAFailure(t *testing.T) {
 	load := withinLimits(salt.Map{{Key: "return", Value: salt.Str("deep")}, {Key: "retcode", Value: salt.Int(0)}}, true)
 	if code, _ := load.Get("retcode").Int(); code == 0 || !strings.Contains(load.Get("return").Text(), "nested more than 512") {
 		t.Errorf("it returns %q, with the code %d", load.Get("return").Text(), code)
+	}
+}
+
+func TestAValueThatDoesNotFitTheMineBecomesAnError(t *testing.T) {
+	large := salt.Map{{Key: "disks", Value: salt.Str(strings.Repeat("x", message.MaxFacts))}}
+	load := tooLargeForTheMine(salt.Map{{Key: "cmd", Value: salt.Str("_mine")}, {Key: "data", Value: large.Pack()}})
+	if got := load.Get("data").Get("disks").Text(); !strings.HasSuffix(got, "mine must be below 32 MiB") {
+		t.Errorf("the mine gets %.100q", got)
 	}
 }

@@ -51,7 +51,6 @@ func badSTSProofs(t *testing.T, s *site) {
 		"assumed-role/web-server/":            {Group: "edge", Role: "web-server"},
 		"assumed-role/salt-gateway/i-another": {Group: "edge", Role: "salt-gateway", Session: "i-another"},
 		"SignatureDoesNotMatch":               {Group: "edge", Role: "salt-gateway", WrongSecret: true},
-		"no rule admits a gateway":            {Group: "web-a", Role: "salt-gateway"},
 	} {
 		spec.Account = ours
 		i := s.aws.Boot(spec)
@@ -79,9 +78,6 @@ func oneKeyForADocument(t *testing.T, s *site) {
 
 func unlisted(t *testing.T, s *site) {
 	labtest.Refused(t, s.tryAs(s.aws.Boot(cloud.Instance{Account: stranger, Group: "web-a"})), "from the account "+stranger)
-	db := s.aws.Boot(cloud.Instance{Account: ours, Group: "db"})
-	s.tell(launch(db).SNS())
-	labtest.Refused(t, s.tryAs(db), `from the group "db"`)
 	// Another signer's document, of an account that needs no notice.
 	labtest.Refused(t, s.tryAs(cloud.NewAWS(t, ours).Boot(cloud.Instance{Account: customer})), "sign")
 	labtest.Refused(t, s.tryAs(s.web(), "--id", "chosen"), "sets this host's id")

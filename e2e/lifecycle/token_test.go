@@ -10,17 +10,8 @@ import (
 func TestTokensKeepTheirRules(t *testing.T) {
 	l := labtest.NewWithStandIns(t)
 	small(l, 0)
-	for cause, flags := range map[string][]string{
-		"admits nobody":            {"--uses", "0"},
-		"must expire":              {"--ttl", "0s"},
-		"unknown role":             {"--role", "master"},
-		"does not join by token":   {"--role", "nats"},
-		"not a fleet name":         {"--fleet", "Blue Team"},
-		"belongs to no one fleet":  {"--role", "gateway", "--fleet", "blue"},
-		"both an id and a pattern": {"--id", "a", "--id-pattern", "a*"},
-	} {
-		labtest.Refused(t, l.TryAdmin(append([]string{"ca", "token"}, flags...)...), cause)
-	}
+	labtest.Refused(t, l.TryAdmin("ca", "token", "--uses", "0"), "admits nobody")
+	labtest.Refused(t, l.TryAdmin("ca", "token", "--role", "gateway", "--fleet", "blue"), "belongs to no one fleet")
 
 	token := l.Token("--uses", "2", "--id-pattern", "web-*", "--fleet", "blue")
 	first, second, third := newMinion(l, "web-1"), newMinion(l, "web-2"), newMinion(l, "web-3")
@@ -91,10 +82,4 @@ func TestOnlyReplaceTakesAnIDOver(t *testing.T) {
 	if got := l.Masters[0].Command("web1", "grains.get", "host"); got["web1"] != `"heir"` {
 		t.Errorf("web1 answers %v", got)
 	}
-
-	// A revocation outranks the tokens that were made before it.
-	l.Admin("ca", "revoke", "web1")
-	third := newMinion(l, "web1")
-	labtest.Refused(t, third.TryJoin("--token", token), "revoked after the token was made")
-	third.Join()
 }

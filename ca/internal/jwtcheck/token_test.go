@@ -28,7 +28,8 @@ func TestClaimsAsText(t *testing.T) {
 		t.Fatal(err)
 	}
 	for path, want := range map[string][]string{
-		"k.io/pod/name": {"p"}, "https://x/y/z": {"true"}, "n": {"1234567890123456789"}, "l": {"a", "2"}, "no": nil, "k.io/pod": nil, "n/x": nil, "": nil,
+		"k.io/pod/name": {"p"}, "https://x/y/z": {"true"}, "n": {"1234567890123456789"}, "l": {"a", "2"},
+		"no": nil, "k.io/pod": nil, "n/x": nil, "": nil,
 	} {
 		if got := token.Values(path); !slices.Equal(got, want) {
 			t.Errorf("%q is %q, want %q", path, got, want)

@@ -18,7 +18,11 @@ func TestAnOutageRemovesNoMinion(t *testing.T) {
 	for _, c := range []struct {
 		gateway bus.GatewayAdvert
 		want    int
-	}{{bus.GatewayAdvert{Connections: 1}, 0}, {bus.GatewayAdvert{Ready: true}, 0}, {bus.GatewayAdvert{Ready: true, Connections: 1}, len(members)}} {
+	}{
+		{bus.GatewayAdvert{Connections: 1}, 0},
+		{bus.GatewayAdvert{Ready: true}, 0},
+		{bus.GatewayAdvert{Ready: true, Connections: 1}, len(members)},
+	} {
 		l := &sightings{seen: map[identity.Name]time.Time{}}
 		for name := range members {
 			l.seen[name] = long

@@ -1,17 +1,54 @@
 package members
 
 import (
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 )
 
-func TestOnlyReplaceTakesASuspendedID(t *testing.T) {
-	for _, replace := range []bool{false, true} {
-		m := record.Member{Key: []byte("old"), State: record.Suspended}
-		if err := (Admission{Key: []byte("new"), Granted: time.Now(), Replace: replace}).Apply(&m); (err == nil) != replace {
-			t.Errorf("with replace = %t: %v", replace, err)
+func TestWhoMayTakeAnID(t *testing.T) {
+	now := time.Now()
+	before, after := now.Add(-time.Hour), now.Add(time.Hour)
+	jwt := func(subject string, issued time.Time) record.Origin {
+		return record.Origin{By: record.ByJWT, Subject: subject, Issued: issued}
+	}
+	holder := func(state record.State, exit record.Exit) record.Member {
+		return record.Member{Key: []byte("old"), State: state, Exit: exit, Changed: now, Origin: jwt("db", now)}
+	}
+	active, revoked, removed := holder(record.Active, ""), holder(record.Revoked, ""), holder(record.Revoked, record.Removed)
+	for name, c := range map[string]struct {
+		holder  record.Member
+		asks    Admission
+		refusal string
+	}{
+		"a free id":                     {record.Member{}, Admission{}, ""},
+		"a token, from an active one":   {active, Admission{Granted: after}, "enrolled already"},
+		"a token that replaces":         {active, Admission{Granted: before, Replace: true}, ""},
+		"a token, from a suspended one": {holder(record.Suspended, ""), Admission{Granted: after}, "enrolled already"},
+		"replacing a suspended one":     {holder(record.Suspended, ""), Admission{Granted: after, Replace: true}, ""},
+		"a token after a revocation":    {revoked, Admission{Granted: after}, ""},
+		"a token before a revocation":   {revoked, Admission{Granted: before, Replace: true}, "after the token was made"},
+		"a token before a removal":      {removed, Admission{Granted: before}, ""},
+		"a revoked key":                 {revoked, Admission{Key: []byte("old"), Granted: after}, "was revoked"},
+		"another mandate":               {active, Admission{Key: []byte("old"), Mandate: identity.Proxies}, "another mandate"},
+		"a rule, from an active one":    {active, Admission{Origin: jwt("db", after)}, "enrolled already"},
+		"a rule, after a revocation":    {revoked, Admission{Origin: jwt("db", after), Replace: true}, "was revoked"},
+		"a rule, after a removal":       {removed, Admission{Origin: jwt("db", after)}, ""},
+		"a newer identity token":        {active, Admission{Origin: jwt("db", after), Replace: true}, ""},
+		"the same identity token":       {active, Admission{Origin: jwt("db", now), Replace: true}, "with this identity token"},
+		"another subject's token":       {active, Admission{Origin: jwt("web", after), Replace: true}, "enrolled already"},
+	} {
+		if c.asks.Key == nil {
+			c.asks.Key = []byte("new")
+		}
+		err := c.asks.Apply(&c.holder)
+		isTaken := err == nil && c.holder.State == record.Active && c.holder.Key.Equal(c.asks.Key)
+		isRefused := err != nil && strings.Contains(err.Error(), c.refusal)
+		if c.refusal == "" && !isTaken || c.refusal != "" && !isRefused {
+			t.Errorf("%s: %v", name, err)
 		}
 	}
 }

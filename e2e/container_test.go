@@ -31,7 +31,8 @@ mkdir $dir; mount -t tmpfs none $dir; cd $dir; mkdir upper work root
 mount -t overlay none -o lowerdir=/,upperdir=upper,workdir=work root
 rm -rf root/etc/salt root/etc/saltgate root/var/lib/saltgate* root/etc/systemd/system/*.wants
 echo 127.0.0.1 localhost salt.example.com >root/etc/hosts
-exec systemd-nspawn -q -D root -M $name --register=no --keep-unit --link-journal=no --resolv-conf=off --console=pipe "$@" --boot -- --unit=basic.target`
+exec systemd-nspawn -q -D root -M $name --register=no --keep-unit --link-journal=no --resolv-conf=off \
+	--console=pipe "$@" --boot -- --unit=basic.target`
 
 // newContainer shows it the lab's directory as /lab, and those of dist and Salt. With a
 // neighbour, it shares that one's loopback.

@@ -23,12 +23,7 @@ const (
 func dist(l *lab.Lab, tree, version, out string) {
 	l.Helper()
 	l.Run(
-		"env",
-		"SOURCE_DATE_EPOCH=1700000000",
-		"make",
-		"-C",
-		tree,
-		"dist",
+		"env", "SOURCE_DATE_EPOCH=1700000000", "make", "-C", tree, "dist",
 		fmt.Sprintf("DIST=-targets linux/%s -version %s -out %s", runtime.GOARCH, version, out),
 	)
 }

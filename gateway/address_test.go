@@ -38,7 +38,11 @@ func TestOnlyAListedBalancerNamesTheClient(t *testing.T) {
 		{"version 1 with no address", listed, true, "PROXY UNKNOWN\r\n", peer},
 		{"version 2", listed, true, v2(four), "198.51.100.7"},
 		{"version 2 and IPv6", listed, true, v2(six), "2001:db8::7"},
-		{"version 2 with extensions", listed, true, v2(four, proxyproto.TLV{Type: 0xea, Value: []byte("\x01vpce-0123")}, proxyproto.TLV{Type: 4, Value: make([]byte, 600)}), "198.51.100.7"},
+		{
+			"version 2 with extensions", listed, true,
+			v2(four, proxyproto.TLV{Type: 0xea, Value: []byte("\x01vpce-0123")}, proxyproto.TLV{Type: 4, Value: make([]byte, 600)}),
+			"198.51.100.7",
+		},
 		{"version 2 with no address", listed, true, v2(nil), peer},
 		{"version 2 from a Unix socket", listed, true, v2(&net.UnixAddr{Net: "unix", Name: "/a"}), peer},
 		{"no header", listed, true, "", peer},

@@ -34,15 +34,8 @@ Every flag can also be set as SALTGATE_FLAG_NAME, or in the YAML file of --confi
 	group("Run:", upCommand(), gatewayCommand(), bridgeCommand())
 	group("Watch:", statusCommand(), minionsCommand(), jobsCommand(), pageCommand(), doctorCommand(), benchCommand())
 	group(
-		"Manage:",
-		caCommand(),
-		loginCommand(),
-		rekeyCommand(),
-		masterCommand(),
-		cordonCommand(true),
-		cordonCommand(false),
-		backupCommand(),
-		restoreBackupCommand(),
+		"Manage:", caCommand(), loginCommand(), rekeyCommand(), masterCommand(), cordonCommand(true), cordonCommand(false),
+		backupCommand(), restoreBackupCommand(),
 	)
 	return root
 }

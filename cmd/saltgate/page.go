@@ -58,11 +58,7 @@ func pageCommand() *cobra.Command {
 
 // startPage serves what an admin sees, until stop.
 func startPage(
-	ctx context.Context,
-	life daemon.Life,
-	access page.Access,
-	keeper *enrol.Keeper,
-	natsURLs []string,
+	ctx context.Context, life daemon.Life, access page.Access, keeper *enrol.Keeper, natsURLs []string,
 ) (stop func(), err error) {
 	watch := admin.NewWatch(keeper, natsURLs)
 	site := page.New(watch)

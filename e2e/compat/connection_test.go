@@ -84,7 +84,9 @@ func TestARecordedConnectionStillReads(t *testing.T) {
 				t.Errorf("frame %d is now written as\n%q, and was\n%q; give a new field omitempty", i, f.Encode(), p.Frame)
 			}
 		}
-		for _, want := range []string{"job test.echo", "job cmd.run", "job-key", "salt _pillar", "salt _return", "facts mine", "facts grains", "reply ok"} {
+		for _, want := range []string{
+			"job test.echo", "job cmd.run", "job-key", "salt _pillar", "salt _return", "facts mine", "facts grains", "reply ok",
+		} {
 			if !slices.Contains(r.seen, want) {
 				t.Errorf("no %s is among %q", want, r.seen)
 			}

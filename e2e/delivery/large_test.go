@@ -114,14 +114,8 @@ func pingDuring(l *lab.Lab, line *relay, size int64, args ...string) string {
 			slices.Sort(times)
 			l.Logf(
 				"%s moved %d bytes in %s; `salt test.ping` took %s before, %s on the slow line, and then a median of %s and at most %s in %d runs",
-				args[0],
-				line.carried.Load()-before,
-				time.Since(started).Round(time.Second/10),
-				idle,
-				first,
-				times[len(times)/2],
-				times[len(times)-1],
-				len(times),
+				args[0], line.carried.Load()-before, time.Since(started).Round(time.Second/10), idle, first, times[len(times)/2],
+				times[len(times)-1], len(times),
 			)
 			return got["m"]
 		default:

@@ -110,11 +110,7 @@ var centreTrials = []trial{
 
 func TestCentreDoctorNamesTheFault(t *testing.T) {
 	runTrials(
-		t,
-		scene{site: startSite(labtest.NewWithStandIns(t))},
-		centreTrials,
-		(*scene).centreDoctor,
-		func(*scene, verdict) {},
+		t, scene{site: startSite(labtest.NewWithStandIns(t))}, centreTrials, (*scene).centreDoctor, func(*scene, verdict) {},
 	)
 }
 

@@ -49,7 +49,8 @@ func (s *scene) plug(device string) cable {
 		"sh",
 		"-c",
 		fmt.Sprintf(
-			"ip link add name %[1]s gso_max_segs 1 type veth peer name %[2]s gso_max_segs 1 netns %[3]s && ip address add %[4]s/24 dev %[1]s && ip link set %[1]s up",
+			"ip link add name %[1]s gso_max_segs 1 type veth peer name %[2]s gso_max_segs 1 netns %[3]s && "+
+				"ip address add %[4]s/24 dev %[1]s && ip link set %[1]s up",
 			c.routerDevice, device, s.namespaces, c.router,
 		),
 	)

@@ -40,7 +40,8 @@ func TestMain(m *testing.M) {
 		}
 		os.Exit(labtest.Main(m))
 	}
-	trial := setUp + " && ip link add name eth0 type veth peer name eth1 && nft add table inet trial && nsenter --version && mount --bind /dev/null /etc/resolv.conf"
+	trial := setUp + " && ip link add name eth0 type veth peer name eth1 && nft add table inet trial && " +
+		"nsenter --version && mount --bind /dev/null /etc/resolv.conf"
 	if out, err := exec.Command("unshare", "--net", "--mount", "sh", "-c", trial).CombinedOutput(); err != nil {
 		noNamespaces = fmt.Sprintf("namespaces need root, unshare, nsenter, mount, ip and nft: %v: %s", err, out)
 		os.Exit(labtest.Main(m))

@@ -82,7 +82,8 @@ func (s *scene) haproxy(host, mode, backend, rules string) string {
 	s.Write(
 		path,
 		fmt.Sprintf(
-			"global\n maxconn 100\n nbthread 1\nlisten saltgate\n mode %s\n bind %s\n retries 0\n timeout connect 2s\n timeout client 30s\n timeout server 30s\n %s\n server gateway %s\n",
+			"global\n maxconn 100\n nbthread 1\nlisten saltgate\n mode %s\n bind %s\n retries 0\n"+
+				" timeout connect 2s\n timeout client 30s\n timeout server 30s\n %s\n server gateway %s\n",
 			mode, addr, rules, backend,
 		),
 	)

@@ -92,7 +92,8 @@ func newMinion(l *lab.Lab, s lab.Salt, id, config string) *lab.Minion {
 // direct points a minion at a master, and has it come back quickly.
 func direct(port int) string {
 	return fmt.Sprintf(
-		"master_port: %d\npublish_port: %d\nacceptance_wait_time: 2\nrandom_reauth_delay: 1\nrecon_default: 250\nrecon_max: 1000\nmaster_tries: -1\nauth_timeout: 20\n",
+		"master_port: %d\npublish_port: %d\nacceptance_wait_time: 2\nrandom_reauth_delay: 1\n"+
+			"recon_default: 250\nrecon_max: 1000\nmaster_tries: -1\nauth_timeout: 20\n",
 		port, port-1,
 	)
 }

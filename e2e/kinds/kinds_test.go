@@ -125,10 +125,11 @@ func writeAsPeopleDo(l *lab.Lab, m *lab.Minion, port int) {
 	paths, err := os.ReadFile(filepath.Join(m.Dir, "minion"))
 	l.Check(err)
 	for name, text := range map[string]string{
-		"minion":               "\ufeff# Ours\ninclude:\n  - site/*.conf\n",
-		"site/paths.conf":      "\ufeff" + string(paths),
-		"minion.d/master.conf": "\ufeffmaster:\n  - 127.0.0.1\n  - 127.0.0.2\n" + strings.Replace(direct(port), strconv.Itoa(port), fmt.Sprintf("'%d'", port), 1),
-		"etc/salt/minion_id":   m.ID + "\n", // Salt would take a mark here for part of the id
+		"minion":          "\ufeff# Ours\ninclude:\n  - site/*.conf\n",
+		"site/paths.conf": "\ufeff" + string(paths),
+		"minion.d/master.conf": "\ufeffmaster:\n  - 127.0.0.1\n  - 127.0.0.2\n" +
+			strings.Replace(direct(port), strconv.Itoa(port), fmt.Sprintf("'%d'", port), 1),
+		"etc/salt/minion_id": m.ID + "\n", // Salt would take a mark here for part of the id
 	} {
 		l.Write(filepath.Join(m.Dir, name), strings.ReplaceAll(text, "\n", "\r\n"))
 	}

@@ -108,7 +108,8 @@ func files() []check {
 
 // odd is the repr of odd.values.
 const odd = `{'bytes': b'\xff\xfe\x00\x80', 'keys': {2: 'two', -1: 'minus', '2': 'text'}, 'order': {'z': 1, 'a': 2, 'm': 3, 'b': 4}, ` +
-	`'time': datetime.datetime(2001, 2, 3, 4, 5, 6, 7), 'wide': [9223372036854775807, -9223372036854775808, 18446744073709551615, 9007199254740993], ` +
+	`'time': datetime.datetime(2001, 2, 3, 4, 5, 6, 7), ` +
+	`'wide': [9223372036854775807, -9223372036854775808, 18446744073709551615, 9007199254740993], ` +
 	`'float': [1.0, 0.1], 'text': 'ž🧂\n', 'empty': ['', [], {}, None, False, 0]}`
 
 // quoted is the repr of a text that holds a repr.

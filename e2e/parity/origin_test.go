@@ -13,6 +13,9 @@ func origins() []check {
 		{name: "a file", both: true, do: withOwnMaster("*", "cp.get_file_str", "salt://origin.sls"), has: []string{"from OWN"}},
 		{name: "pillar", both: true, do: withOwnMaster("*", "pillar.items"), has: []string{"'origin'"}},
 		{name: "a state run", both: true, do: withOwnMaster("*", "state.apply", "origin"), has: []string{"from OWN with OWN"}},
-		{name: "where `publish.runner` runs", both: true, do: withOwnMaster("*", "publish.runner", "probe.where"), want: each("'OWN'", everyone...)},
+		{
+			name: "where `publish.runner` runs", both: true,
+			do: withOwnMaster("*", "publish.runner", "probe.where"), want: each("'OWN'", everyone...),
+		},
 	}
 }

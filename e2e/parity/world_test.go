@@ -39,7 +39,9 @@ type world struct {
 func newWorld(t *testing.T, masters int) *world {
 	w := &world{Lab: labtest.NewReal(t)}
 	slices.SortFunc(w.Salts, func(a, b lab.Salt) int { return strings.Compare(a.Version, b.Version) })
-	for from, to := range map[string]string{"files": w.Files(labtest.Fleet), "pillar": w.Path("pillar", labtest.Fleet), "runners": w.Path("runners")} {
+	for from, to := range map[string]string{
+		"files": w.Files(labtest.Fleet), "pillar": w.Path("pillar", labtest.Fleet), "runners": w.Path("runners"),
+	} {
 		w.Check(os.CopyFS(to, os.DirFS(filepath.Join("testdata", from))))
 	}
 	all := w.Salts

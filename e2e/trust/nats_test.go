@@ -136,7 +136,10 @@ func TestOwnerOfNATSAdmitsNobody(t *testing.T) {
 		data []byte
 		says string
 	}{
-		{testca.Sign(t, sameRealm, bus.KeyOf(subject), future, testca.Member(load(l, web2.ShimDir))), record.Token(web2.ID) + `\": not issued by this Saltgate CA`},
+		{
+			testca.Sign(t, sameRealm, bus.KeyOf(subject), future, testca.Member(load(l, web2.ShimDir))),
+			record.Token(web2.ID) + `\": not issued by this Saltgate CA`,
+		},
 		{active.Data, "was rolled back"},
 	} {
 		l.Check(owner.Store(ctx, subject, lie.data))

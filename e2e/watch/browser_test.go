@@ -37,21 +37,9 @@ func newBrowser(t *testing.T, l *lab.Lab) *browser {
 	b.reader = bufio.NewReader(b.answers)
 	// It can look up no name, so its own errands go nowhere.
 	l.Daemon(
-		"chromium",
-		"sh",
-		"-c",
-		`cd "$0" && HOME=$0 TMPDIR=$0 exec chromium "$@" 3<commands 4>answers`,
-		l.Dir,
-		"--headless",
-		"--no-sandbox",
-		"--disable-gpu",
-		"--disable-dev-shm-usage",
-		"--remote-debugging-pipe",
-		"--user-data-dir="+l.Path("profile"),
-		"--hide-scrollbars",
-		"--disable-background-networking",
-		"--disable-component-update",
-		"--no-proxy-server",
+		"chromium", "sh", "-c", `cd "$0" && HOME=$0 TMPDIR=$0 exec chromium "$@" 3<commands 4>answers`, l.Dir, "--headless",
+		"--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", "--remote-debugging-pipe", "--user-data-dir="+l.Path("profile"),
+		"--hide-scrollbars", "--disable-background-networking", "--disable-component-update", "--no-proxy-server",
 		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 	).Start()
 	tab := call[struct{ TargetID string }](b, "Target.createTarget", `{"url": "about:blank"}`)

@@ -31,7 +31,9 @@ func TestLogsFollowAJobAndHoldNoSecret(t *testing.T) {
 	jid := master.Async("web1", "test.echo", argument)
 
 	type line struct{ Msg, JID string }
-	for p, steps := range map[*lab.Process][]string{master.Bridge: {"job queued", "return taken"}, gateway.Process: {"job offered"}, web.Shim: {"job delivered", "return taken"}} {
+	for p, steps := range map[*lab.Process][]string{
+		master.Bridge: {"job queued", "return taken"}, gateway.Process: {"job offered"}, web.Shim: {"job delivered", "return taken"},
+	} {
 		l.Until(p.Name+" has logged the job", func() error {
 			var got []string
 			for text := range strings.Lines(p.Log()) {

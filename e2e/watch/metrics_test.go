@@ -92,14 +92,8 @@ rule_files: [%q]
 scrape_configs: [{job_name: saltgate, static_configs: [{targets: [%s]}]}]
 `, rules, strings.Join(slices.Collect(maps.Values(at)), ", ")))
 	l.Daemon(
-		"prometheus",
-		"prometheus",
-		"--config.file",
-		l.Path("prometheus.yaml"),
-		"--storage.tsdb.path",
-		l.Path("tsdb"),
-		"--web.listen-address",
-		address,
+		"prometheus", "prometheus", "--config.file", l.Path("prometheus.yaml"), "--storage.tsdb.path", l.Path("tsdb"),
+		"--web.listen-address", address,
 	).Start()
 	await := func(query string) {
 		l.Until(query+" has a result", func() error {

@@ -30,7 +30,9 @@ func kindsOf(v Value) (kinds string) {
 	_, isText := v.Bytes()
 	_, isInt := v.Int()
 	_, isBool := v.Bool()
-	for kind, is := range map[string]bool{"nil": v.IsNil(), "list": v.IsList(), "map": v.IsMap(), "text": isText, "int": isInt, "bool": isBool} {
+	for kind, is := range map[string]bool{
+		"nil": v.IsNil(), "list": v.IsList(), "map": v.IsMap(), "text": isText, "int": isInt, "bool": isBool,
+	} {
 		if is {
 			kinds += kind
 		}

@@ -15,7 +15,10 @@ func TestClearRefusalsAreNotTakenForAnswers(t *testing.T) {
 	as, session := &salt.Minion{}, &salt.Session{}
 	for name, said := range map[string]salt.Map{
 		"routing": {{Key: "error", Value: salt.Str("no such pool")}, {Key: "success", Value: salt.Bool(false)}},
-		"cluster": {{Key: "enc", Value: salt.Str("clear")}, {Key: "load", Value: salt.Map{{Key: "cluster_retry", Value: salt.Bool(true)}}.Pack()}},
+		"cluster": {
+			{Key: "enc", Value: salt.Str("clear")},
+			{Key: "load", Value: salt.Map{{Key: "cluster_retry", Value: salt.Bool(true)}}.Pack()},
+		},
 	} {
 		_, err := as.OpenReply(session, salt.Call{}, said.Pack())
 		if got := replyToError(err, master.Reports); got.Status != message.Declined {

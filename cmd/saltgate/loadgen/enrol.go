@@ -26,12 +26,7 @@ func ID(n int) string { return fmt.Sprintf("saltgate-bench-%06d", n+1) }
 // Enrol puts the minions from first up to end on a fleet's roster, on an admin's word.
 // It calls done for each, and returns those that it got even if it fails.
 func Enrol(
-	ctx context.Context,
-	ca caapi.Client,
-	trust *identity.Trust,
-	fleet string,
-	first, end int,
-	done func(),
+	ctx context.Context, ca caapi.Client, trust *identity.Trust, fleet string, first, end int, done func(),
 ) ([]*identity.Credential, error) {
 	creds := make([]*identity.Credential, end-first)
 	err := each(ctx, len(creds), func(ctx context.Context, i int) (err error) {

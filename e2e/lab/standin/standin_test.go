@@ -116,10 +116,9 @@ func targets(t *testing.T, s *site) {
 
 	s.acceptSilent(t, "silent")
 	out, status = s.hurry(t, "silent", "test.ping")
-	want := `{"silent": "Minion did not return. [No response]\nThe minions may not have all finished running and any remaining minions will return ` +
-		`upon completion. To look up the return data for this job later, run the following command:\n\nsalt-run jobs.lookup_jid ` + jidPattern.FindString(
-		out,
-	) + `"}`
+	want := `{"silent": "Minion did not return. [No response]\nThe minions may not have all finished running and any remaining ` +
+		`minions will return upon completion. To look up the return data for this job later, run the following command:\n\n` +
+		`salt-run jobs.lookup_jid ` + jidPattern.FindString(out) + `"}`
 	if out != want || status != 1 {
 		t.Errorf("a silent minion gave status %d: %s", status, out)
 	}

@@ -190,8 +190,15 @@ func readAll(data []byte, seed uint64) (got, wrote []byte, err error) {
 func TestAStreamResumesAnywhere(t *testing.T) {
 	long := bytes.Repeat([]byte("0123456"), 10_000)
 	for _, frames := range [][][]byte{
-		{masked(ws.OpBinary, false, long[:200]), masked(ws.OpPing, true, []byte("there?")), masked(ws.OpContinuation, true, long[200:]), masked(ws.OpPong, true, nil)},
-		{masked(ws.OpBinary, true, nil), masked(ws.OpPing, true, []byte("there?")), masked(ws.OpBinary, true, long[:3]), masked(ws.OpBinary, true, long[3:]), masked(ws.OpClose, true, nil), {1}},
+		{
+			masked(ws.OpBinary, false, long[:200]), masked(ws.OpPing, true, []byte("there?")),
+			masked(ws.OpContinuation, true, long[200:]), masked(ws.OpPong, true, nil),
+		},
+		{
+			masked(ws.OpBinary, true, nil), masked(ws.OpPing, true, []byte("there?")), masked(ws.OpBinary, true, long[:3]),
+			masked(ws.OpBinary, true, long[3:]), masked(ws.OpClose, true, nil),
+			{1},
+		},
 	} {
 		for seed := range uint64(50) {
 			got, wrote, err := readAll(bytes.Join(frames, nil), seed)

@@ -76,7 +76,9 @@ func TestSystemdGetsAUnitAndThenThePackageTakesOver(t *testing.T) {
 	h.put("run/systemd/system/any", "")
 	h.check(d.Install(t.Context(), h.shim))
 	h.wantCalls("daemon-reload reenable restart")
-	for _, want := range []string{`"run" "--dir" "/var/my \"100%%\" $$shim & co"` + "\n", `"-/etc/salt"`, "Type=notify", "ProtectSystem=strict"} {
+	for _, want := range []string{
+		`"run" "--dir" "/var/my \"100%%\" $$shim & co"` + "\n", `"-/etc/salt"`, "Type=notify", "ProtectSystem=strict",
+	} {
 		if !strings.Contains(h.read(d.unit()), want) {
 			t.Errorf("the unit lacks %s:\n%s", want, h.read(d.unit()))
 		}

@@ -11,7 +11,8 @@ func TestTheBridgeFindsTheMastersSockets(t *testing.T) {
 		"interface: 127.0.0.1\nret_port: '4706'\npublish_port: \"4705\"": "127.0.0.1:4706 127.0.0.1:4705 exposed=false",
 		"interface: '::'":      "[::1]:4506 [::1]:4505 exposed=true",
 		"interface: 192.0.2.1": "192.0.2.1:4506 192.0.2.1:4505 exposed=true",
-		"transport: ws\ntransport_opts: {zeromq: {interface: 127.0.0.1, publish_port: 4705, ret_port: 4706, sock_dir: /c}}": "127.0.0.1:4706 127.0.0.1:4705 exposed=false",
+		"transport: ws\ntransport_opts: {zeromq: {interface: 127.0.0.1, publish_port: 4705, ret_port: 4706, sock_dir: /c}}": "" +
+			"127.0.0.1:4706 127.0.0.1:4705 exposed=false",
 	} {
 		m, err := LoadMaster(files{"master": text}.write(t))
 		if got := fmt.Sprintf("%s %s exposed=%t", m.RequestAddr, m.PublishAddr, m.Exposed); got != want || err != nil {

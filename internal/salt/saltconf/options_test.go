@@ -49,7 +49,8 @@ func TestTheFileThatSaltReadsLastWins(t *testing.T) {
 }
 
 func TestFilesOfOneIncludeMergeDeeply(t *testing.T) {
-	const a, b = "transport_opts: {zeromq: {ret_port: 1, publish_port: 2}}\nk: [a, b]\n", "transport_opts: {zeromq: {publish_port: 3}}\nk: [b, c]\n"
+	const a = "transport_opts: {zeromq: {ret_port: 1, publish_port: 2}}\nk: [a, b]\n"
+	const b = "transport_opts: {zeromq: {publish_port: 3}}\nk: [b, c]\n"
 	const merged, replaced = "127.0.0.1:1 127.0.0.1:3 a b c", "127.0.0.1:4506 127.0.0.1:3 b c"
 	for _, c := range []struct {
 		files

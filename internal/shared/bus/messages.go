@@ -93,11 +93,7 @@ func signAs[T any](key *ecdsa.PrivateKey, label seal.Label, v T) ([]byte, error)
 }
 
 func openFrom[T any](
-	subject string,
-	data []byte,
-	label seal.Label,
-	keyOf func(identity.Name) seal.PublicKey,
-	bridge func(T) string,
+	subject string, data []byte, label seal.Label, keyOf func(identity.Name) seal.PublicKey, bridge func(T) string,
 ) (v T, err error) {
 	s, err := Decode[signed](data)
 	if err == nil {

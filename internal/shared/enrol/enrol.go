@@ -226,17 +226,8 @@ func (s Service) enrol(ctx context.Context) error {
 			return err
 		}
 	}
-	return Request{
-		Dir:   s.Dir,
-		Token: token,
-		Role:  s.Role,
-		ID:    id,
-		Route: s.route(token.Addresses),
-		Wait:  2 * time.Minute,
-		Log:   s.Log,
-	}.Enrol(
-		ctx,
-	)
+	request := Request{Dir: s.Dir, Token: token, Role: s.Role, ID: id, Route: s.route(token.Addresses), Wait: 2 * time.Minute, Log: s.Log}
+	return request.Enrol(ctx)
 }
 
 // DefaultID names the service in dir. It differs between two on one host, and

@@ -24,7 +24,10 @@ var sample = enrol.Token{
 
 func TestATokenSurvivesBeingPasted(t *testing.T) {
 	text := sample.Encode()
-	for _, pasted := range []string{text, " " + text + "\r\n", text[:40] + "\r\n  " + text[40:], "“" + text + "”", "`" + text + "`", `"` + text + `"`, "\ufeff" + text + "\r\n"} {
+	for _, pasted := range []string{
+		text, " " + text + "\r\n", text[:40] + "\r\n  " + text[40:],
+		"“" + text + "”", "`" + text + "`", `"` + text + `"`, "\ufeff" + text + "\r\n",
+	} {
 		if got, err := enrol.ParseToken(pasted); err != nil || !reflect.DeepEqual(got, sample) {
 			t.Errorf("%q gave %+v, %v", pasted, got, err)
 		}

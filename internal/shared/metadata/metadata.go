@@ -69,10 +69,7 @@ func (s Service) AWS(ctx context.Context) (document, signature []byte, err error
 func (s Service) GCP(ctx context.Context, audience string) (string, error) {
 	query := url.Values{"audience": {audience}, "format": {"full"}}
 	token, err := s.ask(
-		ctx,
-		http.MethodGet,
-		"/computeMetadata/v1/instance/service-accounts/default/identity?"+query.Encode(),
-		"Metadata-Flavor",
+		ctx, http.MethodGet, "/computeMetadata/v1/instance/service-accounts/default/identity?"+query.Encode(), "Metadata-Flavor",
 		"Google",
 	)
 	return string(token), fault.WithHint(err, "check that this is a GCP instance with a service account")

@@ -33,7 +33,9 @@ func guarded(a Access) http.Handler {
 }
 
 func TestWithNoLoginItAnswersOnlyUnderLoopbackNames(t *testing.T) {
-	for host, want := range map[string]int{"localhost:4680": 200, "127.0.0.1": 200, "[::1]:4680": 200, "rebound.example:4680": 421, "localhost.example": 421} {
+	for host, want := range map[string]int{
+		"localhost:4680": 200, "127.0.0.1": 200, "[::1]:4680": 200, "rebound.example:4680": 421, "localhost.example": 421,
+	} {
 		if got := get(guarded(Access{}), "http://"+host+"/").Code; got != want {
 			t.Errorf("%s gave %d, want %d", host, got, want)
 		}

@@ -35,3 +35,11 @@ func Parse(text string) (time.Duration, error) {
 	}
 	return 24*daysAsHours + rest, nil
 }
+
+// Skew says how far a clock is off, like "1m30s ahead".
+func Skew(ahead time.Duration) string {
+	if ahead < 0 {
+		return ahead.Abs().Round(time.Second).String() + " behind"
+	}
+	return ahead.Round(time.Second).String() + " ahead"
+}

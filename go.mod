@@ -3,6 +3,7 @@ module github.com/saltgate/saltgate
 go 1.26.0
 
 require (
+	filippo.io/age v1.3.2
 	github.com/aws/aws-sdk-go-v2 v1.49.0
 	github.com/aws/aws-sdk-go-v2/config v1.33.26
 	github.com/aws/aws-sdk-go-v2/credentials v1.21.7
@@ -35,6 +36,8 @@ require (
 	golang.org/x/sys v0.50.0
 	golang.org/x/time v0.16.0
 )
+
+require filippo.io/hpke v0.4.0 // indirect
 
 require (
 	cloud.google.com/go/auth v0.18.2 // indirect

@@ -24,6 +24,7 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/bus"
 	"github.com/saltgate/saltgate/internal/shared/enrol"
 	"github.com/saltgate/saltgate/internal/shared/metrics"
+	"github.com/saltgate/saltgate/internal/shared/roster"
 )
 
 // DefaultStartRate is start events a second. A stock minion sends two.
@@ -62,12 +63,13 @@ func Run(ctx context.Context, config Config) error {
 
 	// The tasks outlast ctx, as they have the drain to do.
 	tasks := task.NewGroup(context.WithoutCancel(ctx))
-	self := config.Identity.Current()
+	self, archive := config.Identity.Current(), roster.OpenArchive(config.Identity.Dir)
 	b := &bridge{
 		Config: config, name: self.Name, boot: rand.Text(), tasks: tasks,
 		tally: tally.New(config.Log), meters: config.Metrics.Part("bridge"),
-		roster: fleet.NewRoster(self), health: health.NewMonitor(),
+		roster: fleet.NewRoster(self, archive), health: health.NewMonitor(),
 	}
+	b.witness = &roster.Witness{Archive: archive, CA: config.Identity.Client, Tally: b.tally}
 	if err := b.openMaster(conf); err != nil {
 		return err
 	}
@@ -76,10 +78,10 @@ func Run(ctx context.Context, config Config) error {
 	defer tasks.Stop()
 	warnOfSettings(conf, config.Log)
 
-	tasks.Go(config.Identity.Run)
+	tasks.Go(config.Identity.Run, b.witness.Run)
 	urls := config.NATSURLs
 	if len(urls) == 0 {
-		urls = self.Addresses.NATS
+		urls = config.Identity.Addresses().NATS
 	}
 	b.conn, err = bus.Connect(ctx, urls, config.Identity.Current, config.Log)
 	if err != nil && ctx.Err() != nil {
@@ -90,6 +92,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer b.conn.Close()
 	defer tasks.Cancel() // first, so that none reports the closed connection
+	tasks.Go(func(ctx context.Context) { b.conn.StayNear(ctx, config.Identity.ReachedNATS) })
 	return b.serve(ctx)
 }
 

@@ -28,6 +28,7 @@ import (
 	"github.com/saltgate/saltgate/internal/salt/saltconf"
 	"github.com/saltgate/saltgate/internal/shared/bus"
 	"github.com/saltgate/saltgate/internal/shared/metrics"
+	"github.com/saltgate/saltgate/internal/shared/roster"
 )
 
 // bridge holds the components that several others need.
@@ -41,6 +42,7 @@ type bridge struct {
 	conn   *bus.Conn
 
 	roster     *fleet.Roster
+	witness    *roster.Witness
 	keyring    *fleet.Keyring
 	health     *health.Monitor
 	advertiser *health.Advertiser
@@ -64,6 +66,7 @@ func (b *bridge) openMaster(conf saltconf.Master) (err error) {
 		Master:   func() *saltconf.Master { return b.master.Config() },
 		Roster:   b.roster,
 		Tally:    b.tally,
+		Log:      b.Log,
 		Filed:    func(id string) { b.seeder.Filed(id) },
 		Unfiled: func(id string, cutOff bool) {
 			b.master.Forget(id)
@@ -107,7 +110,7 @@ func (b *bridge) start() (work, error) {
 		}
 	}
 	// The roster comes last, as nothing is advertised as up, and so nothing asked, until it has been read.
-	hooks := fleet.Hooks{Minion: b.keyDir.Touch, Manifest: b.keyring.Open}
+	hooks := fleet.Hooks{Minion: b.keyDir.Touch, Forgotten: b.data.Forget, Manifest: b.keyring.Open, Live: b.witness.SetLive}
 	b.tasks.Go(
 		func(ctx context.Context) { b.roster.Run(ctx, b.conn, hooks, b.tally) },
 		func(ctx context.Context) { b.keyring.Run(ctx, b.tally) },
@@ -173,6 +176,9 @@ func (b *bridge) startHealth(hears subscriptions) {
 		func(ctx context.Context) { b.keyring.Watch(ctx, b.health.Setter(health.Fleet)) },
 		func(ctx context.Context) { b.master.Watch(ctx, b.health.Setter(health.Ping)) },
 		func(ctx context.Context) { b.health.WatchCommand(ctx, b.ReadyCommand) },
+		func(ctx context.Context) {
+			b.health.WatchDisk(ctx, func() string { return b.master.Config().CacheDir })
+		},
 		func(ctx context.Context) { b.health.WatchCordon(ctx, b.Identity.Dir) },
 	)
 }
@@ -238,7 +244,7 @@ func (b *bridge) startRequests(jobCache *returns.JobCache, batcher *returns.Batc
 	})
 	handler := requests.NewHandler(requests.Config{
 		Roster: b.roster, Keyring: b.keyring, Health: b.health, KeyDir: b.keyDir, Master: b.master, Turns: b.turns,
-		Returns: deliverer, Receipts: receipts, Files: files, Data: b.data, Seeder: b.seeder,
+		Returns: deliverer, Receipts: receipts, Ledger: returns.NewLedger(b.name.Fleet, b.conn), Files: files, Data: b.data, Seeder: b.seeder,
 		Proxies:   enrolment.Proxies{CA: b.Identity.Client, Roster: b.roster, KeyDir: b.keyDir, Tally: b.tally},
 		StartRate: cmp.Or(b.StartRate, DefaultStartRate), Tasks: b.tasks, Tally: b.tally,
 	})

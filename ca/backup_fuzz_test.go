@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"testing"
@@ -28,8 +29,10 @@ func FuzzRestore(f *testing.F) {
 		}
 		parent := t.TempDir()
 		d := Dir{Path: filepath.Join(parent, "ca")}
-		if d.Restore(&backup) == nil || d.Restore(bytes.NewReader(content)) == nil {
-			t.Fatal("it was restored")
+		for _, input := range []io.Reader{&backup, bytes.NewReader(content)} {
+			if _, err := d.Restore(input); err == nil {
+				t.Fatal("it was restored")
+			}
 		}
 		beside, _ := os.ReadDir(parent)
 		if inside, _ := os.ReadDir(d.Path); len(beside) != 1 || len(inside) != 0 {

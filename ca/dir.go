@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -71,6 +72,14 @@ func (d Dir) settings() (settings, error) {
 		err = fault.New("pass the CA's --dir, or create one with `saltgate up` or `saltgate ca init`", "%s %w", d.Path, ErrNone)
 	}
 	return s, fault.WithHint(err, "run this as the user who owns "+d.Path)
+}
+
+// KeepSpares mends the settings if a power cut has left them empty, and keeps a copy for the next. The keys are
+// written once, and have the backup.
+func (d Dir) KeepSpares(log *slog.Logger) {
+	if statedir.CheckOwner(d.Path) == nil {
+		statedir.KeepSpares(log, d.Path, settingsFile)
+	}
 }
 
 // Trust returns the CA's root. It needs no password.

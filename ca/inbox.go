@@ -2,6 +2,7 @@ package ca
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,6 +18,7 @@ type offlineChange struct {
 	statedir.Format
 	Records [][]byte          `json:"records"`
 	Audit   caapi.AuditRecord `json:"audit"`
+	Restore bool              `json:"restore,omitempty"` // the directory was filled from a backup
 }
 
 // offline is who the audit log says has made it.
@@ -35,6 +37,7 @@ func (d Dir) leaveInInbox(change offlineChange) error {
 func (s *server) readInbox(ctx context.Context) error {
 	paths, err := store.ListFiles(s.Dir.file(inboxDir))
 	for _, path := range paths {
+		statedir.DropBlank(s.Log, path)
 		s.tally.NoteError(ctx, "cannot take in an offline change", s.takeOfflineChange(ctx, path), "file", path)
 	}
 	return err
@@ -47,6 +50,11 @@ func (s *server) takeOfflineChange(ctx context.Context, path string) error {
 	}
 	for _, data := range change.Records {
 		if err := s.store.Import(ctx, data); err != nil {
+			return err
+		}
+	}
+	if change.Restore {
+		if err := errors.Join(s.recovery.Begin(ctx), s.fleets.RotateAll(ctx)); err != nil {
 			return err
 		}
 	}

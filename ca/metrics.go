@@ -3,6 +3,7 @@ package ca
 import (
 	"github.com/saltgate/saltgate/ca/internal/admission"
 	"github.com/saltgate/saltgate/ca/internal/certs"
+	"github.com/saltgate/saltgate/internal/base/disk"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
@@ -10,9 +11,13 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/roster"
 )
 
-func measure(part metrics.Part, members *roster.Roster, certificates *certs.Service, pending *admission.Pending) {
+func measure(part metrics.Part, dir string, members *roster.Roster, certificates *certs.Service, pending *admission.Pending) {
 	part.Gauge("signer_expiry_timestamp_seconds", "When the intermediate expires.", func() float64 {
 		return metrics.Time(certificates.Issuer().Cert.NotAfter)
+	})
+	part.Gauge("disk_free_bytes", "Room on the disk of the CA and its embedded NATS.", func() float64 {
+		free, _ := disk.Free(dir) // a disk that cannot be asked raises the alert too
+		return float64(free)
 	})
 	part.Gauge("pending_requests", "Hosts that wait for a person to accept them.", func() (n float64) {
 		for _, r := range pending.Waiting(caapi.Selector{}) {

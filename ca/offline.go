@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"log/slog"
 	"os"
 	"slices"
 	"time"
@@ -62,15 +63,16 @@ func (d Dir) issue(ctx context.Context, req caapi.IssueRequest, lifetime time.Du
 	if err != nil {
 		return caapi.Grant{}, err
 	}
+	if err := members.CheckTypedID(req.Name, member.Value); err != nil {
+		return caapi.Grant{}, err
+	}
 	var change offlineChange
-	if req.Role.OnRoster() {
-		err = members.ByAdmin(req, csr.Key).Apply(&member.Value)
-		if err == nil {
-			err = enclose(&change, member, issuer.Signer)
-		}
-		if err != nil && !errors.Is(err, store.ErrUnchanged) {
-			return caapi.Grant{}, err
-		}
+	err = members.ByAdmin(req, csr.Key).Apply(&member.Value)
+	if err == nil {
+		err = enclose(&change, member, issuer.Signer)
+	}
+	if err != nil && !errors.Is(err, store.ErrUnchanged) {
+		return caapi.Grant{}, err
 	}
 	chain, err := issuer.Sign(ctx, req.Name, req.Mandate, csr, req.Hosts)
 	if err != nil {
@@ -124,6 +126,7 @@ func (d Dir) EnsureLocal(ctx context.Context, dir string, role identity.Role, li
 	if err != nil {
 		return err
 	}
+	identity.KeepSpares(dir, slog.Default())
 	cred, err := identity.Load(dir)
 	if errors.Is(err, identity.ErrNone) {
 		cred, err = d.blank(dir, role)
@@ -165,7 +168,7 @@ func (d Dir) Fleets(more ...string) ([]string, error) {
 		return nil, err
 	}
 	records := store.New(d.journal(), trust)
-	err = records.Load()
+	err = records.Load(slog.Default())
 	names := append(fleets.Names(records), more...)
 	slices.Sort(names)
 	return slices.Compact(names), err

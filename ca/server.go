@@ -23,6 +23,7 @@ func Serve(ctx context.Context, config Config) error {
 	if err := config.Check(); err != nil {
 		return err
 	}
+	config.Dir.KeepSpares(config.Log)
 	stored, err := config.Dir.settings()
 	if err != nil {
 		return err
@@ -49,6 +50,9 @@ func Serve(ctx context.Context, config Config) error {
 			return err
 		}
 		defer embedded.Stop()
+		keeping := task.NewGroup(ctx)
+		defer keeping.Stop()
+		keeping.Go(embedded.Run)
 		s.NATSURLs = []string{"tls://" + local(embedded.Addr())}
 		stored.NATS = reachable("tls://", embedded.Addr())
 	}
@@ -115,6 +119,7 @@ func (s *server) run(ctx context.Context, listener net.Listener) error {
 	}
 	defer conn.Close()
 	s.store.Conn = conn
+	tasks.Go(func(ctx context.Context) { conn.StayNear(ctx, func(string) {}) })
 	if err := s.catchUp(ctx, tasks); err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package ca
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"github.com/saltgate/saltgate/ca/internal/admission"
 	"github.com/saltgate/saltgate/ca/internal/api"
@@ -13,7 +14,9 @@ import (
 	"github.com/saltgate/saltgate/ca/internal/instances"
 	"github.com/saltgate/saltgate/ca/internal/members"
 	"github.com/saltgate/saltgate/ca/internal/policy"
+	"github.com/saltgate/saltgate/ca/internal/recovery"
 	"github.com/saltgate/saltgate/ca/internal/refusal"
+	"github.com/saltgate/saltgate/ca/internal/retention"
 	"github.com/saltgate/saltgate/ca/internal/store"
 	"github.com/saltgate/saltgate/ca/internal/tokens"
 	"github.com/saltgate/saltgate/internal/base/fault"
@@ -27,15 +30,16 @@ import (
 // server holds the components that starting and upkeep need.
 type server struct {
 	Config
-	tally   *tally.Tally
-	keys    *ownKeys
-	store   *store.Store
-	audit   *audit.Log
-	fleets  *fleets.Service
-	proxies *members.Proxies
-	api     *api.Server
-	loops   []func(context.Context) // run once the store has caught up
-	serving atomic.Bool
+	tally    *tally.Tally
+	keys     *ownKeys
+	store    *store.Store
+	audit    *audit.Log
+	fleets   *fleets.Service
+	proxies  *members.Proxies
+	recovery *recovery.Service
+	api      *api.Server
+	loops    []func(context.Context) // run once the store has caught up
+	serving  atomic.Bool
 }
 
 // newServer reads the CA's directory, and touches no network.
@@ -68,9 +72,10 @@ func newServer(ctx context.Context, config Config) (*server, error) {
 		return nil, err
 	}
 	startMeasuring := s.wire(storeKey, rules)
-	if err := s.store.Load(); err != nil {
+	if err := s.store.Load(config.Log); err != nil {
 		return nil, err
 	}
+	s.recovery.Downtime = caapi.Gap{From: s.store.NewestChange(), To: time.Now()}
 	startMeasuring()
 	return s, nil
 }
@@ -88,12 +93,19 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	autoscaling := instances.NewTracker(registry)
 	absences := members.NewAbsenceWatcher(registry, autoscaling.IsWarm)
 	enrolments := events.New(s.store)
+	s.recovery = &recovery.Service{Members: registry}
 	certificates := &certs.Service{
 		Store: s.store, Issuer: s.keys.issuer.Load, Fleets: s.fleets, Members: registry,
-		Grace: s.Grace, IsWarm: autoscaling.IsWarm, Tally: s.tally,
+		Grace: s.Grace, IsWarm: autoscaling.IsWarm, Hold: s.recovery.Hold, Tally: s.tally,
 	}
 	byToken := &tokens.Service{
 		Store: s.store, Fleets: s.fleets, Policy: rules, Certs: certificates, RepeatWithin: s.Lifetime + s.Grace, Tally: s.tally,
+	}
+	s.recovery.CountUse = byToken.CountUse
+	forgetting := &retention.Service{
+		Store: s.store, Grace: s.Grace, OfMember: enrolments.Forget, Tally: s.tally,
+		Lifetime: func(role identity.Role) time.Duration { return s.keys.issuer.Load().LifetimeOf(role) },
+		Others:   []func(context.Context, time.Duration) error{byToken.ForgetExpired, deletions.ForgetDecided, autoscaling.ForgetGone},
 	}
 	pending := admission.NewPending(registry, s.MaxPending, s.PendingExpiry, enrolments.Notify)
 	adoptions := &admission.Adoptions{Store: s.store, Policy: rules, Members: registry}
@@ -101,7 +113,8 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 		Store: s.store, StoreKey: storeKey, Policy: rules, Members: registry, Certs: certificates,
 		Pending: pending, Adoptions: adoptions, RepeatWithin: s.Lifetime + s.Grace,
 	}
-	s.loops = append(s.loops, absences.Run, enrolments.Run, func(ctx context.Context) { rules.Run(ctx, autoscaling.Follow, s.Log, s.tally) })
+	followRules := func(ctx context.Context) { rules.Run(ctx, autoscaling.Follow, s.Log, s.tally) }
+	s.loops = append(s.loops, absences.Run, enrolments.Run, forgetting.Run, followRules)
 
 	list := func(_ context.Context, _ *api.Call, match caapi.Selector) ([]caapi.Entry, error) {
 		entries := registry.List(match)
@@ -117,12 +130,18 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 		return s.audit.Read(ctx, req)
 	}
 
+	tellTime := func(context.Context, *api.Call, caapi.None) (time.Time, error) { return time.Now(), nil }
+
 	s.api = api.NewServer(s.store, s.audit, s.tally)
 	api.Handle(s.api, caapi.Enrol, api.Anybody, byToken.Enrol)
 	api.Handle(s.api, caapi.Renew, api.Anybody, certificates.Renew)
 	api.Handle(s.api, caapi.NewChallenge, api.Anybody, byProof.Challenge)
 	api.Handle(s.api, caapi.Join, api.Anybody, byProof.Join)
 	api.Handle(s.api, caapi.Leave, api.Anybody, adoptions.Leave)
+	api.Handle(s.api, caapi.Time, api.Anybody, tellTime)
+
+	api.Handle(s.api, caapi.AskGap, api.Witness, s.recovery.Gap)
+	api.Handle(s.api, caapi.HandBack, api.Witness, s.recovery.HandBack)
 
 	api.Handle(s.api, caapi.Settle, identity.Minion, adoptions.Settle)
 	api.Handle(s.api, caapi.ProveKey, identity.Minion, adoptions.ProveKey)
@@ -148,6 +167,8 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	api.Handle(s.api, caapi.Deletions, identity.Admin, deletions.List)
 	api.Handle(s.api, caapi.Decide, identity.Admin, deletions.Decide)
 	api.Handle(s.api, caapi.FlushJournal, identity.Admin, flush)
+	api.Handle(s.api, caapi.Recovered, identity.Admin, s.recovery.Report)
+	api.Handle(s.api, caapi.Purge, identity.Admin, forgetting.Purge)
 	api.Handle(s.api, caapi.Audit, identity.Admin, readAudit)
-	return func() { measure(meters, s.store.Roster, certificates, pending) }
+	return func() { measure(meters, s.Dir.Path, s.store.Roster, certificates, pending) }
 }

@@ -67,6 +67,8 @@ func (g *gateway) admit(stream net.Conn, socket *pendingConn, chain []*x509.Cert
 	defer conn.Release()
 	member, hello, err := g.greet(conn, chain)
 	switch {
+	case fault.CauseOf(err) == fault.Suspended:
+		g.recordRefusal(member.Name, address, err)
 	case err != nil:
 	case member.Name.Role == identity.Admin:
 		err = g.serveIdleTest(conn, socket, hello)
@@ -93,17 +95,21 @@ func (g *gateway) greet(conn *wire.Conn, chain []*x509.Certificate) (m record.Me
 	if name.Role == identity.Admin {
 		_, err = g.roster.Trust.Verify(chain, identity.Admin, time.Now())
 	}
-	switch {
-	case errors.Is(err, identity.ErrClock) && time.Now().After(chain[0].NotAfter):
-		return m, hello, fault.Expired.Wrap(err)
-	case errors.Is(err, identity.ErrClock):
-		return m, hello, fault.Clock.Wrap(err)
-	case err != nil:
+	isOutOfDate := errors.Is(err, identity.ErrClock)
+	if err != nil && !isOutOfDate {
 		return m, hello, fault.Foreign.Wrap(stray)
 	}
 	m = g.roster.Member(name)
-	if err := m.Admit(name, seal.PublicKeyOf(chain[0].PublicKey)); err != nil {
-		return m, hello, err
+	unadmitted := m.Admit(name, seal.PublicKeyOf(chain[0].PublicKey))
+	switch {
+	case fault.CauseOf(unadmitted) == fault.Suspended: // first, as it cannot renew until it is let back
+		return m, hello, unadmitted
+	case isOutOfDate && time.Now().After(chain[0].NotAfter):
+		return m, hello, fault.Expired.Wrap(err)
+	case isOutOfDate:
+		return m, hello, fault.Clock.Wrap(err)
+	case unadmitted != nil:
+		return m, hello, unadmitted
 	}
 	first, err := conn.ReadFromShim()
 	switch {

@@ -175,7 +175,7 @@ func (f *fleet) due(s *session, batch []byte) []byte {
 	if s.sent.bridges != f.bridges.number {
 		s.sent.bridges, batch = f.bridges.number, append(batch, f.bridges.frame...)
 	}
-	if s.probe {
+	if !s.claim.holds {
 		return batch
 	}
 	return f.log.appendDue(s, batch)

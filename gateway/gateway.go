@@ -1,6 +1,6 @@
 // Package gateway is the public edge. It holds each shim's connection, fans
 // jobs out and routes calls, and can read none of them. It keeps nothing that
-// lasts, so any gateway can take any shim at any time.
+// a shim needs, so any gateway can take any shim at any time.
 //
 // `saltgate gateway` and `saltgate up` call Run. An idle connection has no goroutine: the poller gives a session one
 // while it has frames to read, and a few writers serve all sessions. NATS's own goroutines bring jobs and answers.
@@ -68,6 +68,7 @@ type gateway struct {
 	health   health
 	calls    calls
 	sighted  sightings
+	claims   openClaims
 	relays   *rate.Limiter
 	relaying chan struct{}
 	quiet    chan struct{}
@@ -113,7 +114,14 @@ func serve(ctx context.Context, config Config, listener net.Listener, failed fun
 			windows: map[string]*window{},
 			fetches: make(chan struct{}, maxFetches),
 		},
-		quiet: make(chan struct{}, maxIdleTests),
+		quiet:   make(chan struct{}, maxIdleTests),
+		sighted: sightings{pending: map[identity.Name]*bus.Sighting{}},
+	}
+	g.roster.Archive = roster.OpenArchive(config.Identity.Dir)
+	witness := &roster.Witness{Archive: g.roster.Archive, CA: config.Identity.Client, Tally: g.tally}
+	rosterIsLive := func(live bool) {
+		g.health.roster.Store(live)
+		witness.SetLive(live)
 	}
 	g.roster.OnMember = func(_, now record.Member) { g.closeUnadmitted(now) }
 	g.roster.OnManifest = func(m roster.Manifest) { g.fleet(m.Value.Fleet).setManifest(m.Signed) }
@@ -129,6 +137,7 @@ func serve(ctx context.Context, config Config, listener net.Listener, failed fun
 	defer g.workers.Wait()
 	defer stop()
 	g.workers.Go(func() { g.Identity.Run(g.life) })
+	g.workers.Go(func() { witness.Run(g.life) })
 	g.workers.Go(func() { g.poller.Run(g.life) })
 	for range runtime.GOMAXPROCS(0) {
 		g.workers.Go(func() { g.writers.work(g.life) })
@@ -136,7 +145,7 @@ func serve(ctx context.Context, config Config, listener net.Listener, failed fun
 	g.serveHTTP(listener, failed)
 
 	if len(g.NATSURLs) == 0 {
-		g.NATSURLs = g.Identity.Current().Addresses.NATS
+		g.NATSURLs = g.Identity.Addresses().NATS
 	}
 	g.conn, err = bus.Connect(ctx, g.NATSURLs, g.Identity.Current, g.Log)
 	if err != nil {
@@ -150,12 +159,14 @@ func serve(ctx context.Context, config Config, listener net.Listener, failed fun
 	if err := g.subscribe(); err != nil {
 		return err
 	}
-	g.workers.Go(func() { g.conn.Tail(g.life, g.roster.Reader(bus.Any, g.tally, g.health.roster.Store)) })
+	g.workers.Go(func() { g.conn.Tail(g.life, g.roster.Reader(bus.Any, g.tally, rosterIsLive)) })
+	g.workers.Go(func() { g.conn.StayNear(g.life, g.Identity.ReachedNATS) })
 	g.workers.Go(func() {
 		g.conn.Tail(g.life, bus.Reader{Stream: bus.JobStream, Filter: bus.Jobs(bus.Any), Each: g.takeJob, Live: g.health.jobs.Store})
 	})
 	g.workers.Go(g.writeSightings)
 	g.workers.Go(g.watchHealth)
+	g.workers.Go(func() { retry.Every(g.life, 100*time.Millisecond, g.reviewClaims) })
 	g.workers.Go(func() { retry.Every(g.life, sweepEvery, g.sweep) })
 	g.Log.Info("gateway is listening", "listen", listener.Addr(), "tls", !g.PlainHTTP, "id", g.Identity.Current().Name.ID)
 	<-ctx.Done()

@@ -6,6 +6,7 @@ import (
 	"net"
 	"testing"
 
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/testca"
 	"github.com/saltgate/saltgate/internal/shared/enrol"
@@ -20,7 +21,7 @@ func TestAGatewayEndsWithItsListener(t *testing.T) {
 	quiet := slog.New(slog.DiscardHandler)
 	self := testca.New(t).Issue(t, identity.NewName(identity.Gateway, "", "gw"))
 	config := Config{
-		Identity: &enrol.Keeper{Holder: identity.Fixed(self), Log: quiet},
+		Identity: &enrol.Keeper{Holder: identity.Fixed(self), Log: quiet, Route: func() caapi.Route { return caapi.Direct(nil) }},
 		NATSURLs: []string{"tls://" + listener.Addr().String()},
 		Log:      quiet,
 	}

@@ -68,7 +68,11 @@ func (g *gateway) watchHealth() {
 			sighted = time.Now()
 			for _, s := range g.allSessions() {
 				g.recordPresence(s, nil)
+				g.announce(s)
 			}
+		}
+		if changed && !isReady && !errors.Is(why, errDraining) {
+			g.reopenClonesClaims()
 		}
 		switch {
 		case changed && isReady:

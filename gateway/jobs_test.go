@@ -29,6 +29,7 @@ func toAll(rune) target.Hint { return target.Hint{} }
 
 func joined(t *testing.T, f *fleet, cursor byte, credit int) *session {
 	s := &session{fleet: f, name: identity.NewName(identity.Minion, "", "web1"), listed: target.KeyOf("web1"), credit: credit}
+	s.claim.holds = true
 	last := message.JobID{cursor}
 	if err := f.add(s, last[:]); err != nil {
 		t.Fatal(err)

@@ -7,14 +7,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
-	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
@@ -65,9 +62,6 @@ func (g *gateway) recordPresence(s *session, left error) {
 		}
 		sighting.Connections, sighting.Left, sighting.Why = []bus.Connection{s.connection()}, time.Now(), left.Error()
 	}
-	if p.pending == nil {
-		p.pending = map[identity.Name]*bus.Sighting{}
-	}
 	p.pending[s.name] = sighting
 }
 
@@ -105,45 +99,13 @@ func (g *gateway) writeSighting(ctx context.Context, name identity.Name) error {
 	return err
 }
 
-func (g *gateway) announce(s *session) {
-	if s.probe {
-		return
-	}
-	g.recordPresence(s, nil)
-	// Losing this only delays the report of a clone.
-	_ = g.conn.Publish(bus.Joins(s.name.Fleet), bus.Encode(bus.Join{Minion: s.name.ID, Instance: s.connection().Instance}))
-}
-
-// takeJoin asks the minion's other connections whether they are alive. After a
-// mere restart they are not.
-func (g *gateway) takeJoin(m *nats.Msg) {
-	join, err := bus.Decode[bus.Join](m.Data)
-	if err != nil || identity.CheckFleet(bus.FleetOf(m.Subject)) != nil {
-		return
-	}
-	for _, s := range g.fleet(bus.FleetOf(m.Subject)).of(join.Minion) {
-		if s.info.Instance != join.Instance {
-			s.mu.Lock()
-			s.probed = true
-			s.mu.Unlock()
-			s.send(wire.Frame{Ping: &wire.Ping{Answer: true}})
-		}
-	}
-}
-
-func (g *gateway) takePing(s *session, ping *wire.Ping) {
-	if ping.Answer {
-		s.send(heartbeat)
-	}
-	s.mu.Lock()
-	cloned := s.probed
-	s.probed, s.info.Cloned = false, s.info.Cloned || cloned
-	s.mu.Unlock()
-	if cloned {
-		err := fault.New("empty the copy's shim directory and enrol it under an id of its own; `saltgate minions` shows both addresses",
-			"another live host is using the identity of %s", s.name)
-		g.tally.Note("identity is cloned", err)
-		s.send(wire.Frame{Notice: wire.ReasonOf(err)})
-		g.recordPresence(s, nil)
+// recordRefusal notes that a suspended minion is still there, so that the masters can list it as pending.
+func (g *gateway) recordRefusal(name identity.Name, address string, why error) {
+	now := time.Now()
+	g.sighted.mu.Lock()
+	defer g.sighted.changed.Fire()
+	defer g.sighted.mu.Unlock()
+	g.sighted.pending[name] = &bus.Sighting{
+		Boot: g.boot, Connections: []bus.Connection{{Address: address, Since: now}}, Left: now, Why: why.Error(), Refused: true,
 	}
 }

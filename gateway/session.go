@@ -66,7 +66,7 @@ type session struct {
 	calls        int      // not yet answered, or not yet written
 	credit       int      // jobs that the shim has room for
 	sent         progress
-	probed       bool
+	claim        claim
 	closeReason  error // why it is being closed
 }
 
@@ -76,13 +76,23 @@ func newSession(g *gateway, socket *wspoll.Socket, stream io.ReadWriter, m recor
 		name: m.Name, key: m.Key, listed: target.KeyOf(m.Name.ID), admitted: m.Changed,
 		info: bus.Connection{
 			Instance: short(hello.Instance), Address: address, Since: time.Now(),
-			Software: short(hello.Software), Salt: short(hello.Salt), MinionDown: hello.MinionDown, Reported: hello.Reported,
+			Software: short(hello.Software),
 		},
 		control: [][]byte{g.welcome().Encode()}, credit: wire.JobWindow, probe: hello.Probe,
 	}
+	s.takeHello(hello)
 	s.heard.Store(int64(time.Since(processStart)))
 	s.beat.Store(int64(time.Since(processStart) + wire.Heartbeat))
 	return s
+}
+
+// takeHello notes what may change while a shim is connected.
+func (s *session) takeHello(hello wire.Hello) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.info.Salt, s.info.MinionDown = short(hello.Salt), hello.MinionDown
+	s.info.Skew, s.info.Notice = hello.Skew, fmt.Sprintf("%.200s", hello.Notice)
+	s.info.Reported = s.info.Reported || hello.Reported
 }
 
 func (s *session) wants(hint target.Hint) bool {
@@ -98,8 +108,9 @@ func (s *session) Serve() bool {
 	s.begun = true
 	s.mu.Unlock()
 	if first {
+		s.g.beginClaim(s)
 		s.wake()
-		s.g.announce(s)
+		s.g.recordPresence(s, nil)
 	}
 	var err error
 	for err == nil {
@@ -114,6 +125,7 @@ func (s *session) Serve() bool {
 		_, _ = io.Copy(io.Discard, s.stream) // closing on unread data would reset the connection, and lose the reason
 	}
 	err = s.closeFor(wire.Ended(err))
+	s.g.endClaim(s)
 	s.g.recordPresence(s, err)
 	s.g.Log.Debug("connection ended", "minion", s.name.ID, "why", err.Error())
 	return false
@@ -143,10 +155,7 @@ func (s *session) read() error {
 	case f.Ping != nil:
 		s.g.takePing(s, f.Ping)
 	case f.Hello != nil:
-		s.mu.Lock()
-		s.info.Salt, s.info.MinionDown = short(f.Hello.Salt), f.Hello.MinionDown
-		s.info.Reported = s.info.Reported || f.Hello.Reported
-		s.mu.Unlock()
+		s.takeHello(*f.Hello)
 		s.g.recordPresence(s, nil)
 	case f.Close != nil:
 		return fmt.Errorf("%.100s", f.Close.Text)

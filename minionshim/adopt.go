@@ -117,9 +117,9 @@ func (t trial) moveMinion(ctx context.Context) error {
 	if err := t.view.Await(ctx, t.view.HasReadyMaster); err != nil {
 		return errors.New("no master was ready")
 	}
-	var skew time.Duration
-	if l := t.view.Link(); l != nil {
-		skew = l.Skew
+	vouched, err := t.view.Clock.Await(ctx)
+	if err != nil {
+		return errors.New("nobody vouched for the time")
 	}
 	if err := redirect.Apply(ctx, t.Dir, t.settings, t.home, t.name.ID, t.urls(), t.Log); err != nil {
 		return err
@@ -132,7 +132,7 @@ func (t trial) moveMinion(ctx context.Context) error {
 		return errors.New("the minion did not answer the shim")
 	}
 	// The old process had ended by the time that the new one signed in.
-	since := t.minion.FirstSignIn().Add(-skew)
+	since := vouched.At(t.minion.FirstSignIn())
 	t.deliverer.Opener.NotBefore = since
 	return t.advance(ctx, func(a *state.Adoption) { a.Since = since })
 }

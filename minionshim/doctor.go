@@ -94,6 +94,9 @@ func examine(ctx context.Context, config Config, r *doctor.Report) error {
 	if err == nil && !status.MinionConnected {
 		err = fmt.Errorf("%w; the rest of the path works", errMinionStopped)
 	}
+	if err == nil && h.view.Clock.Skew() != 0 {
+		err = fault.Clock.New(uplink.ClockHint, "%s; jobs run all the same", h.describeSkew())
+	}
 	return err
 }
 
@@ -122,15 +125,7 @@ func (e *examination) examineHost(ctx context.Context, r *doctor.Report) (Status
 	default:
 		r.Pass(doctor.Minion, "the shim runs; the minion does not listen, and may be waiting for the rest of the path")
 	}
-	cert, now := e.identity.Current().Chain[0], time.Now()
-	if now.Before(cert.NotBefore) {
-		return status, fault.Clock.New(
-			uplink.ClockHint,
-			"this host's clock says %s, and its certificate was issued at %s",
-			fault.Time(now), fault.Time(cert.NotBefore.Add(identity.Backdate)),
-		)
-	}
-	r.Passf(doctor.Clock, "it says %s", fault.Time(now))
+	r.Passf(doctor.Clock, "it says %s", fault.Time(time.Now()))
 	return status, nil
 }
 
@@ -161,6 +156,11 @@ func (e *examination) examineWay(ctx context.Context, r *doctor.Report) error {
 	}
 	if err != nil {
 		return err
+	}
+	if e.view.Clock.Skew().Abs() > identity.Backdate { // no request would be sealed
+		if err := (&uplink.Timekeeper{Client: e.client}).Ask(ctx); err != nil {
+			return fault.Clock.Wrap(err)
+		}
 	}
 	return e.examineMasters(ctx, slices.DeleteFunc(live, func(b wire.Bridge) bool { return !b.Ready }), r)
 }

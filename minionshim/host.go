@@ -9,6 +9,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/base/task"
+	"github.com/saltgate/saltgate/internal/base/timespan"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
@@ -50,7 +51,7 @@ func openHost(config Config) (*host, error) {
 		return nil, err
 	}
 	self := holder.Current()
-	dialer.Trust = self.Trust
+	dialer.Self = holder.Current
 	view, err := uplink.OpenView(config.Dir, self, config.readOnly)
 	if err != nil {
 		return nil, err
@@ -63,11 +64,11 @@ func openHost(config Config) (*host, error) {
 		home: settings.Home(config.Dir), view: view, tally: tally.New(config.Log),
 	}
 	route := func() caapi.Route { return caapi.Route{Addresses: h.urls(), Dial: h.dialer.Relay} }
-	h.identity = &enrol.Keeper{Holder: holder, Log: config.Log, Route: route}
+	h.identity = &enrol.Keeper{Holder: holder, Log: config.Log, Route: route, Now: view.Clock.Now, MakeRoom: func() { state.MakeRoom(h.Dir) }}
 	return h, nil
 }
 
-func (h *host) urls() []string { return h.view.URLs(h.URLs, h.identity.Current()) }
+func (h *host) urls() []string { return h.view.URLs(h.URLs, h.identity) }
 
 func (h *host) newUplink(tasks *task.Group, queue *jobs.Queue, hello func() wire.Hello) *uplink.Uplink {
 	return uplink.New(uplink.Config{
@@ -99,6 +100,10 @@ func (h *host) procDirs() []string {
 		dirs = append(dirs, filepath.Join(filepath.Dir(cache), entry.Name(), "proc"))
 	}
 	return dirs
+}
+
+func (h *host) describeSkew() string {
+	return "this host's clock is " + timespan.Skew(h.view.Clock.Skew())
 }
 
 // misdirected reports why the minion's files do not lead it to the shim.

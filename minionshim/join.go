@@ -22,7 +22,6 @@ import (
 	"github.com/saltgate/saltgate/minionshim/internal/minionconf"
 	"github.com/saltgate/saltgate/minionshim/internal/redirect"
 	"github.com/saltgate/saltgate/minionshim/internal/state"
-	"github.com/saltgate/saltgate/minionshim/internal/uplink"
 )
 
 // JoinConfig says how to enrol a host and which minion it serves.
@@ -71,7 +70,11 @@ type joining struct {
 // Join enrols the host and points its minion at the shim. It changes the
 // minion's configuration last, and not at all if it fails or adopts.
 func Join(ctx context.Context, config JoinConfig) (Joined, error) {
+	state.MendAfterPowerCut(config.Dir, config.Log)
 	if err := clearLapsed(config.Dir); err != nil {
+		return Joined{}, err
+	}
+	if err := clearRemoved(ctx, config); err != nil {
 		return Joined{}, err
 	}
 	j, err := plan(ctx, config)
@@ -91,12 +94,6 @@ func Join(ctx context.Context, config JoinConfig) (Joined, error) {
 	if urls := j.request().Route.Addresses; err != nil && len(urls) > 0 {
 		err = j.dialer.Diagnose(ctx, urls[0], err)
 	}
-	if j.minion.Settings["transport"].Text == "ws" {
-		j.Log.Warn(
-			"a minion on `transport: ws` does not connect again by itself",
-			"hint", "restart it whenever the shim restarts, or remove that setting",
-		)
-	}
 	if err == nil {
 		err = j.settings.Save(j.Dir)
 	}
@@ -109,6 +106,19 @@ func Join(ctx context.Context, config JoinConfig) (Joined, error) {
 	}
 	urls := j.request().Route.Addresses
 	return joined, fault.WithHint(redirect.Apply(ctx, j.Dir, j.settings, j.home, joined.ID, urls, j.Log), hint)
+}
+
+// clearRemoved lets a host with a cloud's or a cluster's identity join again after it was removed as gone.
+func clearRemoved(ctx context.Context, config JoinConfig) error {
+	if config.Proof == nil {
+		return nil
+	}
+	h, err := openHost(Config{Dir: config.Dir, URLs: config.URLs, Network: config.Network, Log: config.Log})
+	if err != nil {
+		return nil //nolint:nilerr // it has not joined, or plan says what is wrong
+	}
+	_, err = h.identity.DiscardIfRemoved(ctx)
+	return err
 }
 
 // rehearse finds what is wrong with the minion's files before a token is spent.
@@ -175,7 +185,7 @@ func plan(ctx context.Context, config JoinConfig) (j *joining, err error) {
 		j.token, err = j.pin()
 	}
 	if err == nil {
-		j.settings.Options, err = j.Network.Portable(uplink.Unique(j.URLs, j.token.Addresses.URLs))
+		j.settings.Options, err = j.Network.Portable(enrol.Unique(j.URLs, j.token.Addresses.URLs))
 	}
 	if err != nil {
 		return nil, err
@@ -283,7 +293,7 @@ func (j *joining) chooseID() (string, error) {
 }
 
 func (j *joining) request() enrol.Request {
-	route := caapi.Route{Addresses: uplink.Unique(j.URLs, j.token.Addresses.URLs), Dial: j.dialer.Relay}
+	route := caapi.Route{Addresses: enrol.Unique(j.URLs, j.token.Addresses.URLs), Dial: j.dialer.Relay}
 	return enrol.Request{Dir: j.Dir, Token: j.token, Role: identity.Minion, ID: j.ID, Route: route, Wait: j.Wait, Log: j.Log, Proof: j.Proof}
 }
 

@@ -2,6 +2,7 @@ package minionshim
 
 import (
 	"context"
+	"runtime"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/minionshim/internal/minionconf"
@@ -30,4 +31,13 @@ func MinionService() string {
 		return "venv-salt-minion"
 	}
 	return "salt-minion"
+}
+
+// DefaultRestart returns the command that restarts the minion of the shim in dir if it is running, or "" if that is not known.
+func DefaultRestart(dir string) string {
+	s, _ := state.Read(dir) // Run says what is wrong with them
+	if runtime.GOOS != "linux" || s.MinionConfig != DefaultMinionConfig() || s.ProxyID != "" {
+		return ""
+	}
+	return "systemctl try-restart " + MinionService()
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/saltgate/saltgate/minionshim/internal/local"
 	"github.com/saltgate/saltgate/minionshim/internal/outbox"
 	"github.com/saltgate/saltgate/minionshim/internal/state"
+	"github.com/saltgate/saltgate/minionshim/internal/uplink"
 )
 
 // lastsFor is how long a trouble must last to be logged. One that is over sooner is part of some start or restart.
@@ -36,6 +37,7 @@ func (r *statusReporter) status(ctx context.Context) (Status, error) {
 	status := Status{
 		Running: true, MinionConnected: r.minion.Present(), Bridges: []string{}, WaitingJobs: r.queue.Size(), Counters: r.tally.Counts(),
 		OutboxMessages: held.Waiting, OutboxSetAside: held.SetAside, OutboxBytes: held.Bytes,
+		ClockSkew: r.view.Clock.Skew().Seconds(),
 	}
 	now := r.view.State()
 	if now.Link != nil {
@@ -51,8 +53,15 @@ func (r *statusReporter) status(ctx context.Context) (Status, error) {
 		}
 	}
 	problem := now.Problem
-	if problem == nil && status.Connected && !status.MinionConnected {
+	_, knowsTime := r.view.Clock.Vouched()
+	switch {
+	case problem != nil || !status.Connected:
+	case !status.MinionConnected:
 		problem = r.whyNoMinion(ctx)
+	case !knowsTime && status.ClockSkew != 0:
+		problem = fault.Clock.New("start `ca`, or "+uplink.ClockHint, "%s, and nobody has vouched for the time yet", r.describeSkew())
+	case !knowsTime:
+		problem = fault.Clock.New(uplink.CentreHint, "nobody has vouched for the time yet")
 	}
 	if problem != nil {
 		status.Problem = problem.Error()
@@ -73,6 +82,7 @@ func (r *statusReporter) whyNoMinion(ctx context.Context) error {
 func (r *statusReporter) Run(ctx context.Context) {
 	var written string
 	var troubles troubleLog
+	var wasSkewed bool
 	how := r.dialing()
 	for ctx.Err() == nil {
 		view, listeners := r.view.Changed(), r.minion.Changed()
@@ -80,6 +90,10 @@ func (r *statusReporter) Run(ctx context.Context) {
 		if status.Connected { // every failure to connect is logged as it happens
 			troubles.watch(r.Log, problem)
 		}
+		if status.ClockSkew != 0 && !wasSkewed {
+			r.Log.Warn(r.describeSkew(), "hint", uplink.ClockHint)
+		}
+		wasSkewed = status.ClockSkew != 0
 		stored := joinedStatus{storedStatus{statedir.Current, status}, how}
 		if text, _ := json.Marshal(stored); string(text) != written {
 			if err := statedir.WriteJSON(filepath.Join(r.Dir, state.StatusFile), stored); err == nil {
@@ -112,7 +126,7 @@ func (l *troubleLog) watch(log *slog.Logger, trouble error) {
 		return
 	case trouble == nil:
 		log.Info("the minion can be commanded again")
-	case l.cause == fault.Clock, time.Since(l.since) >= lastsFor:
+	case time.Since(l.since) >= lastsFor:
 		log.Warn("the minion cannot be commanded", fault.Attr(trouble))
 	default:
 		return
@@ -135,6 +149,7 @@ func (r *statusReporter) measure(ctx context.Context) func(message.Verdict) {
 	}
 	gauge("connected", "1 if it has a connection to a gateway.", func(s Status) float64 { return metrics.Bool(s.Connected) })
 	gauge("minion_connected", "1 if salt-minion listens for jobs.", func(s Status) float64 { return metrics.Bool(s.MinionConnected) })
+	gauge("clock_skew_seconds", "How far the host's clock is ahead; 0 within 20 s.", func(s Status) float64 { return s.ClockSkew })
 	gauge("jobs_waiting", "Jobs that the minion has yet to be given.", func(s Status) float64 { return float64(s.WaitingJobs) })
 	gauge("outbox_messages", "Returns and events that no master has taken yet.", func(s Status) float64 { return float64(s.OutboxMessages) })
 	gauge("outbox_set_aside", "Returns and events that wait for an operator.", func(s Status) float64 { return float64(s.OutboxSetAside) })

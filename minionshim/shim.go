@@ -33,9 +33,11 @@ type Config struct {
 	URLs       []string       // tried first, in place of those given to join
 	Network    tunnel.Options // and so is what these say
 	OutboxSize int64
-	Software   string
-	Log        *slog.Logger
-	Metrics    *metrics.Registry
+	// RestartMinion is a command for the shell. With none, a minion that has lost its way is only reported.
+	RestartMinion string
+	Software      string
+	Log           *slog.Logger
+	Metrics       *metrics.Registry
 	// Started is called, maybe again, when the minion's ports are open or the shim
 	// begins a wait that whoever started it must not share.
 	Started func()
@@ -63,6 +65,7 @@ func Run(ctx context.Context, config Config) error {
 	if config.Started == nil {
 		config.Started = func() {}
 	}
+	state.MendAfterPowerCut(config.Dir, config.Log)
 	stored, err := state.Read(config.Dir)
 	if err != nil {
 		_, why := openHost(config)

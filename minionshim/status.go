@@ -39,6 +39,7 @@ type Status struct {
 	Problem         string            `json:"problem,omitempty"`
 	Hint            string            `json:"hint,omitempty"`
 	Cause           fault.Cause       `json:"cause,omitempty"`
+	ClockSkew       float64           `json:"clock_skew_seconds,omitempty"` // how far the host's clock is ahead
 	MinionConnected bool              `json:"minion_connected"`
 	Bridges         []string          `json:"bridges"` // that are ready
 	WaitingJobs     int               `json:"waiting_jobs"`

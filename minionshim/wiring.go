@@ -39,6 +39,7 @@ type shim struct {
 	outbox    *outbox.Outbox
 	facts     *facts.Store
 	status    *statusReporter
+	mender    *mender
 }
 
 // newShim opens the shim's files and the minion's ports, and connects the components.
@@ -63,6 +64,7 @@ func newShim(h *host, jobLog *journal.Journal, tasks *task.Group) (*shim, error)
 		Self: h.identity.Current, Home: h.home, Router: router, View: h.view, Client: s.client,
 		Journal: jobLog, Outbox: s.outbox, Facts: s.facts, SawGrains: s.uplink.LearnSaltVersion, Tally: h.tally,
 	})
+	s.mender = &mender{host: h, minion: s.minion}
 	s.status = &statusReporter{host: h, minion: s.minion, queue: s.queue, outbox: s.outbox}
 	s.deliverer = &jobs.Deliverer{
 		Queue: s.queue, Journal: jobLog, Router: router, Minion: s.minion, Dir: h.Dir, Log: h.Log, Tally: h.tally,
@@ -84,7 +86,7 @@ func (s *shim) openStores() (err error) {
 	if err != nil {
 		return err
 	}
-	s.facts, err = facts.Open(h.Dir, h.name.ID)
+	s.facts, err = facts.Open(h.Dir, h.name.ID, h.view.Clock.Now, h.tally)
 	if err != nil {
 		return err
 	}
@@ -110,20 +112,24 @@ func (s *shim) hello() wire.Hello {
 	if cursor == nil {
 		cursor = s.journal.LastID()
 	}
-	return wire.Hello{Software: s.host.Software, Cursor: cursor, MinionDown: !s.minion.Present(), Reported: s.journal.AllReported()}
+	return wire.Hello{
+		Software: s.host.Software, Cursor: cursor, MinionDown: !s.minion.Present(), Reported: s.journal.AllReported(),
+		Notice: s.mender.notice(),
+	}
 }
 
 // start runs every component. If an adoption fails, it calls stop with errLapsed.
 func (s *shim) start(stop context.CancelCauseFunc) {
 	h := s.host
 	s.tasks.Go(
-		s.minion.Run, h.identity.Run, s.uplink.Run, s.outbox.Run, s.status.Run,
+		s.minion.Run, h.identity.Run, s.uplink.Run, s.outbox.Run, s.status.Run, s.mender.Run, (&uplink.Timekeeper{Client: s.client}).Run,
 		func(ctx context.Context) { s.uplink.ReportHost(ctx, s.minion, s.journal) },
 		func(ctx context.Context) { s.deliverer.Opener.PrefetchKeys(ctx, h.tally) },
-		func(ctx context.Context) { s.journal.Run(ctx, ledger{s.client, h.view, s.outbox}, h.tally) },
-		func(ctx context.Context) { s.facts.Run(ctx, factsFleet{h, s.client}, h.tally) },
-		// An idle process would keep the memory that its last job needed.
-		func(ctx context.Context) { retry.Every(ctx, time.Minute, debug.FreeOSMemory) },
+		func(ctx context.Context) {
+			s.journal.Run(ctx, ledger{s.client, h.view, s.outbox}, &h.view.Clock, h.tally)
+		},
+		func(ctx context.Context) { s.facts.Run(ctx, factsFleet{h, s.client}) },
+		func(ctx context.Context) { retry.Every(ctx, time.Minute, h.tidy) },
 	)
 	if !h.settings.Adoption.OnTrial() {
 		s.tasks.Go(s.deliverer.Run)
@@ -135,6 +141,11 @@ func (s *shim) start(stop context.CancelCauseFunc) {
 			stop(fmt.Errorf("%w: %w", errLapsed, err))
 		}
 	})
+}
+
+func (h *host) tidy() {
+	_ = state.FillReserve(h.Dir) // the notice says so if the disk is full
+	debug.FreeOSMemory()         // an idle process would keep the memory that its last job needed
 }
 
 // ledger is the journal's way to the centre.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/salt/target"
@@ -19,7 +20,7 @@ type JWTRule struct {
 	Claims   map[string]string `yaml:"claims"`
 	Keys     string            `yaml:"keys"` // a URL, a file, or "" to discover them
 	IssuerCA string            `yaml:"issuer-ca"`
-	Replace  bool              `yaml:"replace"`
+	Replace  *bool             `yaml:"replace"`
 
 	Roots []*x509.Certificate `yaml:"-"` // from IssuerCA
 }
@@ -42,6 +43,15 @@ func (r *JWTRule) settle(dir string) (err error) {
 		r.Roots, err = readCertificates(dir, r.IssuerCA)
 	}
 	return cmp.Or(err, r.Grant.settle())
+}
+
+// Replaces reports whether a newer token of the same subject takes an id over. That is the default for the name of a pod
+// or a node, which Kubernetes gives to one holder at a time, and which comes back with no directory after a reboot.
+func (r *JWTRule) Replaces() bool {
+	if r.Replace != nil {
+		return *r.Replace
+	}
+	return strings.Contains(string(r.ID), "{kubernetes.io/pod/name}") || strings.Contains(string(r.ID), "{kubernetes.io/node/name}")
 }
 
 // UnmatchedClaim returns the first claim that has no value which the rule allows, or "".

@@ -59,7 +59,7 @@ func CheckEphemeral(d time.Duration) error {
 func (g *Grant) settle() error {
 	name := identity.NewName(cmp.Or(g.Role, identity.Minion), g.Fleet, "")
 	switch {
-	case !name.Role.OnRoster():
+	case !name.Role.Joins():
 		return fault.New("use minion, gateway, bridge or admin", "unknown role %.32q", name.Role)
 	case g.Fleet != "" && !name.Role.InFleet():
 		return fault.New("leave `fleet` out", "a %s belongs to no one fleet", name.Role)

@@ -40,3 +40,21 @@ func leaveCommand() *cobra.Command {
 		return nil
 	})
 }
+
+func resetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "reset", Short: "Prepare this host for cloning: remove its identity, and the minion's key and id", Args: cobra.NoArgs,
+		Long: `Prepare this host for cloning: take it off the roster, and remove its identity, its unsent returns, and the minion's
+key and id. Stop the shim and the minion first. Each copy then runs "saltgate-shim join" at its first start.`,
+		Example: "  saltgate-shim reset",
+	}
+	isCopy := cmd.Flags().Bool("copy", false, "this host is a clone already: leave the original on the roster")
+	cli.CommandLineOnly(cmd, "copy")
+	return withConfig(cmd, func(c minionshim.Config) error {
+		err := minionshim.Reset(cmd.Context(), c, *isCopy)
+		if err == nil {
+			fmt.Fprintln(cmd.OutOrStdout(), "This host has no identity now. Run `saltgate-shim join` on each copy.")
+		}
+		return err
+	})
+}

@@ -24,7 +24,7 @@ Every flag can also be set as SALTGATE_FLAG_NAME, or in the YAML file of --confi
 		Example: "  saltgate-shim join --token sg1_...\n  saltgate-shim service install",
 	}
 	root.AddCommand(joinCommand(), runCommand(), serviceCommand(), statusCommand(), outboxCommand(),
-		doctorCommand(), rekeyCommand(), leaveCommand())
+		doctorCommand(), rekeyCommand(), leaveCommand(), resetCommand())
 	return root
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -46,6 +47,9 @@ func runCommand() *cobra.Command {
 	outbox := cmd.Flags().Int32(
 		"outbox-mib", minionshim.DefaultOutboxSize>>20, "`MiB` of returns and events to keep while no master can be reached",
 	)
+	restart := cmd.Flags().String(
+		"restart-command", "", "`command` that restarts a lost minion, if that is running (default: systemctl try-restart salt-minion)",
+	)
 	var c minionshim.Config
 	return daemon.Command(cmd, func() (err error) {
 		if *outbox <= 0 {
@@ -58,6 +62,7 @@ func runCommand() *cobra.Command {
 		return c.Check()
 	}, func(ctx context.Context, life daemon.Life) error {
 		c.OutboxSize, c.Metrics, c.Started = int64(*outbox)<<20, life.Metrics, life.Ready
+		c.RestartMinion = cmp.Or(*restart, minionshim.DefaultRestart(c.Dir))
 		return minionshim.Run(ctx, c)
 	})
 }

@@ -3,9 +3,11 @@ package main
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/saltgate/saltgate/internal/base/timespan"
 	"github.com/saltgate/saltgate/internal/command/cli"
 	"github.com/saltgate/saltgate/minionshim"
 )
@@ -47,6 +49,9 @@ func statusCommand() *cobra.Command {
 		}
 		if s.OutboxSetAside > 0 {
 			rows = append(rows, []string{"set aside", fmt.Sprintf("%d message(s); see `saltgate-shim outbox`", s.OutboxSetAside)})
+		}
+		if s.ClockSkew != 0 {
+			rows = append(rows, []string{"clock", timespan.Skew(time.Duration(s.ClockSkew) * time.Second)})
 		}
 		if s.Problem != "" {
 			rows = append(rows, []string{"problem", s.Problem}, []string{"cause", string(s.Cause)}, []string{"hint", s.Hint})

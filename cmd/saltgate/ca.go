@@ -26,7 +26,7 @@ func caCommand() *cobra.Command {
 	cmd.AddCommand(initCommand(), serveCommand(), rotateCommand(), fingerprintCommand(), natsConfigCommand(),
 		tokenCommand(), revokeTokenCommand(), issueCommand(), listCommand(), inspectCommand(), revokeCommand(), restoreCommand(),
 		verdictCommand(caapi.Accept, "Enrol a minion whose request is pending"), verdictCommand(caapi.Reject, "Turn a pending request down"),
-		fleetCommand(), deletionsCommand(), auditCommand())
+		fleetCommand(), deletionsCommand(), purgeCommand(), auditCommand())
 	return cmd
 }
 
@@ -109,11 +109,12 @@ func serveCommand() *cobra.Command {
 	}
 	var all together
 	config, site := serveFlags(cmd), pageFlags(cmd, "")
+	scheduleFlags(cmd, &all.backups)
 	return daemonCommand(cmd, func() error {
 		var err1, err2 error
 		all.ca, err1 = config()
 		all.page, err2 = site()
-		return cmp.Or(err1, err2)
+		return cmp.Or(err1, err2, all.backups.Check())
 	}, func(ctx context.Context, life daemon.Life) error {
 		all.life = life
 		return all.run(ctx, func(ctx context.Context) error {
@@ -170,7 +171,7 @@ func fingerprintCommand() *cobra.Command {
 
 func natsConfigCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "nats-config", Short: "Print the configuration for one node of a stock nats-server cluster", Args: cobra.NoArgs,
+		Use: "nats-config", Short: "Print the configuration for one node of a NATS cluster", Args: cobra.NoArgs,
 		Example: `  saltgate ca issue --offline --role nats --id n1 --host n1.internal --out n1
   saltgate ca nats-config --name n1 --route n1.internal:6222,n2.internal:6222,n3.internal:6222 > n1.conf`,
 	}
@@ -181,7 +182,7 @@ func natsConfigCommand() *cobra.Command {
 	cli.Address(cmd, &s.ClusterListen, "cluster-listen", "0.0.0.0:6222", "`address` for the other nodes")
 	cli.Strings(cmd, &s.Routes, "route", "`host:port` of each node's --cluster-listen; none for a lone server", address.CheckHostPort)
 	flags.StringVar(&s.StoreDir, "store-dir", "/var/lib/nats", "`directory`, on the node, for JetStream")
-	flags.StringVar(&s.Identity, "identity-dir", "/etc/nats/saltgate", "`directory`, on the node, with the files of \"ca issue --role nats\"")
+	flags.StringVar(&s.Identity, "identity-dir", defaultNodeDir, "`directory`, on the node, with the files of \"ca issue --role nats\"")
 	cli.Strings(cmd, &s.Fleets, "fleets", "`names` of fleets to allow besides those that the CA has", identity.CheckFleet)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		d, err := dir()

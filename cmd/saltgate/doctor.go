@@ -115,7 +115,7 @@ func (c checkup) run(ctx context.Context, keeper *enrol.Keeper) (r doctor.Report
 	}
 	opening, cancel := context.WithTimeout(ctx, natsTime)
 	defer cancel()
-	console, err := admin.Open(opening, c.natsURLs(keeper), keeper.Current, slog.Default())
+	console, err := admin.Open(opening, c.natsURLs(keeper), keeper, slog.Default())
 	if err != nil {
 		if caErr != nil {
 			r.Pass(doctor.CA, "it runs, and cannot answer without NATS")

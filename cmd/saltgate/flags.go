@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
 	"os"
@@ -56,18 +57,15 @@ func serviceFlags(cmd *cobra.Command, role identity.Role) func() (*enrol.Keeper,
 	caAddrFlag(cmd, &s.CA)
 	tokenless := joinflags.Add(cmd)
 	return func() (_ *enrol.Keeper, err error) {
-		if _, err := identity.Load(s.Dir); err != nil { // once enrolled, the token's file may be gone
-			s.Token, err = token()
-			if err != nil {
-				return nil, err
-			}
-			s.Proof, err = tokenless.Proof()
-			if err != nil {
-				return nil, err
-			}
-			if tokenless.AWS {
-				s.Proof = withSTS(s.Proof, tokenless.MetadataURL)
-			}
+		var noToken, noProof error
+		s.Token, noToken = token()
+		s.Proof, noProof = tokenless.Proof()
+		if s.Proof != nil && tokenless.AWS {
+			s.Proof = withSTS(s.Proof, tokenless.MetadataURL)
+		}
+		_, notEnrolled := identity.Load(s.Dir)
+		if unusable := cmp.Or(noToken, noProof); unusable != nil && errors.Is(notEnrolled, identity.ErrNone) {
+			return nil, unusable // once enrolled, the token's file may be gone
 		}
 		s.Root, s.Realm, s.Log = tokenless.Root, tokenless.Realm, slog.Default()
 		return s.Open(cmd.Context())
@@ -123,7 +121,7 @@ func (o *operator) natsURLs(keeper *enrol.Keeper) []string {
 	if len(o.nats) > 0 {
 		return o.nats
 	}
-	return keeper.Current().Addresses.NATS
+	return keeper.Addresses().NATS
 }
 
 // console runs use with a connection to NATS.
@@ -132,7 +130,7 @@ func (o *operator) console(use func(*admin.Console) error) error {
 	if err != nil {
 		return err
 	}
-	c, err := admin.Open(o.cmd.Context(), o.natsURLs(keeper), keeper.Current, slog.Default())
+	c, err := admin.Open(o.cmd.Context(), o.natsURLs(keeper), keeper, slog.Default())
 	if err != nil {
 		// NATS does not say why it refuses a login.
 		if _, why := caapi.Fleets.Call(o.cmd.Context(), keeper.Client(), caapi.None{}); errors.Is(why, caapi.ErrRefused) {

@@ -30,7 +30,7 @@ func loginCommand() *cobra.Command {
 
 func rekeyCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "rekey", Short: "Give a gateway, bridge or admin a new key; a running one takes it up", Args: cobra.NoArgs,
+		Use: "rekey", Short: "Give a gateway, bridge, admin or NATS node a new key; a running one takes it up", Args: cobra.NoArgs,
 		Example: "  saltgate rekey --dir /var/lib/saltgate-gateway    # as the user that it runs as",
 	}
 	var s enrol.Service

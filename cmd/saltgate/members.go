@@ -109,6 +109,7 @@ func revokeCommand() *cobra.Command {
 func restoreCommand() *cobra.Command {
 	return changeCommand(caapi.Restore, &caapi.ChangeRequest{}, &cobra.Command{
 		Use: "restore ID", Short: "Let back a minion whose key salt-key deleted", Example: "  saltgate ca restore web1",
+		Long: `Let back a minion whose key salt-key deleted. To recover the CA from a backup, use "saltgate restore".`,
 	})
 }
 

@@ -13,9 +13,11 @@ import (
 
 	"github.com/saltgate/saltgate/bridge"
 	"github.com/saltgate/saltgate/ca"
+	"github.com/saltgate/saltgate/cmd/saltgate/internal/backup"
 	"github.com/saltgate/saltgate/cmd/saltgate/internal/page"
 	"github.com/saltgate/saltgate/gateway"
 	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/task"
 	"github.com/saltgate/saltgate/internal/command/cli"
 	"github.com/saltgate/saltgate/internal/command/daemon"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
@@ -37,12 +39,13 @@ func upCommand() *cobra.Command {
 	var all together
 	caConfig, gatewayConfig, site := serveFlags(cmd), gatewayFlags(cmd), pageFlags(cmd, "")
 	bridgeFlags(cmd, &all.bridge, "")
+	scheduleFlags(cmd, &all.backups)
 	return daemonCommand(cmd, func() error {
 		var err1, err2, err3 error
 		all.ca, err1 = caConfig()
 		all.gateway, err2 = gatewayConfig()
 		all.page, err3 = site()
-		return cmp.Or(err1, err2, err3, checkMaster(cmd, all.bridge))
+		return cmp.Or(err1, err2, err3, all.backups.Check(), checkMaster(cmd, all.bridge))
 	}, func(ctx context.Context, life daemon.Life) error {
 		all.life = life
 		if err := all.prepare(ctx); err != nil {
@@ -66,6 +69,7 @@ type together struct {
 	life    daemon.Life
 	ca      ca.Config
 	page    page.Access
+	backups backup.Schedule
 	gateway gateway.Config
 	bridge  bridge.Config
 }
@@ -75,6 +79,7 @@ func (t *together) prepare(ctx context.Context) error {
 	if t.bridge.MasterConfig != "" {
 		t.ca.Locals = append(t.ca.Locals, identity.Bridge)
 	}
+	t.ca.Dir.KeepSpares(t.ca.Log)
 	_, err := t.ca.Dir.Trust()
 	if !errors.Is(err, ca.ErrNone) {
 		return err
@@ -101,12 +106,15 @@ func (t *together) run(ctx context.Context, others func(context.Context) error) 
 		case <-ctx.Done():
 			return nil // the CA has the cause, if there is one
 		}
+		backups := task.NewGroup(ctx)
+		defer backups.Stop()
+		backups.Go(func(ctx context.Context) { t.backups.Run(ctx, t.ca.Dir, t.life.Metrics.Part("ca"), t.ca.Log) })
 		if t.page.Listen != "" {
 			keeper, err := t.open(ctx, identity.Admin)
 			if err != nil {
 				return err
 			}
-			stop, err := startPage(ctx, t.life, t.page, keeper, keeper.Current().Addresses.NATS)
+			stop, err := startPage(ctx, t.life, t.page, keeper, keeper.Addresses().NATS)
 			if err != nil {
 				return err
 			}

@@ -55,6 +55,11 @@ groups:
         expr: saltgate_ca_signer_expiry_timestamp_seconds - time() < 400 * 86400
         labels: {severity: warning}
         annotations: {summary: "The CA's intermediate has under 400 days left. Run `saltgate ca rotate`."}
+      - alert: SaltgateDiskLow
+        expr: saltgate_ca_disk_free_bytes < 3 * 2^30
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The CA at {{ $labels.instance }} has less room than its streams may grow to. No job flows once it is full."}
       - alert: SaltgateOutboxStuck
         expr: min_over_time(saltgate_shim_outbox_messages[30m]) > 0
         for: 30m

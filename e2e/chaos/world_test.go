@@ -22,6 +22,7 @@ import (
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/shared/admin"
 	"github.com/saltgate/saltgate/internal/shared/bus"
+	"github.com/saltgate/saltgate/internal/shared/enrol"
 	"github.com/saltgate/saltgate/minionshim"
 )
 
@@ -138,7 +139,7 @@ func (w *world) settle() (j judgement) {
 	w.awaitCalm()
 	self, err := identity.Hold(filepath.Join(w.CADir, "admin"), identity.Admin)
 	w.Check(err)
-	console, err := admin.Open(w.ctx, self.Current().Addresses.NATS, self.Current, slog.Default())
+	console, err := admin.Open(w.ctx, self.Current().Addresses.NATS, &enrol.Keeper{Holder: self, Log: slog.Default()}, slog.Default())
 	w.Check(err)
 	defer console.Close()
 	// Returns and receipts may be under way, so only a late verdict is final.

@@ -3,11 +3,7 @@
 package doctor
 
 import (
-	"cmp"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -25,8 +21,8 @@ type cable struct{ device, address, routerDevice, router string }
 // default route, and the shim dials a gateway beyond that.
 func (s *scene) isolate() cable {
 	s.Helper()
-	if noNamespaces != "" {
-		labtest.Skip(s.t, noNamespaces)
+	if labtest.NoNamespaces != "" {
+		labtest.Skip(s.t, labtest.NoNamespaces)
 	}
 	holder := s.Daemon(
 		"namespaces", "unshare", "--net", "--mount", "sh", "-c", "ip link set lo up && echo made && exec sleep infinity",
@@ -86,45 +82,6 @@ func (s *scene) resolveAt(resolver string) {
 	s.Write(s.Path("resolv.conf"), "nameserver "+resolver+"\n")
 	s.onHost("mount --bind " + s.Path("resolv.conf") + " /etc/resolv.conf")
 	s.url = strings.Replace(s.url, centreAddress, "salt.example.test", 1)
-}
-
-const shiftedNow = `
-var shift = func() int64 {
-	text, _ := syscall.Getenv("CLOCK_SHIFT")
-	d, _ := ParseDuration(text)
-	return int64(d / Second)
-}()
-`
-
-// buildShifted builds a shim whose time.Now is off by $CLOCK_SHIFT, also within
-// TLS. A time namespace cannot do that, as it leaves the wall clock alone.
-func buildShifted(dir string) (string, error) {
-	root, err := exec.Command("go", "env", "GOROOT").Output()
-	if err != nil {
-		return "", err
-	}
-	path := filepath.Join(strings.TrimSpace(string(root)), "src", "time", "time.go")
-	source, err := os.ReadFile(path)
-	const read, imports = "func Now() Time {\n\tsec, nsec, mono := runtimeNow()\n", "\nimport (\n"
-	if err != nil || !strings.Contains(string(source), read) {
-		return "", cmp.Or(err, fmt.Errorf("%s has no time.Now that this test knows", path))
-	}
-	changed, overlay, shim := filepath.Join(dir, "time.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "saltgate-shim")
-	for name, text := range map[string]string{
-		changed: strings.NewReplacer(read, read+"\tsec += shift\n", imports, imports+"\t\"syscall\"\n").Replace(string(source)) + shiftedNow,
-		overlay: fmt.Sprintf(`{"Replace": {%q: %q}}`, path, changed),
-	} {
-		if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
-			return "", err
-		}
-	}
-	out, err := exec.Command(
-		"nice", "go", "build", "-ldflags=-w", "-overlay", overlay, "-o", shim, "../../cmd/saltgate-shim",
-	).CombinedOutput()
-	if err != nil {
-		return "", fmt.Errorf("go build: %w\n%s", err, out)
-	}
-	return shim, nil
 }
 
 func wrongClock(by time.Duration) func(*scene) {

@@ -24,7 +24,7 @@ type scene struct {
 	*lab.Lab
 	t       *testing.T
 	site    *lab.Lab               // is shared, unless the scene has called ownSite
-	shifted func() (string, error) // calls buildShifted once
+	shifted func() (string, error) // calls lab.BuildShiftedShim once
 	minion  *lab.Minion
 	setUp   func() // lets the next scene begin, while this one only waits
 

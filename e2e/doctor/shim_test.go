@@ -265,7 +265,7 @@ func TestShimDoctorNamesTheFault(t *testing.T) {
 	base := scene{site: startSite(labtest.NewWithStandIns(t), "--grace", grace.String())}
 	base.site.AddGateway("--plain-http")
 	dir := t.TempDir()
-	base.shifted = sync.OnceValues(func() (string, error) { return buildShifted(dir) })
+	base.shifted = sync.OnceValues(func() (string, error) { return lab.BuildShiftedShim(dir) })
 	runTrials(t, base, shimTrials, (*scene).shimDoctor, func(s *scene, want verdict) {
 		if s.minion.Shim.Running() {
 			s.shimAgrees(want.cause)

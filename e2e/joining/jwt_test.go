@@ -59,7 +59,7 @@ func TestJWT(t *testing.T) {
 	const google, tenant = "https://accounts.google.invalid", "https://sts.windows.invalid/tenant/"
 	s.Write(s.Path("keys.json"), provider.KeySet)
 	s.Write(s.Path("provider.pem"), provider.Root)
-	s.start("jwt:\n" + k8s.rule("web*", "") + k8s.rule("db", "replace: true") + k8s.rule("ops", "role: admin") + fmt.Sprintf(
+	s.start("jwt:\n" + k8s.rule("web*", "replace: false") + k8s.rule("db", "") + k8s.rule("node", "ephemeral: 10s") + k8s.rule("ops", "role: admin") + fmt.Sprintf(
 		`  - {issuer: %q, keys: %q, issuer-ca: provider.pem, audience: saltgate,
      claims: {google/compute_engine/project_id: shop}, id: "{google/compute_engine/instance_name}"}
   - {issuer: %q, keys: keys.json, audience: saltgate, claims: {xms_mirid: "/subscriptions/shop/*"}, id: "{xms_mirid:last}"}
@@ -131,7 +131,7 @@ func TestJWT(t *testing.T) {
 		s.wantEventsOnce()
 	})
 
-	s.step(t, "replace", func(t *testing.T, s *site) {
+	s.step(t, "a pod whose node has rebooted", func(t *testing.T, s *site) {
 		issued := func(ago time.Duration) []string {
 			c := pod("db", "db-0")
 			c.IssuedAt = jwt.NewNumericDate(time.Now().Add(-ago))
@@ -142,6 +142,20 @@ func TestJWT(t *testing.T) {
 		labtest.Refused(t, s.join(s.host("db-0"), first...), "with this identity token")
 		s.joined(s.host("db-0"), issued(10*time.Minute)...)
 		labtest.Refused(t, s.Try(s.Shim, "rekey", "--dir", old.ShimDir), "another key")
+	})
+
+	s.step(t, "a node that was away for longer than it may be", func(_ *testing.T, s *site) {
+		booted := func(ago time.Duration) []string {
+			c := pod("node", "node-1")
+			c.IssuedAt = jwt.NewNumericDate(time.Now().Add(-ago))
+			return k8s.flags(c, audience)
+		}
+		m := s.joined(s.host("node-1"), booted(time.Minute)...)
+		s.awaitRemoved(m.ID)
+		s.joined(m, booted(0)...)
+		if e := s.roster()[m.ID]; e.State != "active" {
+			s.Errorf("its entry is %+v", e)
+		}
 	})
 
 	s.step(t, "admin", func(t *testing.T, s *site) {

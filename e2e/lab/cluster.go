@@ -7,31 +7,43 @@ import (
 	"strings"
 )
 
-// Node is one stock nats-server.
+// Node is one server of a NATS cluster.
 type Node struct {
 	*Process
+	Dir, File     string // of its identity, and its configuration
 	URL, StoreDir string
 	Health        string // URL that answers 200 once it has caught up
 }
 
-// StartCluster runs three stock NATS nodes as the manual says to. The CA must
-// exist in CADir, and need not be running.
+// StartCluster runs three NATS nodes as the manual says to, of which the last is a stock nats-server. The CA must exist
+// in CADir, and need not be running.
 func (l *Lab) StartCluster(fleets ...string) (nodes []Node) {
 	l.Helper()
 	l.Check(goBuild(context.Background(), l.Path("nats-server"), "github.com/nats-io/nats-server/v2"))
-	routes := []string{l.Addr(), l.Addr(), l.Addr()}
-	for i, route := range routes {
-		name, addr := fmt.Sprint("nats", i+1), l.Addr()
-		dir := l.Path(name)
-		monitor := l.Port()
-		node := Node{URL: "tls://" + addr, StoreDir: filepath.Join(dir, "store"), Health: "http://" + loopback(monitor) + "/healthz"}
-		l.Admin("ca", "issue", "--offline", "--role", "nats", "--id", name, "--host", "127.0.0.1", "--out", dir)
-		l.Write(dir+".conf", l.Admin("ca", "nats-config", "--name", name, "--node-listen", addr, "--cluster-listen", route,
-			"--route", strings.Join(routes, ","), "--store-dir", node.StoreDir, "--identity-dir", dir, "--fleets", strings.Join(fleets, ",")))
-		node.Process = l.Daemon(name, l.Path("nats-server"), "-c", dir+".conf", "-m", fmt.Sprint(monitor)).Start()
+	l.routes = []string{l.Addr(), l.Addr(), l.Addr()}
+	for i, route := range l.routes {
+		node := l.NewNode(fmt.Sprint("nats", i+1), route, fleets...)
+		if i == len(l.routes)-1 {
+			node.Args = []string{l.Path("nats-server"), "-c", node.File}
+		}
+		node.Start()
 		nodes = append(nodes, node)
 	}
 	return nodes
+}
+
+// NewNode configures a node of the cluster that listens for the others at route, and starts nothing.
+func (l *Lab) NewNode(name, route string, fleets ...string) Node {
+	l.Helper()
+	addr, monitor := l.Addr(), l.Addr()
+	node := Node{Dir: l.Path(name), File: l.Path(name + ".conf"), URL: "tls://" + addr, Health: "http://" + monitor + "/healthz"}
+	node.StoreDir = filepath.Join(node.Dir, "store")
+	l.Admin("ca", "issue", "--offline", "--role", "nats", "--id", name, "--host", "127.0.0.1", "--out", node.Dir)
+	config := l.Admin("ca", "nats-config", "--name", name, "--node-listen", addr, "--cluster-listen", route,
+		"--route", strings.Join(l.routes, ","), "--store-dir", node.StoreDir, "--identity-dir", node.Dir, "--fleets", strings.Join(fleets, ","))
+	l.Write(node.File, fmt.Sprintf("%s\nhttp: %q\n", config, monitor))
+	node.Process = l.Daemon(name, l.Saltgate, "nats", "serve", "--file", node.File, "--dir", node.Dir, "--ca-addr", l.CAAddr)
+	return node
 }
 
 // URLs is the value of --nats-url for a part that is nearest to nodes[near].

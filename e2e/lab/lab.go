@@ -45,6 +45,8 @@ type Lab struct {
 	Masters  []*Master
 	Minions  []*Minion
 
+	routes []string // of the NATS cluster
+
 	mu        sync.Mutex
 	processes []*Process
 	claims    []net.PacketConn

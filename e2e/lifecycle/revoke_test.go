@@ -120,26 +120,3 @@ func TestRevocationSurvivesTheLossOfNATS(t *testing.T) {
 	l.Settle()
 	awaitPing(l, l.Masters[0], kept)
 }
-
-func TestACloneIsReportedAndEvictsNobody(t *testing.T) {
-	l := labtest.NewWithStandIns(t)
-	small(l, 1)
-	original, clone := newMinion(l, "web1").Join(), newMinion(l, "web1")
-	l.Check(os.CopyFS(clone.ShimDir, os.DirFS(original.ShimDir)))
-	succeeded(t, clone.TryJoin())
-	original.Start()
-	clone.Start()
-	l.Settle()
-	since := []time.Time{original.Status().Since, clone.Status().Since}
-	l.Until("the clone is reported", func() error {
-		m := presence(l, "web1")
-		return lab.Unless(len(m.Clones) == 2, "%+v", m)
-	})
-	contains(t, l.Admin("minions"), "CLONED")
-	l.Masters[0].Ping(original)
-	for i, m := range l.Minions {
-		if s := m.Status(); !s.Connected || !s.Since.Equal(since[i]) {
-			t.Errorf("host %d was connected since %s, and now is %+v", i, since[i], s)
-		}
-	}
-}

@@ -59,8 +59,8 @@ func (p PendingList) Run(ctx context.Context) {
 type KeyChanges func() caapi.Client
 
 // Suspend cuts the minions off.
-func (ca KeyChanges) Suspend(ctx context.Context, ids []string) (caapi.Outcome, error) {
-	return caapi.Suspend.Call(ctx, ca(), caapi.SuspendRequest{IDs: ids})
+func (ca KeyChanges) Suspend(ctx context.Context, req caapi.SuspendRequest) (caapi.Outcome, error) {
+	return caapi.Suspend.Call(ctx, ca(), req)
 }
 
 // Reinstate lets them back in.

@@ -86,7 +86,10 @@ func (s *Server) Len() int {
 
 // Run ends the exchanges that their shims have left, until ctx ends.
 func (s *Server) Run(ctx context.Context) {
-	isRevoked := func(id string) bool { return s.Roster.Minion(id).State == record.Revoked }
+	isRevoked := func(id string) bool {
+		state := s.Roster.Minion(id).State
+		return state == record.Revoked || state == "" // or it has been forgotten since
+	}
 	retry.Every(ctx, time.Second, func() {
 		s.table.mu.Lock()
 		defer s.table.mu.Unlock()

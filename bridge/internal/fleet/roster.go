@@ -34,29 +34,41 @@ type Roster struct {
 	sighting atomic.Bool
 }
 
-// NewRoster returns an empty roster of the fleet that self is in.
-func NewRoster(self *identity.Credential) *Roster {
-	return &Roster{fleet: self.Name.Fleet, records: roster.New(self.Trust)}
+// NewRoster returns an empty roster of the fleet that self is in. With an archive, it keeps a copy there.
+func NewRoster(self *identity.Credential, archive *roster.Archive) *Roster {
+	r := &Roster{fleet: self.Name.Fleet, records: roster.New(self.Trust)}
+	r.records.Archive = archive
+	return r
 }
 
-// Hooks are told of changes, one at a time.
+// Hooks are told of changes.
 type Hooks struct {
-	Minion   func(id string)
-	Manifest func()
+	Minion    func(id string) // its entry has changed, or it has come while it is suspended
+	Forgotten func(id string)
+	Manifest  func()
+	Live      func(bool) // the roster is being followed
 }
 
 // Run follows the roster and the gateways' sightings until ctx ends.
 func (r *Roster) Run(ctx context.Context, conn *bus.Conn, hooks Hooks, problems *tally.Tally) {
 	r.records.OnMember = func(_, now record.Member) {
-		if now.Name.Role == identity.Minion {
-			hooks.Minion(now.Name.ID)
-			r.revision.Add(1)
+		if now.Name.Role != identity.Minion {
+			return
 		}
+		if now.State == "" {
+			r.presence.Forget(now.Name)
+			hooks.Forgotten(now.Name.ID)
+		}
+		hooks.Minion(now.Name.ID)
+		r.revision.Add(1)
 	}
 	r.records.OnManifest = func(roster.Manifest) { hooks.Manifest() }
 	var sightings sync.WaitGroup
-	sightings.Go(func() { r.followSightings(ctx, conn) })
-	conn.Tail(ctx, r.records.Reader(r.fleet, problems, r.setLive))
+	sightings.Go(func() { r.followSightings(ctx, conn, hooks.Minion) })
+	conn.Tail(ctx, r.records.Reader(r.fleet, problems, func(live bool) {
+		r.setLive(live)
+		hooks.Live(live)
+	}))
 	sightings.Wait()
 }
 

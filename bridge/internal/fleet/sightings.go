@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -13,7 +14,7 @@ import (
 // maxUnknown bounds the sightings that are kept of ids which are not on the roster.
 const maxUnknown = 10_000
 
-func (r *Roster) followSightings(ctx context.Context, conn *bus.Conn) {
+func (r *Roster) followSightings(ctx context.Context, conn *bus.Conn, suspendedCame func(id string)) {
 	if err := r.AwaitRead(ctx); err != nil {
 		return
 	}
@@ -22,6 +23,9 @@ func (r *Roster) followSightings(ctx context.Context, conn *bus.Conn) {
 		defer r.revision.Add(1)
 		r.presence.Read(m)
 		id := record.Untoken(bus.Part(m.Subject, 3))
+		if r.Minion(id).State == record.Suspended {
+			suspendedCame(id)
+		}
 		if r.isKnown(id) {
 			return
 		}
@@ -46,6 +50,9 @@ func (r *Roster) Connection(id string) presence.Minion { return r.presence.Of(r.
 
 // IsConnected reports whether a minion's shim is connected to a live gateway.
 func (r *Roster) IsConnected(id string) bool { return r.Connection(id).Connected }
+
+// LastRefused is when a gateway last turned a minion away because it is suspended.
+func (r *Roster) LastRefused(id string) time.Time { return r.Connection(id).Refused }
 
 // GatewayBoots names the gateway processes that are alive.
 func (r *Roster) GatewayBoots() (boots []string) {

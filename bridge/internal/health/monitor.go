@@ -22,6 +22,7 @@ const (
 	Keys
 	Jobs
 	Events
+	Disk
 	Data
 	Files
 	Command

@@ -45,6 +45,8 @@ type masterRecord struct {
 	// Filed has each id under which the key lies, with the time at which the roster admitted it.
 	Filed    map[string]time.Time `json:"filed"`
 	Rejected map[string]bool      `json:"rejected"` // moved to rejectedList by salt-key
+	// Pending has each suspended id that has been listed as pending, with the time up to which its host's tries are dealt with.
+	Pending map[string]time.Time `json:"pending"`
 }
 
 func ownPath(conf *saltconf.Master, name string) string {
@@ -52,9 +54,15 @@ func ownPath(conf *saltconf.Master, name string) string {
 }
 
 func readRecord(conf *saltconf.Master) (r masterRecord, err error) {
-	r, err = masterfs.ReadJSON[masterRecord](ownPath(conf, recordFile))
+	text, err := masterfs.ReadFile(ownPath(conf, recordFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
+	}
+	if !statedir.IsBlank(text) { // without a record the master counts as new
+		r, err = statedir.ParseJSON[masterRecord](ownPath(conf, recordFile), text)
+	}
+	if r.Pending == nil {
+		r.Pending = map[string]time.Time{}
 	}
 	if r.Filed == nil {
 		r.Filed = map[string]time.Time{}
@@ -192,7 +200,12 @@ func (d *Dir) idsWithKey(conf *saltconf.Master) (ids []string) {
 func (d *Dir) loadKey(conf *saltconf.Master) error {
 	path := ownPath(conf, keyFile)
 	text, err := masterfs.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	isBlank := err == nil && statedir.IsBlank(text)
+	if isBlank {
+		d.config.Log.Warn("an empty state file is made anew", "file", path)
+		d.dropOrphanedKeys(conf)
+	}
+	if errors.Is(err, fs.ErrNotExist) || isBlank {
 		text, err = d.key.private, nil // key files that were made from it may still be there
 		if text == nil {
 			text, err = salt.NewRSAKey()
@@ -216,10 +229,25 @@ func (d *Dir) loadKey(conf *saltconf.Master) error {
 	return nil
 }
 
+// dropOrphanedKeys removes the files that were made from a key which is lost. It is no identity: only this master knew it.
+func (d *Dir) dropOrphanedKeys(conf *saltconf.Master) {
+	for id := range d.record.Filed {
+		l := lists{conf.PKIDir, id}
+		if !l.holds(acceptedList, d.config.Roster.Minion(id).Origin.Finger) {
+			_ = masterfs.Remove(l.path(acceptedList)) // or filing the new key says what is in its way
+		}
+	}
+	clear(d.record.Filed)
+}
+
 // Release frees a master for another fleet. It removes the keys that bridges have filed, and cuts nobody off.
 func Release(conf *saltconf.Master) error {
-	if _, err := os.Stat(ownPath(conf, keyFile)); err != nil {
+	key, err := masterfs.ReadFile(ownPath(conf, keyFile))
+	if err != nil {
 		return fault.New("check --master-config", "no bridge has served this master: %w", err)
+	}
+	if statedir.IsBlank(key) {
+		return fault.New("start the master's bridge once, which makes it anew", "%s is empty", ownPath(conf, keyFile))
 	}
 	lock, err := lockMaster(conf)
 	if err != nil {

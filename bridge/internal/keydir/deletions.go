@@ -29,7 +29,7 @@ const (
 
 // CA is the part of the CA's interface that salt-key's doings go to.
 type CA interface {
-	Suspend(ctx context.Context, ids []string) (caapi.Outcome, error)
+	Suspend(ctx context.Context, req caapi.SuspendRequest) (caapi.Outcome, error)
 	Reinstate(ctx context.Context, ids []string) error
 }
 
@@ -201,11 +201,13 @@ func (d *Dir) suspend(ctx context.Context, ca CA, deleted map[string]time.Time) 
 	// A host that was enrolled or restored since is not the one that was meant.
 	isMeant := func(id string) bool {
 		m := d.config.Roster.Minion(id)
-		return m.State == record.Active && m.Changed.Before(deleted[id].Add(time.Minute))
+		isCutNow := m.State == record.Active || m.State == record.Suspended && d.isRejected(id)
+		return isCutNow && m.Changed.Before(deleted[id].Add(time.Minute))
 	}
 	for ids := range slices.Chunk(slices.Sorted(maps.Keys(deleted)), caapi.MaxSuspend) {
 		meant := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !isMeant(id) })
-		outcome, err := ca.Suspend(ctx, meant)
+		rejected := slices.DeleteFunc(slices.Clone(meant), func(id string) bool { return !d.isRejected(id) })
+		outcome, err := ca.Suspend(ctx, caapi.SuspendRequest{IDs: meant, Rejected: rejected})
 		if err != nil {
 			return err
 		}
@@ -222,6 +224,12 @@ func (d *Dir) suspend(ctx context.Context, ca CA, deleted map[string]time.Time) 
 		})
 	}
 	return nil
+}
+
+func (d *Dir) isRejected(id string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.record.Rejected[id]
 }
 
 func (d *Dir) reinstate(ctx context.Context, ca CA, accepted []string) error {

@@ -8,10 +8,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
+	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/statedir"
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/internal/protocol/record"
@@ -31,6 +34,8 @@ type Roster interface {
 	// Minions returns all ids, with whether each is active.
 	Minions() map[string]bool
 	IsConnected(id string) bool
+	// LastRefused is when a gateway last turned the minion away because it is suspended.
+	LastRefused(id string) time.Time
 }
 
 // Config says which master to keep.
@@ -40,6 +45,7 @@ type Config struct {
 	Master   func() *saltconf.Master
 	Roster   Roster
 	Tally    *tally.Tally
+	Log      *slog.Logger
 	// Filed and Unfiled are called with the Dir's lock held. CutOff says that the id's data must go too.
 	Filed   func(id string)
 	Unfiled func(id string, cutOff bool)
@@ -60,10 +66,11 @@ type Dir struct {
 	dirty    map[string]bool      // to be compared with the roster
 	missing  map[string]time.Time // on record, and found gone
 	onTrial  map[string]bool      // being adopted, so looked at each second
+	listed   map[string]bool      // suspended and shown as pending; likewise
 	recheck  bool                 // all of them, at once
 
 	deleting  map[string]time.Time // by salt-key; the CA has yet to hear
-	accepting map[string]bool      // rejected and accepted again by salt-key; likewise
+	accepting map[string]bool      // accepted again on the master; likewise
 	lastEvent time.Time            // of a deletion
 }
 
@@ -75,10 +82,12 @@ type bridgeKey struct {
 
 // Open reads the bridge's own state, and does not touch the master.
 func Open(config Config) (*Dir, error) {
+	statedir.DropBlank(config.Log, filepath.Join(config.StateDir, deletionsFile)) // the master's record shows them too
 	deleting, err := readDeletions(config.StateDir)
 	return &Dir{
 		config: config, deleting: deleting, accepting: map[string]bool{},
 		filed: map[string]bool{}, dirty: map[string]bool{}, missing: map[string]time.Time{}, onTrial: map[string]bool{},
+		listed: map[string]bool{},
 	}, err
 }
 

@@ -17,8 +17,9 @@ import (
 // twoMinions is a roster on which web1 and web2 are active.
 type twoMinions struct{ enrolled int64 }
 
-func (twoMinions) Minions() map[string]bool { return map[string]bool{"web1": true, "web2": true} }
-func (twoMinions) IsConnected(string) bool  { return true }
+func (twoMinions) Minions() map[string]bool     { return map[string]bool{"web1": true, "web2": true} }
+func (twoMinions) LastRefused(string) time.Time { return time.Time{} }
+func (twoMinions) IsConnected(string) bool      { return true }
 
 func (r twoMinions) Minion(id string) record.Member {
 	if !r.Minions()[id] {
@@ -47,7 +48,7 @@ func newMaster(t *testing.T) *saltconf.Master {
 func startBridge(t *testing.T, conf *saltconf.Master) *Dir {
 	d, err := Open(Config{
 		Owner: Owner{Fleet: "default"}, StateDir: t.TempDir(), Master: func() *saltconf.Master { return conf }, Roster: twoMinions{},
-		Tally: tally.New(slog.New(slog.DiscardHandler)), Filed: func(string) {}, Unfiled: func(string, bool) {},
+		Log: slog.Default(), Tally: tally.New(slog.Default()), Filed: func(string) {}, Unfiled: func(string, bool) {},
 	})
 	check(t, err)
 	t.Cleanup(d.Close)

@@ -138,6 +138,7 @@ func (d *Dir) due(conf *saltconf.Master, wasAway bool) []string {
 	defer d.mu.Unlock()
 	d.judgeMissing(conf, wasAway)
 	maps.Copy(d.dirty, d.onTrial)
+	maps.Copy(d.dirty, d.listed)
 	ids := slices.Collect(maps.Keys(d.dirty))
 	clear(d.dirty)
 	return ids
@@ -164,7 +165,7 @@ func (d *Dir) syncID(conf *saltconf.Master, id string, heard bool) error {
 	case d.lock == nil:
 		return nil
 	case m.State != record.Active || m.Lapsed():
-		return d.remove(l, m)
+		return d.remove(conf, l, m)
 	case !d.deleting[id].IsZero():
 		return nil
 	case d.isOnRecord(id) && !l.has(acceptedList):
@@ -183,6 +184,8 @@ func (d *Dir) admit(l lists, m record.Member, heard bool) (err error) {
 	}
 	delete(d.filed, l.id)
 	delete(d.onTrial, l.id)
+	delete(d.listed, l.id)
+	d.setShown(l.id, time.Time{})
 	if !m.Trial.IsZero() {
 		d.onTrial[l.id] = true
 	}
@@ -221,7 +224,7 @@ func (d *Dir) putOnRecord(id string, m record.Member) {
 }
 
 // remove takes the key of a minion that is not active off the master. The caller holds mu.
-func (d *Dir) remove(l lists, m record.Member) error {
+func (d *Dir) remove(conf *saltconf.Master, l lists, m record.Member) error {
 	delete(d.filed, l.id)
 	delete(d.missing, l.id)
 	delete(d.onTrial, l.id)
@@ -230,7 +233,15 @@ func (d *Dir) remove(l lists, m record.Member) error {
 		d.unsaved = true
 	}
 	if d.keepsRejected(l, m) {
+		delete(d.listed, l.id)
 		d.config.Unfiled(l.id, true)
+		return nil
+	}
+	wasListed := d.listed[l.id]
+	if d.showsPending(conf, l, m) {
+		if !wasListed {
+			d.config.Unfiled(l.id, true)
+		}
 		return nil
 	}
 	if err := d.handBack(l, m); err != nil {

@@ -144,7 +144,7 @@ func (c *Copy) read(id string, topic message.Topic) (plain []byte, seq uint64, e
 	if e.Sealed == nil {
 		return nil, e.seq, nil
 	}
-	if keys.Ring == nil || e.Epoch == keys.Current+1 {
+	if keys.Ring == nil || e.Epoch > keys.Current {
 		return nil, e.seq, master.Untaken(errors.New("they are ahead of the manifest"))
 	}
 	secret, ok := keys.Ring[e.Epoch]
@@ -214,6 +214,13 @@ func (c *Copy) Drop(ctx context.Context, id string) error {
 	topics := slices.AppendSeq(message.Topics(), maps.Keys(c.entriesOf(id)))
 	slices.Sort(topics)
 	return c.erase(ctx, id, slices.Compact(topics))
+}
+
+// Forget frees the memory of a minion whose messages the CA has erased.
+func (c *Copy) Forget(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.entries, id)
 }
 
 // errOtherKey is routine, as the bridge that sealed the facts had verified them:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -105,6 +106,7 @@ func (s *Seeder) Unfiled(id string, cutOff bool) {
 		delete(s.pillars, id)
 		if cutOff {
 			s.flushes[id] = allBanks
+			maps.DeleteFunc(s.resources, func(_, manager string) bool { return manager == id })
 		}
 	})
 }

@@ -47,6 +47,7 @@ type Config struct {
 
 	Returns  *returns.Deliverer
 	Receipts *returns.Receipts
+	Ledger   *returns.Ledger
 	Files    *fileserver.Server
 	Data     *miniondata.Copy
 	Seeder   *miniondata.Seeder
@@ -109,6 +110,11 @@ func (h *Handler) serveSalt(ctx context.Context, r *exchange.Request, turn *mast
 	cmd := load.Get("cmd").Text()
 	if err := h.admit(r, cmd); err != nil {
 		return message.Reply{}, err
+	}
+	if cmd == "_return" || cmd == "_syndic_return" {
+		if err := health.CheckRoom(h.Master.Config().CacheDir, size); err != nil {
+			return message.Reply{}, master.Untaken(err)
+		}
 	}
 
 	switch {

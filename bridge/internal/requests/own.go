@@ -3,6 +3,7 @@ package requests
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/saltgate/saltgate/bridge/internal/exchange"
 	"github.com/saltgate/saltgate/bridge/internal/fleet"
@@ -54,6 +55,11 @@ func (h *Handler) answerOwn(ctx context.Context, r *exchange.Request, body []byt
 		return jobKey(keys, body)
 	case message.KindReceipts:
 		return nil, h.Receipts.StoreFromShim(ctx, r.Minion, body)
+	case message.KindTime:
+		return pack.Encode(time.Now()), nil
+	case message.KindTaken:
+		wasGiven, err := h.Ledger.WasGiven(ctx, r.Minion, string(body))
+		return pack.Encode(wasGiven), err
 	case message.KindFacts:
 		return nil, h.storeFacts(ctx, r.Minion, body)
 	}

@@ -31,21 +31,27 @@ type Receipts struct {
 	changed wake.Signal
 
 	mu      sync.Mutex
-	waiting map[string]*receiptGroup // by the receipt's bytes
+	waiting map[groupKey]*receiptGroup
 	count   int
+}
+
+type groupKey struct {
+	receipt      string // its bytes
+	areResources bool
 }
 
 // receiptGroup is the minions that have the same verdict on one job.
 type receiptGroup struct {
-	receipt message.Receipt
-	minions []string
-	stored  chan struct{}
-	err     error // set before stored is closed
+	receipt      message.Receipt
+	minions      []string
+	areResources bool
+	stored       chan struct{}
+	err          error // set before stored is closed
 }
 
 // NewReceipts returns one that must be run.
 func NewReceipts(store func(ctx context.Context, jid string, entry bus.LedgerEntry) error) *Receipts {
-	return &Receipts{store: store, waiting: map[string]*receiptGroup{}}
+	return &Receipts{store: store, waiting: map[groupKey]*receiptGroup{}}
 }
 
 // StoreFromShim takes the body of a shim's request.
@@ -62,7 +68,7 @@ func (r *Receipts) StoreFromShim(ctx context.Context, minion string, body []byte
 			return fmt.Errorf("the receipt for %.64q is malformed", receipt.JID)
 		}
 	}
-	return r.storeAll(ctx, minion, receipts...)
+	return r.storeAll(ctx, runner{id: minion}, receipts...)
 }
 
 // storeReturned spares the shim a request of its own.
@@ -73,13 +79,20 @@ func (r *Receipts) storeReturned(ctx context.Context, ret Return) error {
 	if code, ok := ret.Load.Get("retcode").Int(); ok {
 		receipt.Retcode = &code
 	}
-	return r.storeAll(ctx, cmp.Or(ret.Load.Get("resource_id").Text(), ret.Minion), receipt)
+	resource := ret.Load.Get("resource_id").Text()
+	return r.storeAll(ctx, runner{id: cmp.Or(resource, ret.Minion), isResource: resource != ""}, receipt)
 }
 
-func (r *Receipts) storeAll(ctx context.Context, minion string, receipts ...message.Receipt) error {
+// runner is a minion, or a resource for which one speaks.
+type runner struct {
+	id         string
+	isResource bool
+}
+
+func (r *Receipts) storeAll(ctx context.Context, by runner, receipts ...message.Receipt) error {
 	var groups []*receiptGroup
 	for _, receipt := range receipts {
-		group := r.add(minion, receipt)
+		group := r.add(by, receipt)
 		if group == nil {
 			return master.Untaken(errors.New("too many receipts wait for NATS"))
 		}
@@ -99,19 +112,19 @@ func (r *Receipts) storeAll(ctx context.Context, minion string, receipts ...mess
 }
 
 // add returns nil if there is no room.
-func (r *Receipts) add(minion string, receipt message.Receipt) *receiptGroup {
+func (r *Receipts) add(by runner, receipt message.Receipt) *receiptGroup {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.count >= maxReceipts {
 		return nil
 	}
-	key := string(pack.Encode(receipt))
+	key := groupKey{string(pack.Encode(receipt)), by.isResource}
 	group := r.waiting[key]
 	if group == nil {
-		group = &receiptGroup{receipt: receipt, stored: make(chan struct{})}
+		group = &receiptGroup{receipt: receipt, areResources: by.isResource, stored: make(chan struct{})}
 		r.waiting[key] = group
 	}
-	group.minions = append(group.minions, minion)
+	group.minions = append(group.minions, by.id)
 	r.count++
 	r.changed.Fire()
 	return group
@@ -138,11 +151,11 @@ func (r *Receipts) hasWaiting() bool {
 	return r.count > 0
 }
 
-func (r *Receipts) takeAll() map[string]*receiptGroup {
+func (r *Receipts) takeAll() map[groupKey]*receiptGroup {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	all := r.waiting
-	r.waiting = map[string]*receiptGroup{}
+	r.waiting = map[groupKey]*receiptGroup{}
 	r.count = 0
 	return all
 }
@@ -150,7 +163,7 @@ func (r *Receipts) takeAll() map[string]*receiptGroup {
 func (r *Receipts) write(ctx context.Context, group *receiptGroup) error {
 	defer close(group.stored)
 	for minions := range slices.Chunk(group.minions, bus.MinionsPerEntry) {
-		entry := bus.LedgerEntry{Minions: minions, Receipt: &group.receipt}
+		entry := bus.LedgerEntry{Minions: minions, Receipt: &group.receipt, AreResources: group.areResources}
 		group.err = errors.Join(group.err, r.store(ctx, group.receipt.JID, entry))
 	}
 	return group.err

@@ -71,7 +71,7 @@ func (j *Joiner) Join(ctx context.Context, c *api.Call, req caapi.JoinRequest) (
 	case err != nil:
 	case c.Relayed && req.Role != identity.Minion:
 		err = api.ErrRelayed
-	case !req.Role.OnRoster():
+	case !req.Role.Joins():
 		err = refusal.New("use minion, gateway, bridge or admin", "a %.16q does not join", req.Role)
 	case req.AWS != nil:
 		member, err = j.joinByDocument(ctx, c, req, csr.Key)

@@ -61,7 +61,7 @@ func (j *Joiner) joinByJWT(ctx context.Context, c *api.Call, req caapi.JoinReque
 		}
 		return j.Members.Admit(
 			ctx,
-			members.Admission{Name: c.Audit.Name, Key: key, Replace: rule.Replace, Origin: origin, Ephemeral: rule.Ephemeral.Duration},
+			members.Admission{Name: c.Audit.Name, Key: key, Replace: rule.Replaces(), Origin: origin, Ephemeral: rule.Ephemeral.Duration},
 		)
 	}
 	return none, cmp.Or(unsure, err)

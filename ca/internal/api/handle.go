@@ -25,6 +25,9 @@ const (
 // Anybody is the role of a method that checks its caller itself.
 const Anybody = identity.Role("")
 
+// Witness is the role of a method for whoever has a gateway's or a bridge's certificate, on the roster or not.
+const Witness = identity.Role("witness")
+
 // ErrRelayed refuses what only a caller on the centre's own network may ask.
 var ErrRelayed = refusal.New("services reach the CA directly, at its --ca-listen", "only minions are served through a gateway")
 
@@ -92,6 +95,9 @@ func (s *Server) authenticate(ctx context.Context, c *Call, role identity.Role) 
 	if c.Relayed && role != identity.Minion {
 		return ErrRelayed
 	}
+	if role == Witness {
+		return s.authenticateWitness(c)
+	}
 	c.Caller, err = s.store.Roster.Trust.Verify(c.Chain, role, time.Now())
 	if err != nil {
 		return refusal.Of(fault.WithHint(err, "pass the --dir of a "+string(role)+" of this installation"))
@@ -102,6 +108,15 @@ func (s *Server) authenticate(ctx context.Context, c *Call, role identity.Role) 
 		return err
 	}
 	return refusal.Of(member.Value.Admit(c.Caller, c.Key()))
+}
+
+func (s *Server) authenticateWitness(c *Call) (err error) {
+	c.Caller, err = s.store.Roster.Trust.Issued(c.Chain)
+	if err != nil || c.Caller.Role != identity.Gateway && c.Caller.Role != identity.Bridge {
+		return refusal.New("check that the caller is Saltgate", "only gateways and bridges hand records back")
+	}
+	c.Audit.By = c.Caller.String()
+	return nil
 }
 
 func (s *Server) writeProblem(ctx context.Context, w http.ResponseWriter, c *Call, method string, err error) {
@@ -120,5 +135,6 @@ func (s *Server) writeProblem(ctx context.Context, w http.ResponseWriter, c *Cal
 		}
 	}
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(caapi.Problem{Error: err.Error(), Hint: fault.Hint(err), Waiting: refusal.IsPostponed(err)})
+	problem := caapi.Problem{Error: err.Error(), Hint: fault.Hint(err), Waiting: refusal.IsPostponed(err), Removed: refusal.IsRemoved(err)}
+	_ = json.NewEncoder(w).Encode(problem)
 }

@@ -4,6 +4,7 @@ package certs
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"slices"
 	"strings"
 	"time"
@@ -31,7 +32,9 @@ type Service struct {
 	Members *members.Registry
 	Grace   time.Duration            // in which an expired certificate may renew
 	IsWarm  func(identity.Name) bool // whether a member may have lain stopped for longer than that
-	Tally   *tally.Tally
+	// Hold may list the holder of a certificate that the roster lacks.
+	Hold  func(context.Context, identity.Name, *x509.Certificate) error
+	Tally *tally.Tally
 }
 
 // Issue signs a request on an admin's word.
@@ -41,13 +44,14 @@ func (s *Service) Issue(ctx context.Context, c *api.Call, req caapi.IssueRequest
 	if err != nil {
 		return caapi.Grant{}, err
 	}
-	member := record.Member{Name: req.Name}
-	if req.Role.InFleet() {
+	err = members.CheckTypedID(req.Name, s.Store.Roster.Member(req.Name))
+	if err == nil && req.Role.InFleet() {
 		err = s.Fleets.Reconcile(ctx, req.Fleet)
 	}
-	if err == nil && req.Role.OnRoster() {
-		member, err = store.Update(ctx, s.Store, record.MemberKey(req.Name), members.ByAdmin(req, csr.Key).Apply)
+	if err != nil {
+		return caapi.Grant{}, err
 	}
+	member, err := store.Update(ctx, s.Store, record.MemberKey(req.Name), members.ByAdmin(req, csr.Key).Apply)
 	if err != nil {
 		return caapi.Grant{}, err
 	}
@@ -86,24 +90,31 @@ func (s *Service) Renew(ctx context.Context, c *api.Call, req caapi.RenewRequest
 	case c.Relayed && name.Role != identity.Minion:
 		return caapi.Grant{}, api.ErrRelayed
 	case time.Since(leaf.NotAfter) > s.Grace && !s.IsWarm(name):
-		return caapi.Grant{}, refusal.New(
+		tooOld := fault.New(
 			enrolAgain+", made with --replace",
 			"the certificate expired at %s, more than the grace period of %s ago",
 			fault.Time(leaf.NotAfter), s.Grace,
 		)
+		return caapi.Grant{}, refusal.OfMember(s.Store.Roster.Member(name), leaf.NotAfter, tooOld)
 	}
 	csr, err := signing.ParseRequest(req.CSR)
 	if err != nil {
 		return caapi.Grant{}, err
 	}
+	if err := s.Hold(ctx, name, leaf); err != nil {
+		return caapi.Grant{}, err
+	}
 	held := seal.PublicKeyOf(leaf.PublicKey)
 	member, err := store.Update(ctx, s.Store, record.MemberKey(name), func(m *record.Member) error {
+		if name.Role == identity.NATS && m.State == "" && held.Equal(csr.Key) { // the first release listed no nodes
+			return members.ByAdmin(caapi.IssueRequest{Name: name}, held).Apply(m)
+		}
 		proved := held
 		if m.OldKey.Equal(held) && m.Key.Equal(csr.Key) {
 			proved = csr.Key // the reply to a change of key was lost
 		}
 		if err := m.Admit(name, proved); err != nil {
-			return refusal.Of(err)
+			return refusal.OfMember(*m, leaf.NotAfter, err)
 		}
 		if m.Key.Equal(csr.Key) {
 			return store.ErrUnchanged
@@ -115,7 +126,16 @@ func (s *Service) Renew(ctx context.Context, c *api.Call, req caapi.RenewRequest
 	if err != nil {
 		return caapi.Grant{}, err
 	}
-	return s.Grant(ctx, c, member, csr, nil)
+	return s.Grant(ctx, c, member, csr, hostsIn(leaf))
+}
+
+// hostsIn returns the names and addresses in a NATS node's certificate.
+func hostsIn(leaf *x509.Certificate) []string {
+	hosts := slices.Clone(leaf.DNSNames)
+	for _, address := range leaf.IPAddresses {
+		hosts = append(hosts, address.String())
+	}
+	return hosts
 }
 
 // Grant signs for a member that has been admitted.

@@ -29,7 +29,7 @@ func New(records *store.Store) *Service {
 	s := &Service{store: records}
 	records.OnMember(func(_, m record.Member) {
 		if m.Name.Role == identity.Minion {
-			s.changed.Set(m.Name, struct{}{}, true)
+			s.changed.Set(m.Name, struct{}{}, m.State != "")
 			s.Notify(m.Name.Fleet)
 		}
 	})
@@ -165,4 +165,10 @@ func (s *Service) withEvents(fleet string) (names []identity.Name) {
 		}
 	}
 	return names
+}
+
+// Forget drops what has been told of a minion.
+func (s *Service) Forget(ctx context.Context, name identity.Name) error {
+	_, err := store.Forget(ctx, s.store, lastEventKey(name), func(record.Record[lastEvent]) bool { return true })
+	return err
 }

@@ -53,7 +53,7 @@ type fleet struct {
 	Retired    map[uint32]time.Time `msgpack:"retired,omitempty"`
 	Rotated    time.Time            `msgpack:"rotated"`
 	JobRotated time.Time            `msgpack:"job_rotated"`
-	Cuts       int                  `msgpack:"cuts"`    // the minions' total when the job key was made
+	LastCut    uint64               `msgpack:"cuts"`    // the roster's, when the job key was made
 	Holders    []record.Member      `msgpack:"holders"` // the bridges that have the current secret
 }
 
@@ -74,6 +74,9 @@ func (s *Service) keyring(name string, f fleet) (record.Keyring, error) {
 	return pack.Decode[record.Keyring](plain)
 }
 
+// nextEpoch follows the clock, so that a CA restored from an old backup never uses a number again for another key.
+func nextEpoch(last uint32) uint32 { return max(last+1, uint32(time.Now().Unix())) }
+
 func (s *Service) rotate(name string, f *fleet) error {
 	keys, err := s.keyring(name, *f)
 	if err != nil {
@@ -83,16 +86,18 @@ func (s *Service) rotate(name string, f *fleet) error {
 		f.Retired = map[uint32]time.Time{}
 	}
 	f.Rotated = time.Now()
-	f.Retired[f.Epoch.Fleet] = f.Rotated
-	f.Epoch.Fleet++
+	if f.Epoch.Fleet != 0 {
+		f.Retired[f.Epoch.Fleet] = f.Rotated
+	}
+	f.Epoch.Fleet = nextEpoch(max(f.Epoch.Fleet, s.Store.Roster.Manifest(name).Value.Epoch.Fleet))
 	keys[f.Epoch.Fleet] = seal.NewSecret()
-	maps.DeleteFunc(f.Retired, func(epoch uint32, when time.Time) bool {
-		gone := time.Since(when) > keepSecrets || f.Epoch.Fleet-epoch >= record.MaxSecrets
-		if gone {
+	for _, epoch := range slices.Sorted(maps.Keys(f.Retired)) {
+		isTooMany := len(keys) > record.MaxSecrets
+		if isTooMany || time.Since(f.Retired[epoch]) > keepSecrets {
+			delete(f.Retired, epoch)
 			delete(keys, epoch)
 		}
-		return gone
-	})
+	}
 	f.Keys = s.StoreKey.Derive(keysLabel, []byte(name)).Seal(keysLabel, pack.Encode(keys))
 	return nil
 }
@@ -119,14 +124,18 @@ func (s *Service) advance(name string, f *fleet, member func(identity.Name) (rec
 		return !slices.ContainsFunc(holders, func(m record.Member) bool { return m.Key.Equal(old.Key) && string(m.Box) == string(old.Box) })
 	})
 	f.Holders = holders
-	if cuts := s.Store.Roster.MinionCuts(name); cuts > f.Cuts && time.Since(f.JobRotated) >= jobKeyInterval {
-		f.Cuts, f.JobRotated = cuts, time.Now()
-		f.Epoch.Job++
+	// Only a CA that has lost records finds a manifest that is ahead of its fleet.
+	published := s.Store.Roster.Manifest(name).Value.Epoch
+	isBehind := published.Fleet > f.Epoch.Fleet || published.Job > f.Epoch.Job
+	f.Epoch.Job = max(f.Epoch.Job, published.Job)
+	if cut := s.Store.Roster.LastCut(name); cut > f.LastCut && time.Since(f.JobRotated) >= jobKeyInterval {
+		f.LastCut, f.JobRotated = cut, time.Now()
+		f.Epoch.Job = nextEpoch(f.Epoch.Job)
 	}
 	if f.JobExpiry == 0 {
 		f.JobExpiry = defaultJobExpiry
 	}
-	if lost || time.Since(f.Rotated) > s.KeyRotation {
+	if lost || isBehind || time.Since(f.Rotated) > s.KeyRotation {
 		return s.rotate(name, f)
 	}
 	return nil
@@ -204,6 +213,18 @@ func (s *Service) ReconcileAll(ctx context.Context) (err error) {
 			_, failed = s.reconcile(ctx, name, nil)
 			err = errors.Join(err, failed)
 		}
+	}
+	return err
+}
+
+// RotateAll gives every fleet new keys. A restored CA cannot know which of its old ones had been given up.
+func (s *Service) RotateAll(ctx context.Context) (err error) {
+	for _, name := range Names(s.Store) {
+		_, failed := s.reconcile(ctx, name, func(f *fleet) error {
+			f.Epoch.Job = nextEpoch(f.Epoch.Job)
+			return s.rotate(name, f)
+		})
+		err = errors.Join(err, failed)
 	}
 	return err
 }

@@ -16,29 +16,55 @@ func TestJobKeyChangesAtMostOnceAMinute(t *testing.T) {
 		authority := testca.New(t)
 		s := &Service{KeyRotation: time.Hour, Store: store.New("", authority.Trust)}
 		var f fleet
-		for _, step := range []struct {
-			wait    time.Duration
-			revoked string
-			want    record.Epoch
+		for i, step := range []struct {
+			wait                 time.Duration
+			revoked              string
+			newSecret, newJobKey bool
+			secrets              int
 		}{
-			{0, "", record.Epoch{Fleet: 1}},
-			{0, "a", record.Epoch{Fleet: 1, Job: 1}},
-			{59 * time.Second, "b", record.Epoch{Fleet: 1, Job: 1}},
-			{time.Second, "", record.Epoch{Fleet: 1, Job: 2}},
-			{time.Hour, "", record.Epoch{Fleet: 2, Job: 2}},
+			{0, "", true, false, 1},
+			{0, "a", false, true, 1},
+			{59 * time.Second, "b", false, false, 1},
+			{time.Second, "", false, true, 1},
+			{time.Hour, "", true, false, 2},
 		} {
 			time.Sleep(step.wait)
 			var err error
 			if m := (record.Member{Name: identity.NewName(identity.Minion, "", step.revoked), State: record.Revoked, Cuts: 1}); step.revoked != "" {
 				key := record.MemberKey(m.Name)
-				err = s.Store.Roster.Apply(key, testca.Sign(t, authority, key, 1, m))
+				err = s.Store.Roster.Apply(key, testca.Sign(t, authority, key, uint64(i), m))
 			}
+			was := f.Epoch
 			if err == nil {
 				err = s.advance(identity.DefaultFleet, &f, nil)
 			}
-			if keys, _ := s.keyring(identity.DefaultFleet, f); err != nil || f.Epoch != step.want || len(keys) != int(step.want.Fleet) {
-				t.Fatalf("%+v: the epoch is %+v, with %d secrets: %v", step, f.Epoch, len(keys), err)
+			keys, _ := s.keyring(identity.DefaultFleet, f)
+			if err != nil || f.Epoch.Fleet > was.Fleet != step.newSecret || f.Epoch.Job > was.Job != step.newJobKey || len(keys) != step.secrets {
+				t.Fatalf("%+v: the epoch went from %+v to %+v, with %d secrets: %v", step, was, f.Epoch, len(keys), err)
 			}
+		}
+	})
+}
+
+func TestARestoredFleetUsesNoEpochAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &Service{Store: store.New("", testca.New(t).Trust)}
+		var live, backup fleet
+		for i := range record.MaxSecrets + 10 {
+			time.Sleep(time.Second)
+			if err := s.rotate(identity.DefaultFleet, &live); err != nil {
+				t.Fatal(err)
+			}
+			if i == 0 {
+				backup = fleet{Epoch: live.Epoch, Keys: live.Keys}
+			}
+		}
+		time.Sleep(time.Second)
+		if err := s.rotate(identity.DefaultFleet, &backup); err != nil || backup.Epoch.Fleet <= live.Epoch.Fleet {
+			t.Errorf("it goes on with epoch %d, after %d: %v", backup.Epoch.Fleet, live.Epoch.Fleet, err)
+		}
+		if keys, _ := s.keyring(identity.DefaultFleet, live); len(keys) != record.MaxSecrets {
+			t.Errorf("%d secrets are kept", len(keys))
 		}
 	})
 }

@@ -163,6 +163,23 @@ func (t *Tracker) clearSeats(ctx context.Context, i Instance) (err error) {
 	return err
 }
 
+// queueRetention is the longest that SQS keeps a notice.
+const queueRetention = 14 * 24 * time.Hour
+
+// ForgetGone drops the instances whose members have been forgotten, once no late notice or old document could admit them again.
+func (t *Tracker) ForgetGone(ctx context.Context, _ time.Duration) error {
+	keepFor := queueRetention
+	for _, rule := range t.members.Policy.Current().AWS.Rules {
+		keepFor = max(keepFor, rule.MaxAge.Duration)
+	}
+	return store.ForgetAll(ctx, t.members.Store, instancePrefix, func(r record.Record[Instance]) bool {
+		i := r.Value
+		hasMember := slices.ContainsFunc(i.Seats, func(s Seat) bool { return t.members.Store.Roster.Member(s.Name).Origin.Instance == i.ID })
+		isGone := i.Ended || len(i.Seats) > 0
+		return isGone && !hasMember && len(i.Hooks) == 0 && time.Since(record.TimeOf(r.Version)) > keepFor
+	})
+}
+
 // IsWarm reports whether name's instance may have lain stopped in a warm pool.
 func (t *Tracker) IsWarm(name identity.Name) bool {
 	origin := t.members.Store.Roster.Member(name).Origin

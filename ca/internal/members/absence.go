@@ -46,6 +46,9 @@ func NewAbsenceWatcher(registry *Registry, isWarm func(identity.Name) bool) *Abs
 	w := &AbsenceWatcher{members: registry, isWarm: isWarm, sightings: sightings{seen: map[identity.Name]time.Time{}}}
 	registry.Store.OnMember(func(_, m record.Member) {
 		w.timed.Set(m.Name, m, m.State != record.Revoked && (m.Ephemeral > 0 || !m.Trial.IsZero()))
+		if m.State == "" {
+			w.sightings.presence.Forget(m.Name)
+		}
 	})
 	return w
 }

@@ -21,6 +21,7 @@ type Admission struct {
 	Token     string    // its id, if there is one
 	Granted   time.Time // when an admin gave leave; zero if a rule or a bridge does
 	Replace   bool
+	IsNamed   bool // the token is for this id alone
 	Origin    record.Origin
 	Ephemeral time.Duration
 	Trial     time.Duration
@@ -30,9 +31,18 @@ type Admission struct {
 // ByAdmin is the admission that `ca issue` asks for.
 func ByAdmin(req caapi.IssueRequest, key seal.PublicKey) Admission {
 	return Admission{
-		Name: req.Name, Key: key, Granted: time.Now(), Replace: req.Replace, Origin: record.Origin{By: record.ByAdmin},
+		Name: req.Name, Key: key, Granted: time.Now(), Origin: record.Origin{By: record.ByAdmin},
+		Replace: req.Replace || req.Role == identity.NATS, // a node is replaced under its name
 		Mandate: req.Mandate, Ephemeral: req.Ephemeral,
 	}
+}
+
+// CheckTypedID refuses a slip in an id that an admin has typed, unless the roster has that id already.
+func CheckTypedID(name identity.Name, entry record.Member) error {
+	if entry.State != "" {
+		return nil
+	}
+	return refusal.Of(identity.CheckTypedID(name.ID))
 }
 
 // Apply makes m the entry of a, or says why it may not be.
@@ -53,12 +63,14 @@ func (a Admission) Apply(m *record.Member) error {
 		err = refusal.New("empty its directory, so that it makes a new key", "this key of %s was revoked", a.Name)
 	case a.Granted.IsZero():
 		err = a.CheckUnattended(*m)
-	case m.State != record.Revoked && !same && !a.Replace:
+	case m.State == record.Active && !a.Replace:
 		err = refusal.New(
 			"choose another id, or pass --replace to `saltgate ca token` or `ca issue`",
 			"%s is enrolled already, with another key",
 			a.Name,
 		)
+	case m.Suspension == record.Deleted && a.IsNamed && !same && a.Token != m.Token:
+		// A script makes the rebuilt host's token before the bridge has reported the deletion.
 	case m.State != record.Active && m.Exit == "" && a.Granted.Before(m.Changed):
 		err = refusal.New(NewTokenHint, "%s was %s after the token was made", a.Name, m.State)
 	}

@@ -19,6 +19,8 @@ func TestWhoMayTakeAnID(t *testing.T) {
 		return record.Member{Key: []byte("old"), State: state, Exit: exit, Changed: now, Origin: jwt("db", now)}
 	}
 	active, revoked, removed := holder(record.Active, ""), holder(record.Revoked, ""), holder(record.Revoked, record.Removed)
+	deleted := holder(record.Suspended, "")
+	deleted.Suspension, deleted.Token = record.Deleted, "first"
 	for name, c := range map[string]struct {
 		holder  record.Member
 		asks    Admission
@@ -27,8 +29,11 @@ func TestWhoMayTakeAnID(t *testing.T) {
 		"a free id":                     {record.Member{}, Admission{}, ""},
 		"a token, from an active one":   {active, Admission{Granted: after}, "enrolled already"},
 		"a token that replaces":         {active, Admission{Granted: before, Replace: true}, ""},
-		"a token, from a suspended one": {holder(record.Suspended, ""), Admission{Granted: after}, "enrolled already"},
-		"replacing a suspended one":     {holder(record.Suspended, ""), Admission{Granted: after, Replace: true}, ""},
+		"a token, from a suspended one": {holder(record.Suspended, ""), Admission{Granted: after}, ""},
+		"a token before a suspension":   {holder(record.Suspended, ""), Admission{Granted: before}, "after the token was made"},
+		"a rebuilt host's own token":    {deleted, Admission{Granted: before, IsNamed: true, Token: "second"}, ""},
+		"a deleted host's own token":    {deleted, Admission{Granted: before, IsNamed: true, Token: "first"}, "after the token was made"},
+		"any token before a deletion":   {deleted, Admission{Granted: before, Token: "second"}, "after the token was made"},
 		"a token after a revocation":    {revoked, Admission{Granted: after}, ""},
 		"a token before a revocation":   {revoked, Admission{Granted: before, Replace: true}, "after the token was made"},
 		"a token before a removal":      {removed, Admission{Granted: before}, ""},

@@ -37,7 +37,7 @@ type deletion struct {
 
 // Suspend cuts off at once the minions whose keys salt-key has removed.
 func (s *Deletions) Suspend(ctx context.Context, c *api.Call, req caapi.SuspendRequest) (caapi.Outcome, error) {
-	if len(req.IDs) > caapi.MaxSuspend {
+	if max(len(req.IDs), len(req.Rejected)) > caapi.MaxSuspend {
 		return caapi.Outcome{}, refusal.New("send them in parts", "more than %d ids", caapi.MaxSuspend)
 	}
 	d := caapi.Deletion{ID: strings.ToLower(rand.Text()[:8]), Fleet: c.Caller.Fleet, Bridge: c.Caller.ID, Time: time.Now()}
@@ -62,7 +62,27 @@ func (s *Deletions) Suspend(ctx context.Context, c *api.Call, req caapi.SuspendR
 		}
 		outcome.Deletion = id
 	}
-	return outcome, s.carryOut(ctx, c, d)
+	if err := s.carryOut(ctx, c, d, req.Rejected); err != nil {
+		return outcome, err
+	}
+	return outcome, s.markRejected(ctx, d.Fleet, req.Rejected)
+}
+
+// markRejected is for minions that were suspended already. No other master then lists them as pending.
+func (s *Deletions) markRejected(ctx context.Context, fleet string, ids []string) error {
+	for _, id := range ids {
+		_, err := store.Update(ctx, s.Store, record.MemberKey(identity.NewName(identity.Minion, fleet, id)), func(m *record.Member) error {
+			if m.State != record.Suspended || m.Suspension == record.Rejected {
+				return store.ErrUnchanged
+			}
+			m.Suspension = record.Rejected
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // noteDeletion returns the id under which it has stored d. A long `salt-key -D` arrives in parts, which get one id.
@@ -90,46 +110,48 @@ func isCutBy(d caapi.Deletion, m record.Member) bool {
 	return m.State == record.Suspended && m.Reason == reasonOf(d)
 }
 
-func (s *Deletions) carryOut(ctx context.Context, c *api.Call, d caapi.Deletion) error {
-	return s.setAll(ctx, c, d, record.Suspended, reasonOf(d), func(m record.Member) bool {
-		// A host that has enrolled since is not the one that was meant.
-		return m.State == record.Active && !m.Enrolled.After(d.Time)
+func (s *Deletions) carryOut(ctx context.Context, c *api.Call, d caapi.Deletion, rejected []string) error {
+	// A host that has enrolled since is not the one that was meant.
+	isMeant := func(m record.Member) bool { return m.State == record.Active && !m.Enrolled.After(d.Time) }
+	return s.changeAll(ctx, c, d, "suspend", isMeant, func(m *record.Member) error {
+		err := toState(record.Suspended, reasonOf(d))(m)
+		m.Suspension = record.Deleted
+		if slices.Contains(rejected, m.Name.ID) {
+			m.Suspension = record.Rejected
+		}
+		return err
 	})
 }
 
-// Reinstate lets back the minions whose rejected keys salt-key has accepted.
+// Reinstate lets back the minions whose keys a master has accepted again.
 func (s *Deletions) Reinstate(ctx context.Context, c *api.Call, req caapi.SuspendRequest) (caapi.None, error) {
 	if len(req.IDs) > caapi.MaxSuspend {
 		return caapi.None{}, refusal.New("send them in parts", "more than %d ids", caapi.MaxSuspend)
 	}
 	d := caapi.Deletion{Fleet: c.Caller.Fleet, Minions: req.IDs}
 	isSuspended := func(m record.Member) bool { return m.State == record.Suspended }
-	return caapi.None{}, s.setAll(ctx, c, d, record.Active, "salt-key accepted it again", isSuspended)
+	return caapi.None{}, s.changeAll(ctx, c, d, "restore", isSuspended, toState(record.Active, "a master accepted it again"))
 }
 
-// setAll puts in state each of d's minions that is meant, with an audit record for each.
-func (s *Deletions) setAll(
-	ctx context.Context, c *api.Call, d caapi.Deletion, state record.State, reason string, meant func(record.Member) bool,
+// changeAll changes each of d's minions that is meant, with an audit record for each.
+func (s *Deletions) changeAll(
+	ctx context.Context, c *api.Call, d caapi.Deletion, action string, meant func(record.Member) bool, change func(*record.Member) error,
 ) error {
-	action := "suspend"
-	if state == record.Active {
-		action = "restore"
-	}
 	for _, id := range d.Minions {
 		name := identity.NewName(identity.Minion, d.Fleet, id)
 		if !meant(s.Store.Roster.Member(name)) { // which makes a second try quick
 			continue
 		}
 		changed := false
-		_, err := store.Update(ctx, s.Store, record.MemberKey(name), func(m *record.Member) error {
+		m, err := store.Update(ctx, s.Store, record.MemberKey(name), func(m *record.Member) error {
 			changed = meant(*m)
 			if !changed {
 				return store.ErrUnchanged
 			}
-			return toState(state, reason)(m)
+			return change(m)
 		})
 		if err == nil && changed {
-			err = s.Audit.Write(ctx, caapi.AuditRecord{Action: action, Name: name, By: c.Audit.By, From: c.Audit.From, Detail: reason})
+			err = s.Audit.Write(ctx, caapi.AuditRecord{Action: action, Name: name, By: c.Audit.By, From: c.Audit.From, Detail: m.Reason})
 		}
 		if err != nil {
 			return err
@@ -166,13 +188,14 @@ func (s *Deletions) Decide(ctx context.Context, c *api.Call, req caapi.Decision)
 	var err error
 	if req.Confirm {
 		c.Audit.Action = "confirm"
-		err = s.carryOut(ctx, c, d.Deletion) // it may have stopped half-way
+		err = s.carryOut(ctx, c, d.Deletion, nil) // it may have stopped half-way
 	} else {
 		c.Audit.Action = "dismiss"
-		err = s.setAll(ctx, c, d.Deletion, record.Active, "its deletion was dismissed", func(m record.Member) bool {
-			// One that was let back and deleted again is not part of this.
+		// One that was let back and deleted again is not part of this.
+		isMeant := func(m record.Member) bool {
 			return isCutBy(d.Deletion, m) && m.Changed.Before(d.Deletion.Time.Add(massWindow))
-		})
+		}
+		err = s.changeAll(ctx, c, d.Deletion, "restore", isMeant, toState(record.Active, "its deletion was dismissed"))
 	}
 	if err != nil {
 		return d.Deletion, err
@@ -182,4 +205,9 @@ func (s *Deletions) Decide(ctx context.Context, c *api.Call, req caapi.Decision)
 		return nil
 	})
 	return d.Deletion, err
+}
+
+// ForgetDecided drops the deletions that have been confirmed or dismissed.
+func (s *Deletions) ForgetDecided(ctx context.Context, _ time.Duration) error {
+	return store.ForgetAll(ctx, s.Store, deletionPrefix, func(r record.Record[deletion]) bool { return r.Value.Decided })
 }

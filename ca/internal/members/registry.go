@@ -51,6 +51,7 @@ func (r *Registry) Entry(m record.Member) caapi.Entry {
 		Name: m.Name, State: m.State, Reason: m.Reason, Changed: m.Changed, Enrolled: m.Enrolled,
 		Key: KeyHash(m.Key), Token: m.Token, Serial: cert.Serial, Expires: cert.Expires,
 		Origin: m.Origin, Ephemeral: m.Ephemeral.Seconds(), Trial: m.Trial, Exit: m.Exit, Mandate: m.Mandate, Parent: m.Parent,
+		Suspension: m.Suspension,
 	}
 }
 
@@ -98,6 +99,7 @@ func toState(state record.State, reason string) func(*record.Member) error {
 			m.Cuts++
 		}
 		m.State, m.Changed, m.Reason = state, time.Now(), fmt.Sprintf("%.300s", reason)
+		m.Suspension = ""
 		return nil
 	}
 }

@@ -3,8 +3,10 @@ package refusal
 
 import (
 	"errors"
+	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/record"
 )
 
 // final is an answer that trying again will not change.
@@ -41,5 +43,24 @@ func Postpone(hint, format string, args ...any) error {
 // IsPostponed reports whether err came from Postpone.
 func IsPostponed(err error) bool {
 	_, is := errors.AsType[postponed](err)
+	return is
+}
+
+type removed struct{ error }
+
+func (r removed) Unwrap() error { return r.error }
+
+// OfMember is Of for the reason why a certificate of m's is refused. It notes whether a rule may admit the caller anew.
+func OfMember(m record.Member, expires time.Time, err error) error {
+	isForgotten := m.State == "" && time.Now().After(expires)
+	if m.Exit == record.Removed || isForgotten {
+		return final{removed{err}}
+	}
+	return Of(err)
+}
+
+// IsRemoved reports whether err refuses a member that was removed as gone.
+func IsRemoved(err error) bool {
+	_, is := errors.AsType[removed](err)
 	return is
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -49,18 +50,27 @@ func ListFiles(dir string) ([]string, error) {
 }
 
 // Load reads the journal.
-func (s *Store) Load() error {
+func (s *Store) Load(log *slog.Logger) error {
 	paths, err := ListFiles(string(s.journal))
 	for _, path := range paths {
 		data, err := os.ReadFile(path)
+		if err == nil && statedir.IsBlank(data) { // NATS has the record
+			statedir.DropBlank(log, path)
+			continue
+		}
 		if err == nil {
-			key, _ := record.Peek(data)
-			_, err = s.learn(key, data, false)
+			err = s.LoadRecord(data)
 		}
 		if err != nil {
 			return fault.New("restore that file from a backup, or delete it if NATS still has the CA's records", "%s: %w", path, err)
 		}
 	}
+	return err
+}
+
+// LoadRecord takes in the content of one of a journal's files.
+func (s *Store) LoadRecord(data []byte) error {
+	_, err := s.learn(record.Peek(data).Key, data, false)
 	return err
 }
 
@@ -84,7 +94,10 @@ func (s *Store) FlushJournal() error {
 	s.mu.Unlock()
 	for i, key := range keys {
 		unlock := s.learners.lock(key)
-		err := s.writeJournal(key, s.newest(key).data)
+		var err error
+		if data := s.newest(key).data; data != nil { // or it has been forgotten meanwhile
+			err = s.writeJournal(key, data)
+		}
 		unlock()
 		if err != nil {
 			return fault.New("make room on the CA's disk", "the CA has yet to write %d change(s) to its journal: %w", len(keys)-i, err)

@@ -45,6 +45,8 @@ type Store struct {
 	known     map[string]storedRecord
 	doubtful  map[string]bool // JetStream may not have the known version
 	unwritten map[string]bool // the journal lacks the known version
+
+	newestVersion uint64 // of any key
 }
 
 // New returns an empty store.
@@ -114,6 +116,9 @@ func (s *Store) learn(key string, data []byte, journal bool) (storedRecord, erro
 	if rec.Version <= old.version {
 		return old, errBehind
 	}
+	if rec.Gone {
+		return storedRecord{}, s.drop(key, data)
+	}
 	var outvoted error
 	if revoked, undone := undoesRevocation(key, old.data, data); undone {
 		outvoted = errBehind
@@ -130,14 +135,19 @@ func (s *Store) learn(key string, data []byte, journal bool) (storedRecord, erro
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.known[key] = storedRecord{rec.Version, data}
+	s.newestVersion = max(s.newestVersion, rec.Version)
+	return s.known[key], errors.Join(err, s.tell(key, data), outvoted)
+}
+
+// tell passes a record on to those who follow it. The caller holds mu.
+func (s *Store) tell(key string, data []byte) error {
 	if streamOf(key) == bus.RosterStream {
-		err = errors.Join(err, s.Roster.Apply(key, data))
-	} else {
-		for _, listener := range s.recordListeners {
-			listener(key, data)
-		}
+		return s.Roster.Apply(key, data)
 	}
-	return s.known[key], errors.Join(err, outvoted)
+	for _, listener := range s.recordListeners {
+		listener(key, data)
+	}
+	return nil
 }
 
 // undoesRevocation reports a change by a replica from which NATS hid a
@@ -192,6 +202,16 @@ func (s *Store) newest(key string) storedRecord {
 	return s.known[key]
 }
 
+// Has reports whether data is the version of key that this replica knows.
+func (s *Store) Has(key string, data []byte) bool { return bytes.Equal(s.newest(key).data, data) }
+
+// NewestChange is when the newest of all records was written.
+func (s *Store) NewestChange() time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return record.TimeOf(s.newestVersion)
+}
+
 // Keys returns those with a prefix, sorted.
 func (s *Store) Keys(prefix string) []string {
 	s.mu.Lock()
@@ -225,7 +245,7 @@ func NextVersion(last uint64) uint64 { return max(last+1, uint64(time.Now().Unix
 
 // Import takes in a record that was signed offline.
 func (s *Store) Import(ctx context.Context, data []byte) error {
-	key, _ := record.Peek(data)
+	key := record.Peek(data).Key
 	if _, err := record.Open[msgpack.RawMessage](s.Roster.Trust, key, data); err != nil {
 		return err
 	}

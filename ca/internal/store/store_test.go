@@ -2,6 +2,7 @@ package store
 
 import (
 	"errors"
+	"log/slog"
 	"testing"
 	"time"
 
@@ -20,7 +21,7 @@ func noError(t *testing.T, err error) {
 func newTestStore(t *testing.T, authority *testca.CA) *Store {
 	s := New(Journal(t.TempDir()), authority.Trust)
 	s.Signer = func() record.Signer { return authority.Signer }
-	noError(t, s.Load())
+	noError(t, s.Load(slog.Default()))
 	return s
 }
 

@@ -53,6 +53,7 @@ func (s *Service) Enrol(ctx context.Context, c *api.Call, req caapi.EnrolRequest
 		Key:       csr.Key,
 		Token:     id,
 		Granted:   t.Made,
+		IsNamed:   t.Name.ID != "",
 		Replace:   t.Replace,
 		Origin:    record.Origin{By: record.ByToken},
 		Ephemeral: t.Ephemeral,

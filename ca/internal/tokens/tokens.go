@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/saltgate/saltgate/ca/internal/api"
@@ -22,6 +23,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/salt/target"
 	"github.com/saltgate/saltgate/internal/shared/enrol"
@@ -83,6 +85,9 @@ func tokenKey(secret []byte) (key, id string) {
 func (s *Service) New(ctx context.Context, c *api.Call, req caapi.TokenRequest) (caapi.TokenResponse, error) {
 	addresses := s.Fleets.AddressesFor(req.Name)
 	err := checkTokenRequest(req)
+	if err == nil {
+		err = members.CheckTypedID(req.Name, s.Store.Roster.Member(req.Name))
+	}
 	if err == nil && req.Role == identity.Minion && len(addresses.URLs) == 0 {
 		err = refusal.New("start `ca serve` with --url, or run `saltgate ca fleet --url`", "the CA does not know the gateways' URL")
 	}
@@ -96,6 +101,7 @@ func (s *Service) New(ctx context.Context, c *api.Call, req caapi.TokenRequest) 
 	pasted := enrol.Token{
 		Secret: secret[:20], Root: sha256.Sum256(s.Store.Roster.Trust.Root.Raw), Realm: s.Store.Roster.Trust.Realm,
 		Role: req.Role, ID: req.ID, Fleet: req.Fleet, Addresses: identity.Addresses{URLs: addresses.URLs, CA: addresses.CA},
+		Made: time.Now().Unix(),
 	}
 	key, id := tokenKey(pasted.Secret)
 	t, err := store.Update(ctx, s.Store, key, func(t *token) error {
@@ -132,11 +138,30 @@ func (s *Service) Revoke(ctx context.Context, c *api.Call, req caapi.RevokeToken
 	return caapi.None{}, err
 }
 
+// CountUse charges the token of a member that a restored CA has learnt of.
+func (s *Service) CountUse(ctx context.Context, m record.Member) error {
+	if len(m.Token) != tokenIDSize {
+		return nil
+	}
+	for _, key := range s.Store.Keys(tokenPrefix + m.Token) { // there is none if it was made after the backup
+		_, err := store.Update(ctx, s.Store, key, func(t *token) error { return t.spend(claimOf(m.Name.ID, m.Key, 0)) })
+		if !refusal.Is(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// ForgetExpired drops the tokens that expired so long ago.
+func (s *Service) ForgetExpired(ctx context.Context, ago time.Duration) error {
+	return store.ForgetAll(ctx, s.Store, tokenPrefix, func(r record.Record[token]) bool { return time.Since(r.Value.Expires) > ago })
+}
+
 func checkTokenRequest(req caapi.TokenRequest) error {
 	switch err := cmp.Or(req.CheckScope(), rules.CheckEphemeral(req.Ephemeral), req.Mandate.Check(req.Role)); {
 	case err != nil:
 		return refusal.Of(err)
-	case !req.Role.OnRoster():
+	case !req.Role.Joins():
 		return refusal.New("use minion, gateway, bridge or admin", "a %s does not join by token", req.Role)
 	case req.Uses < 1:
 		return refusal.New("pass --uses 1 or more", "a token with %d uses admits nobody", req.Uses)
@@ -144,6 +169,8 @@ func checkTokenRequest(req caapi.TokenRequest) error {
 		return refusal.New("pass a --ttl like 1h or 30d", "a token must expire, within ten years")
 	case len(req.Pattern) > maxPattern:
 		return refusal.New("shorten it", "the pattern has more than %d bytes", maxPattern)
+	case strings.TrimSpace(req.Pattern) != req.Pattern:
+		return refusal.New("leave it out", "the pattern %q starts or ends with a space", req.Pattern)
 	case req.ID != "" && req.Pattern != "":
 		return refusal.New("pass one of --id and --id-pattern", "a token cannot have both an id and a pattern")
 	case req.ID != "":

@@ -80,7 +80,8 @@ const MaxSuspend = 2000
 
 // SuspendRequest reports keys that salt-key removed on a bridge's master.
 type SuspendRequest struct {
-	IDs []string `json:"ids"`
+	IDs      []string `json:"ids"`
+	Rejected []string `json:"rejected,omitempty"` // those of IDs that salt-key has rejected, and not deleted
 }
 
 // Outcome names the Deletion that the keys are part of, if they were many.
@@ -152,6 +153,8 @@ type Entry struct {
 	Token    string       `json:"token_id,omitempty"`
 	Serial   string       `json:"serial,omitempty"`
 	Expires  time.Time    `json:"expires,omitzero"`
+
+	Suspension record.Suspension `json:"suspension,omitempty"`
 
 	Mandate identity.Mandate `json:"mandate,omitempty"`
 	Parent  string           `json:"parent,omitempty"`
@@ -235,4 +238,6 @@ type Problem struct {
 	Hint  string `json:"hint,omitempty"`
 	// Waiting says that nothing is wrong, but a notice or a person has yet to come.
 	Waiting bool `json:"waiting,omitempty"`
+	// Removed says that the caller was taken off the roster as gone.
+	Removed bool `json:"removed,omitempty"`
 }

@@ -27,6 +27,9 @@ const (
 // ErrRefused marks an answer that trying again will not change.
 var ErrRefused = errors.New("the CA refused")
 
+// ErrRemoved marks the refusal of a member that was removed as gone. A rule may admit it anew.
+var ErrRemoved = fmt.Errorf("%w", ErrRefused)
+
 // ErrWaiting marks an answer that may change with time.
 var ErrWaiting = errors.New("the CA waits")
 
@@ -48,10 +51,14 @@ func Direct(addresses []string) Route {
 type Client struct {
 	Route Route
 	TLS   *tls.Config
+	// Reached, if set, is told the address at which a CA has answered.
+	Reached func(address string)
 }
 
 // As returns a client that speaks as the holder of a credential.
-func As(self identity.Source, route Route) Client { return Client{route, self.ClientTLS(identity.CA)} }
+func As(self identity.Source, route Route) Client {
+	return Client{Route: route, TLS: self.ClientTLS(identity.CA)}
+}
 
 // Call tries each address until a CA answers. If none does, the error is that of
 // the first, which is the preferred one.
@@ -91,6 +98,9 @@ func (c Client) post(ctx context.Context, address, path string, body []byte) ([]
 	if err := conn.HandshakeContext(handshake); err != nil {
 		return nil, fmt.Errorf("authenticate the CA at %s: %w", address, err)
 	}
+	if c.Reached != nil {
+		c.Reached(address)
+	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://ca"+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
@@ -118,6 +128,9 @@ func (c Client) post(ctx context.Context, address, path string, body []byte) ([]
 	}
 	if resp.StatusCode >= 500 || resp.StatusCode == http.StatusTooManyRequests {
 		return nil, fault.New(problem.Hint, "the CA cannot serve now: %s", problem.Error)
+	}
+	if problem.Removed {
+		return nil, fault.New(problem.Hint, "%w: %s", ErrRemoved, problem.Error)
 	}
 	return nil, fault.New(problem.Hint, "%w: %s", ErrRefused, problem.Error)
 }

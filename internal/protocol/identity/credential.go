@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -23,7 +24,15 @@ const (
 	CertFile    = "cert.pem"
 	RootFile    = "root.pem"
 	infoFile    = "identity.json"
+	ReachedFile = "reached.json" // the addresses that have worked
 )
+
+// KeepSpares mends the files of the identity in dir that a power cut has left empty, and keeps copies for the next.
+func KeepSpares(dir string, log *slog.Logger) {
+	if statedir.CheckOwner(dir) == nil { // root must not leave a file that the part cannot read
+		statedir.KeepSpares(log, dir, KeyFile, CertFile, RootFile, infoFile, ReachedFile)
+	}
+}
 
 // ErrNone means that a directory holds no identity.
 var ErrNone = errors.New("holds no identity")

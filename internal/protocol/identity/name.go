@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
@@ -31,8 +32,8 @@ const (
 // InFleet reports whether holders of the role belong to one fleet.
 func (r Role) InFleet() bool { return r == Minion || r == Bridge }
 
-// OnRoster reports whether holders of the role are listed, and so revocable.
-func (r Role) OnRoster() bool { return r.InFleet() || r == Gateway || r == Admin }
+// Joins reports whether holders of the role may enrol by a token or a rule.
+func (r Role) Joins() bool { return r.InFleet() || r == Gateway || r == Admin }
 
 const (
 	// DefaultFleet is the fleet of those who name none.
@@ -132,6 +133,22 @@ func CheckID(id string) error {
 		return nil
 	}
 	return fault.New("choose another id", "id %.80q %s", id, why)
+}
+
+// CheckTypedID reports why id, which a person has typed for a new member, is surely a slip.
+func CheckTypedID(id string) error {
+	isUnseen := func(r rune) bool { return unicode.IsControl(r) || unicode.Is(unicode.Cf, r) }
+	switch {
+	case strings.ContainsAny(id, "*?["):
+		return fault.New("for many hosts use --id-pattern", "id %.80q has *, ? or [, which Salt reads as a pattern", id)
+	case strings.Contains(id, ","):
+		return fault.New("name one host", "id %.80q has a comma, which Salt reads as a list", id)
+	case strings.TrimSpace(id) != id:
+		return fault.New("leave it out", "id %.80q starts or ends with a space", id)
+	case strings.ContainsFunc(id, isUnseen):
+		return fault.New("type it again", "id %+.80q has a character that cannot be seen", id)
+	}
+	return nil
 }
 
 // Login is the URI of role and fleet alone, by which NATS knows a service.

@@ -115,6 +115,24 @@ func (t *Trust) Verify(chain []*x509.Certificate, role Role, now time.Time) (Nam
 	return name, nil
 }
 
+// VerifySince is Verify for a host that does not rely on its clock. It takes a chain that had not expired at a time
+// which is known to have passed.
+func (t *Trust) VerifySince(chain []*x509.Certificate, role Role, passed time.Time) (Name, error) {
+	if len(chain) > 0 && chain[0].NotBefore.After(passed) {
+		passed = chain[0].NotBefore
+	}
+	return t.Verify(chain, role, passed)
+}
+
+// VerifyPeer returns the name in a server's chain. A minion must connect whatever its clock says, so it goes by the
+// issue of its own certificate.
+func (c *Credential) VerifyPeer(chain []*x509.Certificate, role Role) (Name, error) {
+	if c.Name.Role == Minion {
+		return c.Trust.VerifySince(chain, role, c.Chain[0].NotBefore)
+	}
+	return c.Trust.Verify(chain, role, time.Now())
+}
+
 // Source returns a part's current credential, which renewal replaces.
 type Source func() *Credential
 
@@ -124,7 +142,7 @@ func (s Source) ClientTLS(server Role) *tls.Config {
 		MinVersion:         tls.VersionTLS13,
 		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection checks the role in place of a host name
 		VerifyConnection: func(state tls.ConnectionState) error {
-			_, err := s().Trust.Verify(state.PeerCertificates, server, time.Now())
+			_, err := s().VerifyPeer(state.PeerCertificates, server)
 			return err
 		},
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return s().TLS(), nil },

@@ -13,6 +13,9 @@ const (
 	Unknown   Verdict = "unknown" // it may have run: the shim crashed as it handed it over, or has said nothing
 )
 
+// MayHaveRun reports whether the minion may have been given the job.
+func (v Verdict) MayHaveRun() bool { return v == Delivered || v == Returned || v == Unknown }
+
 // MaxReceipts bounds the list in one request.
 const MaxReceipts = 100
 

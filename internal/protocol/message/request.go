@@ -30,6 +30,8 @@ const (
 	KindJobKey   Kind = "job-key"  // a record.Epoch; the reply is its key
 	KindReceipts Kind = "receipts" // a list of Receipt
 	KindFacts    Kind = "facts"    // SignedFacts, for all masters
+	KindTime     Kind = "time"     // nothing; the reply is the bridge's time
+	KindTaken    Kind = "taken"    // a jid; the reply is whether the ledger says that this minion was given that job
 )
 
 // RequestHead is signed by the shim, then sealed.

@@ -16,8 +16,8 @@ const (
 	MaxSecrets = 200
 )
 
-// Epoch names a job key. Fleet counts the fleet's secrets; Job counts the job
-// keys, which are derived from them.
+// Epoch names a job key. Fleet numbers the fleet's secrets, and Job the job keys that are derived from them.
+// Both rise, and follow the clock.
 type Epoch struct {
 	Fleet uint32 `msgpack:"fleet"`
 	Job   uint32 `msgpack:"job"`
@@ -62,8 +62,7 @@ func (m Manifest) Bridge(id string) (Bridge, bool) {
 // Fresh reports why the manifest can no longer be relied on.
 func (m Manifest) Fresh(now time.Time) error {
 	if now.After(m.Expires) {
-		return fault.Manifest.New("if that is not the time, set the clock; if it is, start `ca`",
-			"the fleet's manifest expired at %s and this host's clock says %s",
+		return fault.Manifest.New("start `ca`", "the fleet's manifest expired at %s, and it is %s",
 			fault.Time(m.Expires), fault.Time(now))
 	}
 	return nil

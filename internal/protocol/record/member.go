@@ -14,18 +14,29 @@ type State string
 // The states.
 const (
 	Active    State = "active"
-	Suspended State = "suspended" // by salt-key; `ca restore` undoes it
+	Suspended State = "suspended" // `ca restore` undoes it
 	Revoked   State = "revoked"
 )
 
-// Member is one entry of the roster. Entries are never deleted, since a
-// deletion could not be signed.
+// Suspension says why a member is suspended. It is empty in the entries of the first release.
+type Suspension string
+
+// The suspensions. A master's auto_accept ends only the first.
+const (
+	Deleted     Suspension = "deleted"     // by salt-key -d
+	Rejected    Suspension = "rejected"    // by salt-key -r
+	Unconfirmed Suspension = "unconfirmed" // a restored CA has only the member's own certificate to go by
+)
+
+// Member is one entry of the roster.
 type Member struct {
 	Name    identity.Name  `msgpack:"name"`
 	Key     seal.PublicKey `msgpack:"key"`
 	State   State          `msgpack:"state"`
 	Changed time.Time      `msgpack:"changed"` // when State was last set
 	Reason  string         `msgpack:"reason,omitempty"`
+
+	Suspension Suspension `msgpack:"suspension,omitempty"`
 
 	Enrolled time.Time      `msgpack:"enrolled"`
 	Token    string         `msgpack:"token,omitempty"`   // id of the token that it enrolled with
@@ -64,6 +75,8 @@ const (
 	Accepted Way = "accepted"
 	Adopted  Way = "adopted"
 	ByProxy  Way = "deltaproxy"
+	// ByCertificate is a restored CA's entry for a member that its backup lacks.
+	ByCertificate Way = "certificate"
 )
 
 // Origin is what a member showed when it enrolled.
@@ -97,7 +110,7 @@ func (m Member) Admit(name identity.Name, key seal.PublicKey) error {
 	case !m.Key.Equal(key):
 		return fault.NotOnRoster.New(enrolAgain+" under an id of its own", "%s is on the roster with another key", name)
 	case m.State == Suspended:
-		return fault.Suspended.New("`saltgate ca restore` lets it back", "%s is suspended: %s", name, m.Reason)
+		return fault.Suspended.New("`salt-key -a` or `saltgate ca restore` lets it back", "%s is suspended: %s", name, m.Reason)
 	case m.State != Active && m.Exit != "":
 		return fault.Revoked.New(
 			"empty its directory and join again; an EC2 instance needs a token for that",

@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"fmt"
+	"time"
 
 	"github.com/saltgate/saltgate/internal/base/pack"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
@@ -30,6 +31,8 @@ type Record[T any] struct {
 	Key     string `msgpack:"key"`
 	Version uint64 `msgpack:"version"`
 	Value   T      `msgpack:"value"`
+	// Gone marks a key's last record, which tells its readers to forget it.
+	Gone bool `msgpack:"gone,omitempty"`
 }
 
 type signed struct {
@@ -79,15 +82,22 @@ func open[T any](trust *identity.Trust, data []byte) (Record[T], error) {
 	return pack.Decode[Record[T]](s.Body)
 }
 
-// Peek returns the key and version that data claims, unverified.
-func Peek(data []byte) (key string, version uint64) {
-	s, _ := pack.Decode[signed](data)
-	r, _ := pack.Decode[struct {
-		Key     string `msgpack:"key"`
-		Version uint64 `msgpack:"version"`
-	}](s.Body)
-	return r.Key, r.Version
+// Head is a record without its value.
+type Head struct {
+	Key     string `msgpack:"key"`
+	Version uint64 `msgpack:"version"`
+	Gone    bool   `msgpack:"gone"`
 }
+
+// Peek returns the head that data claims, unverified.
+func Peek(data []byte) Head {
+	s, _ := pack.Decode[signed](data)
+	head, _ := pack.Decode[Head](s.Body)
+	return head
+}
+
+// TimeOf returns about when a version was signed, as versions follow the CA's clock.
+func TimeOf(version uint64) time.Time { return time.UnixMilli(int64(version)) }
 
 // Unverified returns the value that data claims, or the zero T.
 func Unverified[T any](data []byte) T {

@@ -22,8 +22,8 @@ func TestARecordOpensUnchangedUnderItsOwnKey(t *testing.T) {
 	if got, err := record.Open[string](ca.Trust, "a", data); got != want || err != nil {
 		t.Errorf("got %+v, %v", got, err)
 	}
-	if key, version := record.Peek(data); key != "a" || version != 7 {
-		t.Errorf("peeked at %q, %d", key, version)
+	if head := record.Peek(data); head.Key != "a" || head.Version != 7 {
+		t.Errorf("peeked at %q, %d", head.Key, head.Version)
 	}
 	if got, err := record.Open[string](ca.Trust, "b", data); err == nil || got.Value != "" {
 		t.Errorf("under another key: %+v, %v", got, err)

@@ -79,7 +79,7 @@ type Frame struct {
 // the certificate, not here.
 type Hello struct {
 	Version  int    `msgpack:"version"`          // the highest that the shim knows
-	Instance string `msgpack:"instance"`         // random for each process; two at once mean a clone
+	Instance string `msgpack:"instance"`         // random, and kept only across a move; two at once mean a clone
 	Cursor   []byte `msgpack:"cursor,omitempty"` // id of the last job dealt with; a hint
 	Software string `msgpack:"software,omitempty"`
 	Salt     string `msgpack:"salt,omitempty"` // the minion's version, once known
@@ -87,6 +87,10 @@ type Hello struct {
 	MinionDown bool `msgpack:"minion_down,omitempty"` // no daemon listens for jobs
 	// Reported says that the ledger has the verdict of every job from before this connection.
 	Reported bool `msgpack:"reported,omitempty"`
+	// Skew is how far the host's clock is ahead, once the shim knows that it is wrong.
+	Skew time.Duration `msgpack:"skew,omitempty"`
+	// Notice is what an operator should know of the host, although it works.
+	Notice string `msgpack:"notice,omitempty"`
 	// Probe is a doctor's: it gets no job, is not the minion's presence, and ends soon.
 	Probe bool `msgpack:"probe,omitempty"`
 	// Quiet is an admin's: for this many seconds the gateway sends nothing, and
@@ -97,7 +101,7 @@ type Hello struct {
 // Welcome admits a shim.
 type Welcome struct {
 	Version int       `msgpack:"version"` // the one in use
-	Time    time.Time `msgpack:"time"`    // to name a wrong clock; never trusted
+	Time    time.Time `msgpack:"time"`    // tells a shim to ask for the time again; never trusted
 	Region  string    `msgpack:"region,omitempty"`
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/shared/bus"
+	"github.com/saltgate/saltgate/internal/shared/enrol"
 	"github.com/saltgate/saltgate/internal/shared/presence"
 	"github.com/saltgate/saltgate/internal/shared/roster"
 )
@@ -40,18 +41,25 @@ type heard struct {
 }
 
 func newConsole(trust *identity.Trust) *Console {
-	return &Console{roster: roster.New(trust), bridges: map[identity.Name]heard{}}
+	c := &Console{roster: roster.New(trust), bridges: map[identity.Name]heard{}}
+	c.roster.OnMember = func(_, now record.Member) {
+		if now.State == "" {
+			c.presence.Forget(now.Name)
+		}
+	}
+	return c
 }
 
 // Open connects as self.
-func Open(ctx context.Context, urls []string, self identity.Source, log *slog.Logger) (*Console, error) {
+func Open(ctx context.Context, urls []string, self *enrol.Keeper, log *slog.Logger) (*Console, error) {
 	dial, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	conn, err := bus.Connect(dial, urls, self, slog.New(slog.DiscardHandler))
+	conn, err := bus.Connect(dial, urls, self.Current, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return nil, err
 	}
-	c := newConsole(self().Trust)
+	self.ReachedNATS(conn.ConnectedUrl())
+	c := newConsole(self.Current().Trust)
 	c.conn = conn
 	if err := conn.Scan(ctx, c.roster.Reader(bus.Any, tally.New(log), nil)); err != nil {
 		conn.Close()

@@ -7,11 +7,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/shared/presence"
-
+	"github.com/saltgate/saltgate/internal/base/timespan"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/shared/bus"
+	"github.com/saltgate/saltgate/internal/shared/presence"
 )
 
 // Status is every gateway and bridge on the roster.
@@ -102,15 +102,22 @@ type Minion struct {
 	Clones   []string  `json:"clones,omitempty"` // the addresses of the hosts that share its identity
 
 	MinionDown bool `json:"minion_down,omitempty"` // its shim is connected, and has no daemon
+
+	Skew   float64 `json:"clock_skew_seconds,omitempty"` // how far its clock is ahead
+	Notice string  `json:"notice,omitempty"`             // what its shim says of the host
 }
 
 // Note is what a person should know of the minion.
 func (m Minion) Note() string {
 	switch {
 	case len(m.Clones) > 0:
-		return "CLONED: " + strings.Join(m.Clones, " ")
+		return "CLONED: " + strings.Join(m.Clones, " ") + "; jobs go to " + m.Address
 	case m.MinionDown:
 		return "its salt-minion is not running"
+	case m.Notice != "":
+		return m.Notice
+	case m.Skew != 0:
+		return "its clock is " + timespan.Skew(time.Duration(m.Skew*float64(time.Second)))
 	}
 	return m.Why
 }
@@ -150,22 +157,12 @@ func (c *Console) minions(fleet string, gone bool) (all []Minion) {
 		}
 		p := c.presenceOf(member)
 		m := Minion{
-			member.Name.ID,
-			member.Name.Fleet,
-			"disconnected",
-			p.Gateway,
-			p.Address,
-			p.Software,
-			p.Salt,
-			p.Since,
-			p.LastSeen,
-			p.Why,
-			p.Clones,
-			p.Connected && p.MinionDown,
+			ID: member.Name.ID, Fleet: member.Name.Fleet, State: "disconnected", Gateway: p.Gateway, Address: p.Address,
+			Software: p.Software, Salt: p.Salt, Since: p.Since, LastSeen: p.LastSeen, Why: p.Why, Clones: p.Clones,
 		}
 		switch {
 		case p.Connected:
-			m.State = "connected"
+			m.State, m.MinionDown, m.Skew, m.Notice = "connected", p.MinionDown, p.Skew.Seconds(), p.Notice
 		case member.State != record.Active:
 			m.State, m.Why = string(member.State), cmp.Or(member.Reason, m.Why)
 		case p.LastSeen.IsZero():

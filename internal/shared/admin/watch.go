@@ -40,6 +40,7 @@ func (w *Watch) Run(ctx context.Context) {
 	conn, err := bus.Connect(ctx, w.urls, w.self.Current, w.self.Log)
 	if err == nil {
 		defer conn.Close()
+		w.self.ReachedNATS(conn.ConnectedUrl())
 		c.conn = conn
 		err = c.listen()
 	}

@@ -41,8 +41,10 @@ var ErrUnsure = fault.New("look whether the change was made, and if not make it 
 // Conn is a connection to NATS that mends itself until it is closed.
 type Conn struct {
 	*nats.Conn
-	js  jetstream.JetStream
-	log *slog.Logger
+	js   jetstream.JetStream
+	urls []string
+	self identity.Source
+	log  *slog.Logger
 
 	// Linked fires when the connection is made or lost.
 	Linked wake.Signal
@@ -53,7 +55,7 @@ func Connect(ctx context.Context, urls []string, self identity.Source, log *slog
 	if len(urls) == 0 {
 		return nil, fault.New("pass --nats-url", "no address of NATS is known")
 	}
-	c := &Conn{log: log}
+	c := &Conn{urls: urls, self: self, log: log}
 	var mu sync.Mutex
 	var lastErr error
 	var lastLog time.Time
@@ -69,10 +71,7 @@ func Connect(ctx context.Context, urls []string, self identity.Source, log *slog
 	}
 	complaints := rate.Sometimes{First: 5, Interval: time.Second}
 	var err error
-	c.Conn, err = nats.Connect(strings.Join(urls, ","),
-		nats.Name(self().Name.String()),
-		nats.Secure(self.ClientTLS(identity.NATS)),
-		nats.CustomInboxPrefix(inbox(self().Name)),
+	c.Conn, err = nats.Connect(strings.Join(urls, ","), append(loginOptions(self),
 		nats.DontRandomize(), // the first URL is the near one
 		nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
 		nats.ReconnectWait(200*time.Millisecond), nats.ReconnectJitter(0, 500*time.Millisecond),
@@ -87,7 +86,7 @@ func Connect(ctx context.Context, urls []string, self identity.Source, log *slog
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
 			complaints.Do(func() { log.Warn("NATS reports an error", fault.Attr(err)) })
 		}),
-	)
+	)...)
 	if err != nil {
 		return nil, fault.New("write it like tls://nats.example.com:4222", "NATS URL: %w", err)
 	}
@@ -105,6 +104,12 @@ func Connect(ctx context.Context, urls []string, self identity.Source, log *slog
 		return nil, fault.New(reachHint, "connect to NATS: %w", err)
 	}
 	return c, nil
+}
+
+func loginOptions(self identity.Source) []nats.Option {
+	return []nats.Option{
+		nats.Name(self().Name.String()), nats.Secure(self.ClientTLS(identity.NATS)), nats.CustomInboxPrefix(inbox(self().Name)),
+	}
 }
 
 // persist repeats f for up to Patience while it fails in a way that may pass.
@@ -167,6 +172,12 @@ func (c *Conn) StoreUntil(ctx context.Context, subject string, data []byte, expi
 // it has none, and ErrConflict or ErrUnsure otherwise.
 func (c *Conn) Replace(ctx context.Context, subject string, seq uint64, data []byte) error {
 	return c.Store(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(seq))
+}
+
+// ReplaceBriefly is Replace for a subject's last message, which goes away once its readers have had time to see it.
+func (c *Conn) ReplaceBriefly(ctx context.Context, subject string, seq uint64, data []byte) error {
+	const lastsFor = 30 * time.Second
+	return c.Store(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(seq), jetstream.WithMsgTTL(lastsFor))
 }
 
 // Piece returns one piece of a large job, from any copy of the stream.

@@ -118,10 +118,13 @@ type GatewayAdvert struct {
 	Counters    Counters  `msgpack:"counters"`
 }
 
-// Join announces a new connection.
+// Join is one connection's claim to its minion's jobs. Gateways exchange them, so that only one host gets those.
 type Join struct {
-	Minion   string `msgpack:"minion"`
-	Instance string `msgpack:"instance"`
+	Minion   string    `msgpack:"minion"`
+	Instance string    `msgpack:"instance"`
+	Since    time.Time `msgpack:"since,omitempty"`
+	Holds    bool      `msgpack:"holds,omitempty"` // it gets the jobs now
+	Alive    bool      `msgpack:"alive,omitempty"` // its shim has just answered a ping
 }
 
 // Sighting is what one gateway process knows of one minion.
@@ -131,6 +134,8 @@ type Sighting struct {
 	Connections []Connection `msgpack:"connections"`
 	Left        time.Time    `msgpack:"left,omitempty"`
 	Why         string       `msgpack:"why,omitempty"`
+	// Refused says that the host has its key, and was turned away only because it is suspended.
+	Refused bool `msgpack:"refused,omitempty"`
 }
 
 // Connection is one connection of a shim.
@@ -144,6 +149,10 @@ type Connection struct {
 
 	MinionDown bool `msgpack:"minion_down,omitempty"`
 	Reported   bool `msgpack:"reported,omitempty"` // as in wire.Hello
+
+	Standby bool          `msgpack:"standby,omitempty"` // it is cloned, and another host gets the jobs
+	Skew    time.Duration `msgpack:"skew,omitempty"`    // as in wire.Hello
+	Notice  string        `msgpack:"notice,omitempty"`  // as in wire.Hello
 }
 
 // StoredFacts is a minion's SignedFacts, sealed under a secret of its fleet.
@@ -177,6 +186,8 @@ type LedgerEntry struct {
 	Target  *target.Hint     `msgpack:"target,omitempty"`
 	Minions []string         `msgpack:"minions,omitempty"`
 	Receipt *message.Receipt `msgpack:"receipt,omitempty"`
+	// AreResources says that the receipt is not the word of Minions themselves, but of whoever manages them.
+	AreResources bool `msgpack:"resources,omitempty"`
 	// Managers has, for each of Minions that is a resource, the minion that manages it.
 	Managers map[string]string `msgpack:"managers,omitempty"`
 }

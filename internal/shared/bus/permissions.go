@@ -25,6 +25,7 @@ func PermissionsOf(name identity.Name) (Permissions, bool) {
 		for _, stream := range []Stream{PresenceStream, presenceCopy} {
 			pub("$JS.API.STREAM.INFO."+string(stream), "$JS.API.STREAM.DELETE."+string(stream))
 		}
+		pub("$JS.API.STREAM.PURGE."+string(PresenceStream), "$JS.API.STREAM.PURGE."+string(FactsStream))
 		pub(CANews(Any), Questions(Any))
 		sub(Vouches(Any, "")+"*", Bridges(Any), Gateways)
 		tail(RosterStream, ">")
@@ -43,6 +44,7 @@ func PermissionsOf(name identity.Name) (Permissions, bool) {
 		tail(RosterStream, Roster(fleet))
 		tail(PresenceStream, AllPresence(fleet))
 		tail(FactsStream, AllFacts(fleet))
+		tail(LedgerStream, AllLedger(fleet, ReceiptEntry))
 	case identity.Admin:
 		pub(RollCall, Surveys(Any), Intake(Jobs(Any)), AllLedger(Any, CancelEntry))
 		sub(Bridges(Any), Gateways)

@@ -3,8 +3,6 @@ package bus
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -70,7 +68,7 @@ func (c *Conn) Tail(ctx context.Context, r Reader) {
 	backoff := retry.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
 	var logged time.Time
 	for range c.Linked.Whenever(ctx, c.IsConnected) {
-		err := c.read(ctx, r, func() bool {
+		err := c.read(ctx, r, placementTime, func() bool {
 			backoff.Reset()
 			if r.Live != nil {
 				r.Live(true)
@@ -95,98 +93,13 @@ func (c *Conn) Tail(ctx context.Context, r Reader) {
 func (c *Conn) Scan(ctx context.Context, r Reader) error {
 	backoff := retry.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
 	for deadline := time.Now().Add(Patience); ; {
-		err := c.read(ctx, r, func() bool { return false })
+		err := c.read(ctx, r, 0, func() bool { return false })
 		if err == nil {
 			return nil
 		}
 		backoff.Wait(ctx)
 		if time.Now().After(deadline) || ctx.Err() != nil {
 			return fault.New(reachHint, "read stream %s: %w", r.Stream, err)
-		}
-	}
-}
-
-// read uses a plain consumer with no acknowledgements, and gives up at the
-// first gap. The library's ordered consumer would resume by sequence number.
-func (c *Conn) read(ctx context.Context, r Reader, caughtUp func() (goOn bool)) error {
-	reconnects := c.Stats().Reconnects
-	create, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	consumer, err := c.js.CreateConsumer(create, string(r.Stream), jetstream.ConsumerConfig{
-		FilterSubject: r.Filter, AckPolicy: jetstream.AckNonePolicy,
-		MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,
-	})
-	if err != nil {
-		return err
-	}
-	info := consumer.CachedInfo()
-	defer func() {
-		// Unanswered, since an idle consumer ends by itself anyway.
-		_ = c.Publish("$JS.API.CONSUMER.DELETE."+info.Stream+"."+info.Name, nil)
-	}()
-	caught, left, next := false, info.NumPending, uint64(1)
-	for {
-		if !caught && left == 0 {
-			caught = true
-			if !caughtUp() {
-				return nil
-			}
-		}
-		if !c.IsConnected() || c.Stats().Reconnects != reconnects {
-			return errors.New("the connection to NATS was lost")
-		}
-		size := 256
-		if !caught {
-			size = int(min(left, 256))
-		}
-		got, err := pull(ctx, consumer, size, func(msg jetstream.Msg) error {
-			meta, err := msg.Metadata()
-			if err != nil {
-				return err
-			}
-			if meta.Sequence.Consumer != next {
-				return fmt.Errorf("message %d came in place of %d", meta.Sequence.Consumer, next)
-			}
-			next, left = next+1, min(max(left, 1)-1, meta.NumPending)
-			r.Each(Stored{msg.Subject(), meta.Sequence.Stream, msg.Data(), meta.Timestamp})
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-		// The server's own count shows a lost last message, and a dead consumer.
-		if got < size {
-			check, cancel := context.WithTimeout(ctx, requestTimeout)
-			now, err := consumer.Info(check)
-			cancel()
-			if err != nil {
-				return err
-			}
-			if now.Delivered.Consumer != next-1 {
-				return errors.New("a message was lost on its way")
-			}
-			left = min(left, now.NumPending)
-		}
-	}
-}
-
-func pull(ctx context.Context, consumer jetstream.Consumer, size int, each func(jetstream.Msg) error) (got int, err error) {
-	batch, err := consumer.Fetch(size, jetstream.FetchMaxWait(2*time.Second))
-	if err != nil {
-		return 0, err
-	}
-	for {
-		select {
-		case msg, ok := <-batch.Messages():
-			if !ok {
-				return got, batch.Error()
-			}
-			if err := errors.Join(ctx.Err(), each(msg)); err != nil {
-				return got, err
-			}
-			got++
-		case <-ctx.Done():
-			return got, ctx.Err()
 		}
 	}
 }

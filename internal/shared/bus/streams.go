@@ -45,9 +45,10 @@ func streams() []jetstream.StreamConfig {
 	presence, facts := table(PresenceStream, "sg.presence.>", 30*24*time.Hour), table(FactsStream, "sg.facts.>", 0)
 	presence.MaxBytes, presence.MaxMsgSize, facts.MaxBytes = 128<<20, 16<<10, 1<<30
 	facts.Discard = jetstream.DiscardNew // or a full stream would silently forget the quietest minions
+	roster, private := table(RosterStream, "sg.roster.>", 0), table(PrivateStream, "sg.ca.>", 0)
+	roster.AllowMsgTTL, private.AllowMsgTTL = true, true // for the last record of what is forgotten
 	return []jetstream.StreamConfig{
-		table(RosterStream, "sg.roster.>", 0),
-		table(PrivateStream, "sg.ca.>", 0),
+		roster, private,
 		// A subject for each action, so a flood of refusals evicts only refusals.
 		{Name: string(AuditStream), Subjects: []string{"sg.audit.*"}, MaxMsgsPerSubject: 500_000},
 		queue(JobStream, Jobs(Any), 256<<20),
@@ -88,7 +89,7 @@ func (c *Conn) CreateStreams(ctx context.Context, replicas int) error {
 		})
 		err = cmp.Or(err, answer)
 		if err != nil {
-			return fault.New("NATS needs JetStream, 4 GiB of free disk, and as many nodes as --nats-replicas",
+			return fault.New("NATS needs a file from `saltgate ca nats-config`, room on its disk, and as many nodes as --nats-replicas",
 				"create stream %s: %w", config.Name, err)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -64,6 +65,9 @@ func (r Request) Enrol(ctx context.Context) error {
 	}
 	grant, err := r.obtain(ctx, cred)
 	if err != nil {
+		return err
+	}
+	if err := statedir.RemoveSpares(r.Dir); err != nil { // they may be of another identity
 		return err
 	}
 	return Accept(r.Dir, *cred, grant)
@@ -131,10 +135,18 @@ func (t Token) pinnedTLS(trust **identity.Trust) *tls.Config {
 					"the token was %w, whose root is %s", identity.ErrForeign, identity.Fingerprint(root))
 			}
 			*trust = &identity.Trust{Root: root, Realm: cmp.Or(t.Realm, identity.RealmOf(state.PeerCertificates))}
-			_, err := (*trust).Verify(state.PeerCertificates, identity.CA, time.Now())
-			return err
+			return t.verifyCA(*trust, state.PeerCertificates)
 		},
 	}
+}
+
+func (t Token) verifyCA(trust *identity.Trust, chain []*x509.Certificate) (err error) {
+	if t.Role == identity.Minion && t.Made != 0 {
+		_, err = trust.VerifySince(chain, identity.CA, time.Unix(t.Made, 0))
+	} else {
+		_, err = trust.Verify(chain, identity.CA, time.Now())
+	}
+	return err
 }
 
 // Accept checks a grant against cred's trust and key, and stores it in dir.
@@ -169,20 +181,35 @@ type Service struct {
 
 // Open returns the keeper of the service's identity, and enrols it if need be.
 func (s Service) Open(ctx context.Context) (*Keeper, error) {
-	holder, err := identity.Hold(s.Dir, s.Role)
-	if errors.Is(err, identity.ErrNone) {
-		if s.Token == "" && s.Proof == nil {
-			return nil, fault.WithHint(err, "pass --token, from `saltgate ca token --role "+string(s.Role)+"`")
-		}
-		err = s.enrol(ctx)
-		if err == nil {
-			holder, err = identity.Hold(s.Dir, s.Role)
+	identity.KeepSpares(s.Dir, s.Log)
+	keeper, err := s.hold()
+	if err == nil && s.Proof != nil {
+		var isRemoved bool
+		isRemoved, err = keeper.DiscardIfRemoved(ctx)
+		if isRemoved && err == nil {
+			keeper, err = s.hold()
 		}
 	}
+	if !errors.Is(err, identity.ErrNone) {
+		return keeper, err
+	}
+	if s.Token == "" && s.Proof == nil {
+		return nil, fault.WithHint(err, "pass --token, from `saltgate ca token --role "+string(s.Role)+"`")
+	}
+	if err := s.enrol(ctx); err != nil {
+		return nil, err
+	}
+	return s.hold()
+}
+
+func (s Service) hold() (*Keeper, error) {
+	holder, err := identity.Hold(s.Dir, s.Role)
 	if err != nil {
 		return nil, err
 	}
-	return &Keeper{Holder: holder, Log: s.Log, Route: func() caapi.Route { return s.route(holder.Current().Addresses) }}, nil
+	keeper := &Keeper{Holder: holder, Log: s.Log}
+	keeper.Route = func() caapi.Route { return s.route(keeper.Addresses()) }
+	return keeper, nil
 }
 
 func (s Service) route(known identity.Addresses) caapi.Route {

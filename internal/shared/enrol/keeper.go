@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
@@ -17,15 +19,40 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 )
 
-// Keeper renews an identity.
+// Keeper renews an identity, and knows where the other parts are.
 type Keeper struct {
 	*identity.Holder
 	Route func() caapi.Route
 	Log   *slog.Logger
+	// Now, if set, is a better clock than the host's.
+	Now func() time.Time
+	// MakeRoom, if set, is called before a certificate is stored.
+	MakeRoom func()
+
+	isUrgent atomic.Bool
+
+	mu      sync.Mutex
+	reached *identity.Addresses // nil until they are read
 }
 
 // Client calls the CA as the identity's holder.
-func (k *Keeper) Client() caapi.Client { return caapi.As(k.Current, k.Route()) }
+func (k *Keeper) Client() caapi.Client {
+	client := caapi.As(k.Current, k.Route())
+	if k.Current().Name.Role != identity.Minion { // which reaches it through the gateways
+		client.Reached = k.reachedCA
+	}
+	return client
+}
+
+func (k *Keeper) now() time.Time {
+	if k.Now != nil {
+		return k.Now()
+	}
+	return time.Now()
+}
+
+// Hurry has Run renew now, whether that is due or not.
+func (k *Keeper) Hurry() { k.isUrgent.Store(true) }
 
 // Run renews whenever that is due, until ctx ends. It looks at the clock again
 // and again, because a timer stands still while a laptop sleeps.
@@ -33,24 +60,42 @@ func (k *Keeper) Run(ctx context.Context) {
 	backoff := retry.Backoff{Min: time.Second}
 	for {
 		cred, seen := k.Current(), k.modified()
+		k.keepSpares()
 		wait := min(max(cred.Lifetime()/30, 100*time.Millisecond), 30*time.Second)
 		if err := k.RenewIfDue(ctx); err == nil {
 			backoff.Reset()
 		} else if ctx.Err() == nil {
 			k.Log.Warn("cannot renew the certificate", "expires", cred.Chain[0].NotAfter, fault.Attr(err))
 			// There is no hurry while days are left, and much once none are.
-			backoff.Max = max(wait, min(time.Until(cred.Chain[0].NotAfter)/20, 30*time.Minute))
+			backoff.Max = max(wait, min(cred.Chain[0].NotAfter.Sub(k.now())/20, 30*time.Minute))
+			if k.isUrgent.Load() {
+				backoff.Max = wait
+			}
 			wait = backoff.Next()
 		}
-		for until := time.Now().Round(0).Add(wait); time.Now().Before(until) && k.modified().Equal(seen); {
-			retry.Sleep(ctx, min(time.Until(until), retry.UntilBeat()))
-			if ctx.Err() != nil {
-				return
-			}
-		}
+		k.rest(ctx, wait, seen)
 		if ctx.Err() != nil {
 			return
 		}
+	}
+}
+
+// rest waits by whichever of the two clocks runs faster, and ends early on Hurry, or if another process changes the identity.
+func (k *Keeper) rest(ctx context.Context, wait time.Duration, seen time.Time) {
+	until, wasUrgent := time.Now().Add(wait), k.isUrgent.Load()
+	for ctx.Err() == nil && k.modified().Equal(seen) && k.isUrgent.Load() == wasUrgent {
+		left := min(time.Until(until), time.Until(until.Round(0)))
+		if left <= 0 {
+			return
+		}
+		retry.Sleep(ctx, min(left, retry.UntilBeat()))
+	}
+}
+
+// keepSpares waits until a new certificate is surely on the disk, so that one power cut cannot take both copies.
+func (k *Keeper) keepSpares() {
+	if time.Since(k.modified()).Abs() > time.Minute {
+		identity.KeepSpares(k.Dir, k.Log)
 	}
 }
 
@@ -75,7 +120,8 @@ func (k *Keeper) RenewIfDue(ctx context.Context) error {
 
 func (k *Keeper) due() bool {
 	_, err := os.Stat(filepath.Join(k.Dir, identity.NextKeyFile))
-	return !errors.Is(err, fs.ErrNotExist) || !time.Now().Before(k.Current().RenewAt())
+	isChangingKey := !errors.Is(err, fs.ErrNotExist)
+	return isChangingKey || k.isUrgent.Load() || !k.now().Before(k.Current().RenewAt())
 }
 
 // Rekey changes the key. If it fails half-way, the next renewal finishes it.
@@ -104,8 +150,14 @@ func (k *Keeper) renew(ctx context.Context, rekey bool) error {
 		return err
 	}
 	grant, err := caapi.Renew.Call(ctx, k.Client(), caapi.RenewRequest{CSR: csr})
+	if err == nil || errors.Is(err, caapi.ErrRefused) {
+		k.isUrgent.Store(false)
+	}
 	if err != nil {
 		return fmt.Errorf("renew %s: %w", cred.Name, err)
+	}
+	if k.MakeRoom != nil {
+		k.MakeRoom()
 	}
 	if err := Accept(k.Dir, cred, grant); err != nil {
 		return err
@@ -120,4 +172,18 @@ func (k *Keeper) renew(ctx context.Context, rekey bool) error {
 	}
 	k.Log.Info("certificate renewed", "new_key", rekey, "expires", k.Current().Chain[0].NotAfter)
 	return nil
+}
+
+// DiscardIfRemoved deletes the identity if the CA has removed its holder as gone, and reports whether it has.
+// It is for a part that has a proof with which to join again.
+func (k *Keeper) DiscardIfRemoved(ctx context.Context) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	k.Hurry()
+	why := k.RenewIfDue(ctx)
+	if !errors.Is(why, caapi.ErrRemoved) {
+		return false, nil
+	}
+	k.Log.Warn("joining again, with a new key", fault.Attr(why))
+	return true, errors.Join(os.Remove(filepath.Join(k.Dir, identity.KeyFile)), os.Remove(filepath.Join(k.Dir, identity.CertFile)))
 }

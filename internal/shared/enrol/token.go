@@ -25,6 +25,7 @@ type Token struct {
 	ID        string             `msgpack:"i,omitempty"`
 	Fleet     string             `msgpack:"l,omitempty"`
 	Addresses identity.Addresses `msgpack:"a"`
+	Made      int64              `msgpack:"t,omitempty"` // in Unix seconds, so that a host can join whatever its clock says
 }
 
 // Encode returns the token as one word, with a checksum against bad pasting.

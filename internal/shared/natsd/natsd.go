@@ -1,13 +1,17 @@
-// Package natsd runs the embedded NATS server, and writes the configuration
-// that gives a stock one the same rules.
+// Package natsd runs the CA's embedded NATS server or a node of a cluster, and writes the configuration that gives
+// such a node the same rules.
+//
+// The CA calls Start, and then the Server's Run in a goroutine. NATS's own goroutines call Check.
 package natsd
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"net/netip"
 	"strconv"
 	"sync"
 	"time"
@@ -32,9 +36,8 @@ type Config struct {
 
 // Server is a running NATS server.
 type Server struct {
+	keeper
 	config Config
-	server *server.Server
-	fatal  chan error
 
 	mu     sync.Mutex
 	logins map[identity.Name][]uint64 // the latest client ids of each
@@ -47,45 +50,28 @@ func Start(config Config) (*Server, error) {
 	if err != nil || badPort != nil {
 		return nil, fault.New("write --nats-listen like 127.0.0.1:4222", "%q is not an address", config.Listen)
 	}
-	s := &Server{config: config, fatal: make(chan error, 1), logins: map[identity.Name][]uint64{}}
-	options := &server.Options{
-		ServerName: "saltgate", Host: host, Port: int(port), NoSigs: true,
-		JetStream: true, SyncAlways: true, StoreDir: config.Dir, DisableJetStreamBanner: true,
-		TLSConfig: config.Self.ServerTLS(), TLSTimeout: 10, AuthTimeout: 10, MaxConn: 4096,
-		CustomClientAuthentication: s,
+	s := &Server{config: config, logins: map[identity.Name][]uint64{}}
+	listenPort := cmp.Or(int(port), server.RANDOM_PORT)
+	s.log = config.Log
+	s.options = func() (*server.Options, error) {
+		secure := config.Self.ServerTLS()
+		secure.ClientAuth = tls.RequireAnyClientCert
+		return &server.Options{
+			ServerName: "saltgate", Host: host, Port: listenPort, NoSigs: true,
+			JetStream: true, JetStreamMaxStore: maxStore, SyncAlways: true, StoreDir: config.Dir, DisableJetStreamBanner: true,
+			TLSConfig: secure, TLSTimeout: 10, AuthTimeout: 10, MaxConn: 4096,
+			CustomClientAuthentication: s,
+		}, nil
 	}
-	options.TLSConfig.ClientAuth = tls.RequireAnyClientCert
-	if port == 0 {
-		options.Port = server.RANDOM_PORT
-	}
-	s.server, err = server.NewServer(options)
-	if err != nil {
-		return nil, fmt.Errorf("start NATS: %w", err)
-	}
-	s.server.SetLogger(logger{config.Log, s.fatal}, false, false)
-	s.server.Start()
-	select {
-	case err = <-s.fatal:
-	default:
-		if !s.server.ReadyForConnections(time.Minute) {
-			err = errors.New("it did not become ready")
-		}
-	}
-	if err != nil {
-		s.Stop()
+	if err := s.start(); err != nil {
 		return nil, fault.New("check that --nats-listen is free and the disk has room", "start NATS: %w", err)
 	}
+	listenPort = int(netip.MustParseAddrPort(s.Addr().String()).Port()) // a restart keeps it
 	return s, nil
 }
 
 // Addr is where the server listens.
-func (s *Server) Addr() net.Addr { return s.server.Addr() }
-
-// Stop returns once the server has ended.
-func (s *Server) Stop() {
-	s.server.Shutdown()
-	s.server.WaitForShutdown()
-}
+func (s *Server) Addr() net.Addr { return s.current.Load().Addr() }
 
 // Check logs a client in by its certificate. The server calls it.
 func (s *Server) Check(c server.ClientAuthentication) bool {
@@ -102,7 +88,7 @@ func (s *Server) Check(c server.ClientAuthentication) bool {
 	}})
 	live := []uint64{c.GetID()}
 	for _, id := range s.logins[name] {
-		if s.server.GetClient(id) != nil {
+		if s.current.Load().GetClient(id) != nil {
 			live = append(live, id)
 		}
 	}
@@ -124,7 +110,7 @@ func (s *Server) login(state *tls.ConnectionState) (identity.Name, bus.Permissio
 		return name, permissions, fmt.Errorf("%s has no business on NATS", name)
 	}
 	_, err = trust.Verify(state.PeerCertificates, name.Role, time.Now())
-	if err == nil && name.Role.OnRoster() {
+	if err == nil && name.Role != identity.CA {
 		err = s.config.Admit(name, seal.PublicKeyOf(state.PeerCertificates[0].PublicKey))
 	}
 	return name, permissions, err
@@ -137,27 +123,6 @@ func (s *Server) Kick(name identity.Name) {
 	delete(s.logins, name)
 	s.mu.Unlock()
 	for _, id := range ids {
-		_ = s.server.DisconnectClientByID(id) // it may have left
-	}
-}
-
-type logger struct {
-	log   *slog.Logger
-	fatal chan<- error
-}
-
-func (l logger) Noticef(format string, v ...any) {
-	l.log.Debug("NATS", "says", fmt.Sprintf(format, v...))
-}
-func (l logger) Warnf(format string, v ...any)  { l.log.Warn("NATS", "says", fmt.Sprintf(format, v...)) }
-func (l logger) Errorf(format string, v ...any) { l.Warnf(format, v...) }
-func (logger) Debugf(string, ...any)            {}
-func (logger) Tracef(string, ...any)            {}
-
-func (l logger) Fatalf(format string, v ...any) {
-	select {
-	case l.fatal <- fmt.Errorf(format, v...):
-	default:
-		l.Errorf(format, v...)
+		_ = s.current.Load().DisconnectClientByID(id) // it may have left
 	}
 }

@@ -27,7 +27,6 @@ func TestOnlyServicesLogIn(t *testing.T) {
 		foreign.Trust = ca.Trust // so that it is the server that refuses
 		for why, cred := range map[string]*identity.Credential{
 			"a minion":             ca.Issue(t, identity.NewName(identity.Minion, "a", "web")),
-			"a NATS node":          ca.Issue(t, natsName),
 			"an expired gateway":   ca.IssueAt(t, gatewayName, time.Now().Add(-2*time.Hour), time.Hour),
 			"another CA's gateway": foreign,
 			"a stolen certificate": {Trust: ca.Trust, Key: foreign.Key, Chain: ca.Issue(t, gatewayName).Chain},

@@ -71,12 +71,14 @@ func (s Stock) Write(w io.Writer) error {
 		"file": func(name string) string { return quote(filepath.Join(s.Identity, name)) },
 	}).Parse(stockTemplate)).Execute(w, struct {
 		Stock
-		Logins []login
-	}{s, logins})
+		Logins   []login
+		System   string
+		MaxStore int64
+	}{s, logins, identity.NewName(identity.NATS, "", "").Login().String(), maxStore})
 }
 
-const stockTemplate = `# Written by "saltgate ca nats-config". Write it again, and reload nats-server,
-# when a fleet is added. Keep it private: it holds the secret of the routes.
+const stockTemplate = `# Written by "saltgate ca nats-config". Write it again when a fleet is added: "saltgate nats" takes it up by
+# itself, and a stock nats-server on a reload. Keep it private: it holds the secret of the routes.
 server_name: {{q .Name}}
 listen: {{q .Listen}}
 
@@ -84,6 +86,8 @@ jetstream {
   store_dir: {{q .StoreDir}}
   # Without this, a power cut loses jobs, cancellations and audit records that were acknowledged.
   sync_interval: always
+  # The streams have limits of their own. Without this, NATS would demand room for all of them from the start.
+  max_file_store: {{.MaxStore}}
 }
 
 tls {
@@ -115,6 +119,10 @@ cluster {
   ping_max: 3
 }
 {{end}}
+# A node's own certificate logs in here, to manage the cluster.
+system_account: SYS
+accounts { SYS { users: [{user: {{q .System}}}] } }
+
 authorization {
   timeout: 10
   users: [

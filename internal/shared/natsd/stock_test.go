@@ -39,10 +39,8 @@ func freeAddresses(t *testing.T, n int) (addresses []string) {
 	return addresses
 }
 
-func TestAClusterKeepsThreeCopiesAndOutlivesANode(t *testing.T) {
-	t.Parallel()
-	ca, routes := testca.New(t), freeAddresses(t, 3)
-	var nodes []*server.Server
+func startCluster(t *testing.T, ca *testca.CA) (nodes []*server.Server) {
+	routes := freeAddresses(t, 3)
 	for i, route := range routes {
 		nodes = append(nodes, startStock(t, ca, natsd.Stock{
 			Name: fmt.Sprint("node", i), ClusterListen: route, Routes: routes, RouteSecret: `b64/+= @"%#`,
@@ -54,6 +52,13 @@ func TestAClusterKeepsThreeCopiesAndOutlivesANode(t *testing.T) {
 		}
 		return nil
 	})
+	return nodes
+}
+
+func TestAClusterKeepsThreeCopiesAndOutlivesANode(t *testing.T) {
+	t.Parallel()
+	ca := testca.New(t)
+	nodes := startCluster(t, ca)
 	c := connect(t, ca.Issue(t, caName), nodes[0].Addr(), nodes[1].Addr(), nodes[2].Addr())
 	eventually(t, func() error { return c.CreateStreams(t.Context(), 0) })
 	const subject = "sg.ca.token"

@@ -15,7 +15,7 @@ func TestTheEmbeddedServerFlushesBeforeItAcknowledges(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer s.Stop()
-	if !s.server.JetStreamConfig().SyncAlways {
+	if !s.current.Load().JetStreamConfig().SyncAlways {
 		t.Error("it does not")
 	}
 }

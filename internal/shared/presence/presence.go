@@ -108,7 +108,7 @@ func (t *Table) Forget(name identity.Name) {
 	delete(t.sightings, name)
 }
 
-// Minion is one minion's presence. The Connection is its newest.
+// Minion is one minion's presence. The Connection is the newest of those that get jobs.
 type Minion struct {
 	bus.Connection
 	Connected bool
@@ -117,6 +117,7 @@ type Minion struct {
 	AwayBy    time.Time // it has surely had no connection since; later than LastSeen if its gateway died
 	Why       string    // it left
 	Clones    []string  // the addresses of all hosts, if more than one uses the identity
+	Refused   time.Time // when it last came while it was suspended
 }
 
 // Of returns the presence of one minion.
@@ -124,8 +125,12 @@ func (t *Table) Of(name identity.Name) Minion {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var best Minion
+	var refused time.Time
 	instances, cloned := map[string]string{}, false
 	for gateway, s := range t.sightings[name] {
+		if s.Refused && s.Left.After(refused) {
+			refused = s.Left
+		}
 		for _, c := range s.Connections {
 			m := Minion{Connection: c, Gateway: gateway, LastSeen: s.Left, AwayBy: s.Left, Why: s.Why}
 			switch {
@@ -137,11 +142,12 @@ func (t *Table) Of(name identity.Name) Minion {
 				m.AwayBy = t.deadBy(gateway, s.Boot)
 				m.LastSeen, m.Why = cmp.Or(t.lastWord[s.Boot], c.Since), "its gateway stopped without notice"
 			}
-			if m.Connected && !best.Connected || m.Connected == best.Connected && !m.Since.Before(best.Since) {
+			if m.outranks(best) {
 				best = m
 			}
 		}
 	}
+	best.Refused = refused
 	if cloned && len(instances) > 1 {
 		for _, address := range instances {
 			best.Clones = append(best.Clones, address)
@@ -149,6 +155,16 @@ func (t *Table) Of(name identity.Name) Minion {
 		slices.Sort(best.Clones)
 	}
 	return best
+}
+
+func (m Minion) outranks(other Minion) bool {
+	switch {
+	case m.Connected != other.Connected:
+		return m.Connected
+	case m.Connected && m.Standby != other.Standby:
+		return other.Standby
+	}
+	return !m.Since.Before(other.Since)
 }
 
 // deadBy returns when a gateway's process had surely stopped. The stream keeps only a gateway's newest advert,

@@ -23,19 +23,21 @@ type Manifest struct {
 	Signed []byte
 }
 
-// Roster is safe for concurrent use. Its callbacks run after a change is in
-// place, and must be set before the first Apply.
+// Roster is safe for concurrent use. Its callbacks run after a change is in place, and must be set before the first
+// Apply. A member that is forgotten is given to OnMember with only its name.
 type Roster struct {
 	Trust      *identity.Trust
 	OnMember   func(old, now record.Member)
 	OnManifest func(Manifest)
+	// Archive, if set, gets each record, and bars older ones also after a restart.
+	Archive *Archive
 
 	mu        sync.RWMutex
 	versions  map[string]uint64
 	members   map[identity.Name]record.Member
 	parts     map[identity.Name]bool // the members that are no minions
 	manifests map[string]Manifest
-	cuts      map[string]int // by fleet, with an entry for each fleet that has a member
+	lastCuts  map[string]uint64 // by fleet, with an entry for each fleet that has a member
 }
 
 // New returns an empty roster.
@@ -43,64 +45,144 @@ func New(trust *identity.Trust) *Roster {
 	return &Roster{
 		Trust: trust, OnMember: func(_, _ record.Member) {}, OnManifest: func(Manifest) {},
 		versions: map[string]uint64{}, members: map[identity.Name]record.Member{}, manifests: map[string]Manifest{},
-		parts: map[identity.Name]bool{}, cuts: map[string]int{},
+		parts: map[identity.Name]bool{}, lastCuts: map[string]uint64{},
 	}
 }
 
 // Reader returns the reader that keeps r up to date for one fleet, or bus.Any.
 func (r *Roster) Reader(fleet string, refused *tally.Tally, live func(bool)) bus.Reader {
-	return bus.Reader{Stream: bus.RosterStream, Filter: bus.Roster(fleet), Live: live, Each: func(m bus.Stored) {
-		if err := r.Apply(bus.KeyOf(m.Subject), m.Data); err != nil {
+	stored := map[string]bool{} // the keys so far; nil once all have been read
+	each := func(m bus.Stored) {
+		key := bus.KeyOf(m.Subject)
+		if stored != nil {
+			stored[key] = true
+		}
+		if err := r.Apply(key, m.Data); err != nil {
 			refused.Note("roster record refused", fault.WithHint(err, "unless NATS was just restored, somebody is writing to it who should not"))
 		}
-	}}
+	}
+	setLive := func(isLive bool) {
+		if isLive {
+			r.sweep(stored)
+			stored = nil
+		} else {
+			stored = map[string]bool{}
+		}
+		if live != nil {
+			live(isLive)
+		}
+	}
+	return bus.Reader{Stream: bus.RosterStream, Filter: bus.Roster(fleet), Live: setLive, Each: each}
+}
+
+// sweep drops the members that the CA has forgotten while this part was away. A member with no entry is refused too.
+func (r *Roster) sweep(stored map[string]bool) {
+	var gone []record.Member
+	r.mu.RLock()
+	for name, m := range r.members {
+		if m.State != record.Active && !stored[record.MemberKey(name)] {
+			gone = append(gone, m)
+		}
+	}
+	r.mu.RUnlock()
+	for _, m := range gone {
+		r.forget(m.Name)
+		r.OnMember(m, record.Member{Name: m.Name})
+	}
+	if r.Archive != nil {
+		r.Archive.sweep(stored)
+	}
 }
 
 // Apply takes in one record. It may not be called concurrently with itself.
-func (r *Roster) Apply(key string, data []byte) error {
-	_, version := record.Peek(data)
-	switch seen := r.versions[key]; {
-	case version == seen && seen > 0:
+func (r *Roster) Apply(key string, data []byte) (err error) {
+	version, seen := record.Peek(data).Version, r.versions[key]
+	if version == seen && seen > 0 {
 		return nil
+	}
+	if r.Archive != nil {
+		seen = max(seen, r.Archive.version(key))
+	}
+	switch {
 	case version < seen && version > 0:
 		return fmt.Errorf("record %.400q was rolled back from version %d to %d", key, seen, version)
-	case strings.HasSuffix(key, ".manifest") && strings.Count(key, ".") == 2:
-		rec, err := record.Open[record.Manifest](r.Trust, key, data)
-		if err != nil {
-			return err
-		}
-		if key != record.ManifestKey(rec.Value.Fleet) {
-			return fmt.Errorf("record %.400q is not a fleet's manifest", key)
-		}
-		m := Manifest{rec, data}
-		r.mu.Lock()
-		r.versions[key], r.manifests[rec.Value.Fleet] = rec.Version, m
-		r.mu.Unlock()
-		r.OnManifest(m)
+	case IsManifestKey(key):
+		err = r.applyManifest(key, data)
 	default:
-		rec, err := record.Open[record.Member](r.Trust, key, data)
-		if err != nil {
-			return err
-		}
-		// The CA signs other records too, and versions count only within a key.
-		if key != record.MemberKey(rec.Value.Name) {
-			return fmt.Errorf("record %.400q is not a member's", key)
-		}
-		r.mu.Lock()
-		old := r.members[rec.Value.Name]
-		r.versions[key], r.members[rec.Value.Name] = rec.Version, rec.Value
-		if name := rec.Value.Name; name.Role == identity.Minion {
-			r.cuts[name.Fleet] += rec.Value.Cuts - old.Cuts
-		} else {
-			r.parts[name] = true
-			if name.Role.InFleet() {
-				r.cuts[name.Fleet] += 0 // which lists the fleet
-			}
-		}
-		r.mu.Unlock()
+		err = r.applyMember(key, data)
+	}
+	if err == nil && r.Archive != nil {
+		r.Archive.add(data)
+	}
+	return err
+}
+
+// IsManifestKey reports whether a key of the roster is a manifest's, and not a member's.
+func IsManifestKey(key string) bool {
+	return strings.HasSuffix(key, ".manifest") && strings.Count(key, ".") == 2
+}
+
+func (r *Roster) applyManifest(key string, data []byte) error {
+	rec, err := record.Open[record.Manifest](r.Trust, key, data)
+	if err != nil {
+		return err
+	}
+	if key != record.ManifestKey(rec.Value.Fleet) {
+		return fmt.Errorf("record %.400q is not a fleet's manifest", key)
+	}
+	m := Manifest{rec, data}
+	r.mu.Lock()
+	r.versions[key], r.manifests[rec.Value.Fleet] = rec.Version, m
+	r.mu.Unlock()
+	r.OnManifest(m)
+	return nil
+}
+
+func (r *Roster) applyMember(key string, data []byte) error {
+	rec, err := record.Open[record.Member](r.Trust, key, data)
+	if err != nil {
+		return err
+	}
+	name := rec.Value.Name
+	// The CA signs other records too, and versions count only within a key.
+	if key != record.MemberKey(name) {
+		return fmt.Errorf("record %.400q is not a member's", key)
+	}
+	old := r.Member(name)
+	switch {
+	case !rec.Gone:
+		r.put(old, rec)
 		r.OnMember(old, rec.Value)
+	case old.State != "":
+		r.forget(name)
+		r.OnMember(old, record.Member{Name: name})
 	}
 	return nil
+}
+
+func (r *Roster) put(old record.Member, rec record.Record[record.Member]) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	name := rec.Value.Name
+	r.versions[rec.Key], r.members[name] = rec.Version, rec.Value
+	if name.Role != identity.Minion {
+		r.parts[name] = true
+	}
+	var cut uint64
+	if name.Role == identity.Minion && rec.Value.Cuts > old.Cuts {
+		cut = rec.Version
+	}
+	if name.Role.InFleet() {
+		r.lastCuts[name.Fleet] = max(r.lastCuts[name.Fleet], cut)
+	}
+}
+
+func (r *Roster) forget(name identity.Name) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.versions, record.MemberKey(name))
+	delete(r.members, name)
+	delete(r.parts, name)
 }
 
 // Member returns name's entry, or the zero Member.
@@ -168,14 +250,14 @@ func (r *Roster) Fleets() []string {
 func (r *Roster) MemberFleets() []string {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return slices.Collect(maps.Keys(r.cuts))
+	return slices.Collect(maps.Keys(r.lastCuts))
 }
 
-// MinionCuts is how often a key of one of the fleet's minions lost its standing.
-func (r *Roster) MinionCuts(fleet string) int {
+// LastCut is the version of the latest record by which a key of one of the fleet's minions lost its standing.
+func (r *Roster) LastCut(fleet string) uint64 {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.cuts[fleet]
+	return r.lastCuts[fleet]
 }
 
 // Speaker returns the minion whose shim speaks for name: name itself, or its deltaproxy.

@@ -47,8 +47,8 @@ func CheckURL(text string) error {
 type Dialer struct {
 	// Trace, if set, is told the steps that a dial has passed, before it returns.
 	Trace func(step doctor.Step, evidence string)
-	// Trust, if set, lets a Relay take one of its gateways in place of a balancer.
-	Trust *identity.Trust
+	// Self, if set, lets a Relay take one of its gateways in place of a balancer, and spares all dials the host's clock.
+	Self identity.Source
 	// Resolver is the system's if nil.
 	Resolver *net.Resolver
 

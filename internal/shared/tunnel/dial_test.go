@@ -187,8 +187,11 @@ func TestARenewalTakesItsOwnGatewayInPlaceOfABalancer(t *testing.T) {
 	_, roots := balancer(t)
 	gateway, d := ca.Issue(t, edge), dialer(t, tunnel.Options{BalancerCA: roots})
 	base := serve(t, testca.Source(gateway).ServerTLS(), echo(wire.Relay, nil))
-	for trust, taken := range map[*identity.Trust]bool{gateway.Trust: true, testca.New(t).Issue(t, web).Trust: false, nil: false} {
-		d.Trust = trust
+	for self, taken := range map[*identity.Credential]bool{ca.Issue(t, web): true, testca.New(t).Issue(t, web): false, nil: false} {
+		d.Self = nil
+		if self != nil {
+			d.Self = testca.Source(self)
+		}
 		conn, err := d.Relay(t.Context(), base)
 		if err == nil {
 			conn.Close()

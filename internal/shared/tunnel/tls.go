@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -29,7 +30,7 @@ func (a *attempt) secure(ctx context.Context, conn net.Conn) (net.Conn, error) {
 			if a.cred == nil || state.Version < tls.VersionTLS13 {
 				return a.vouch()
 			}
-			switch _, err := a.cred.Trust.Verify(a.chain, identity.Gateway, time.Now()); {
+			switch _, err := a.cred.VerifyPeer(a.chain, identity.Gateway); {
 			case err == nil:
 				mine, whose = a.cred.TLS(), "a gateway"
 				return nil
@@ -62,17 +63,19 @@ func (a *attempt) secure(ctx context.Context, conn net.Conn) (net.Conn, error) {
 
 // vouch checks the certificate of whatever ends TLS, if a person asked for that.
 func (a *attempt) vouch() (err error) {
-	if a.Trust != nil {
-		if _, err := a.Trust.Verify(a.chain, identity.Gateway, time.Now()); err == nil {
+	var at time.Time // now
+	if a.Self != nil {
+		if _, err := a.Self().VerifyPeer(a.chain, identity.Gateway); err == nil {
 			return nil
 		}
+		at = slices.MaxFunc([]time.Time{a.Self().Chain[0].NotBefore, a.chain[0].NotBefore}, time.Time.Compare) // as in VerifyPeer
 	}
 	between := x509.NewCertPool()
 	for _, cert := range a.chain[1:] {
 		between.AddCert(cert)
 	}
 	for _, roots := range a.balancerRoots {
-		_, err = a.chain[0].Verify(x509.VerifyOptions{DNSName: a.url.Hostname(), Roots: roots, Intermediates: between})
+		_, err = a.chain[0].Verify(x509.VerifyOptions{DNSName: a.url.Hostname(), Roots: roots, Intermediates: between, CurrentTime: at})
 		if err == nil {
 			return nil
 		}
@@ -100,7 +103,7 @@ func (a *attempt) authenticate(ctx context.Context, cred *identity.Credential) (
 		err = a.nest(ctx, identity.Source(func() *identity.Credential { return cred }).ClientTLS(identity.Gateway))
 	}
 	if err == nil {
-		a.gateway, err = cred.Trust.Verify(a.chain, identity.Gateway, time.Now())
+		a.gateway, err = cred.VerifyPeer(a.chain, identity.Gateway)
 	}
 	if errors.Is(err, identity.ErrClock) {
 		err = fault.Clock.Wrap(err)

@@ -14,11 +14,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/statedir"
+	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/protocol/seal"
@@ -41,6 +43,8 @@ type Key struct {
 type Store struct {
 	dir     string
 	ownID   string
+	now     func() time.Time
+	tally   *tally.Tally
 	changed wake.Signal
 
 	mu    sync.Mutex
@@ -59,25 +63,31 @@ type fact struct {
 	bridge string // whose master should have it first
 }
 
-// Open reads the facts in the shim's directory.
-func Open(dir, ownID string) (*Store, error) {
-	s := &Store{dir: dir, ownID: ownID, facts: map[Key]fact{}}
+// Files returns the paths at which the shim's directory may have facts.
+func Files(dir string) (paths []string) {
 	others, _ := os.ReadDir(filepath.Join(dir, proxiesDir)) // only a deltaproxy has any
-	dirs := []string{dir}
-	for _, other := range others {
-		dirs = append(dirs, filepath.Join(dir, proxiesDir, other.Name()))
-	}
-	for _, dir := range dirs {
-		for _, topic := range message.Topics() {
-			stored, err := statedir.ReadJSON[fact](filepath.Join(dir, fileName(topic)))
-			if errors.Is(err, fs.ErrNotExist) {
-				continue
-			}
-			if err != nil {
-				return nil, err
-			}
-			s.facts[Key{cmp.Or(stored.ID, ownID), topic}] = stored
+	for _, topic := range message.Topics() {
+		paths = append(paths, filepath.Join(dir, fileName(topic)))
+		for _, other := range others {
+			paths = append(paths, filepath.Join(dir, proxiesDir, other.Name(), fileName(topic)))
 		}
+	}
+	return paths
+}
+
+// Open reads the facts in the shim's directory. Their versions follow now.
+func Open(dir, ownID string, now func() time.Time, problems *tally.Tally) (*Store, error) {
+	s := &Store{dir: dir, ownID: ownID, now: now, tally: problems, facts: map[Key]fact{}}
+	for _, path := range Files(dir) {
+		stored, err := statedir.ReadJSON[fact](path)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		topic := message.Topic(strings.TrimSuffix(filepath.Base(path), ".json"))
+		s.facts[Key{cmp.Or(stored.ID, ownID), topic}] = stored
 	}
 	return s, nil
 }
@@ -93,21 +103,21 @@ func Remove(dir string) error {
 
 func fileName(topic message.Topic) string { return string(topic) + ".json" }
 
-// save writes f, and then makes it the one in memory. The caller holds mu.
-func (s *Store) save(key Key, f fact) error {
+// save makes f the latest. On a full disk it is sent all the same. The caller holds mu.
+func (s *Store) save(key Key, f fact) {
 	dir := s.dir
 	if key.ID != s.ownID {
 		f.ID, dir = key.ID, filepath.Join(dir, proxiesDir, fmt.Sprintf("%x", sha256.Sum256([]byte(key.ID))))
 	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
+	err := os.MkdirAll(dir, 0o700)
+	if err == nil {
+		err = statedir.WriteJSON(filepath.Join(dir, fileName(key.Topic)), f)
 	}
-	if err := statedir.WriteJSON(filepath.Join(dir, fileName(key.Topic)), f); err != nil {
-		return err
+	if err != nil {
+		s.tally.Note("grains or mine not stored", fault.WithHint(err, "make room on the disk"))
 	}
 	s.facts[key] = f
 	s.changed.Fire()
-	return nil
 }
 
 func (s *Store) get(key Key) fact {
@@ -119,28 +129,28 @@ func (s *Store) get(key Key) fact {
 // Grains returns the minion's latest.
 func (s *Store) Grains() salt.Value { return s.get(Key{s.ownID, message.Grains}).Load.Get("grains") }
 
-func (f fact) next(load salt.Map) fact {
-	return fact{Format: statedir.Current, Serial: max(f.Serial+1, uint64(time.Now().UnixMicro())), Load: load.Pack()}
+func (s *Store) next(old fact, load salt.Map) fact {
+	return fact{Format: statedir.Current, Serial: max(old.Serial+1, uint64(s.now().UnixMicro())), Load: load.Pack()}
 }
 
 // SetResources keeps a _register_resources request.
-func (s *Store) SetResources(id string, load salt.Map) error {
+func (s *Store) SetResources(id string, load salt.Map) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	key := Key{id, message.Resources}
-	return s.save(key, s.facts[key].next(load))
+	s.save(key, s.next(s.facts[key], load))
 }
 
 // ChangeGrains keeps a _pillar request if its grains are new. Each change costs every master a pillar.
-func (s *Store) ChangeGrains(id string, load salt.Map) error {
+func (s *Store) ChangeGrains(id string, load salt.Map) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	key := Key{id, message.Grains}
 	old := s.facts[key]
 	if slices.Equal(lasting(old.Load.Get("grains")), lasting(load.Get("grains"))) {
-		return nil
+		return
 	}
-	return s.save(key, old.next(load.Without("ext", "clean_cache").With("pillar_override", salt.Map{}.Pack())))
+	s.save(key, s.next(old, load.Without("ext", "clean_cache").With("pillar_override", salt.Map{}.Pack())))
 }
 
 // lasting leaves out the grains that differ with each process.
@@ -175,7 +185,7 @@ func (s *Store) ChangeMine(id string, load salt.Map, bridge string) error {
 	for _, entry := range added {
 		mine = mine.With(entry.Key, entry.Value)
 	}
-	now := old.next(salt.Map{{Key: "cmd", Value: salt.Str("_mine")}, {Key: "data", Value: mine.Pack()}})
+	now := s.next(old, salt.Map{{Key: "cmd", Value: salt.Str("_mine")}, {Key: "data", Value: mine.Pack()}})
 	if len(now.Load) > message.MaxFacts {
 		return ErrTooLarge
 	}
@@ -186,7 +196,8 @@ func (s *Store) ChangeMine(id string, load salt.Map, bridge string) error {
 	for _, entry := range added {
 		now.Changed[entry.Key] = now.Serial
 	}
-	return s.save(key, now)
+	s.save(key, now)
+	return nil
 }
 
 // AwaitSent returns once the fleet has the latest facts under key, or ctx ends.

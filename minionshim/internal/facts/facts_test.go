@@ -2,16 +2,19 @@ package facts
 
 import (
 	"errors"
+	"log/slog"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/salt"
 )
 
 func open(t *testing.T, dir string) *Store {
 	t.Helper()
-	s, err := Open(dir, "web1")
+	s, err := Open(dir, "web1", time.Now, tally.New(slog.Default()))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -59,10 +62,10 @@ func TestOnlyALastingChangeOfGrainsIsSent(t *testing.T) {
 		isNews  bool
 	}{{"Debian", "1", true}, {"Debian", "2", false}, {"Rocky", "2", true}} {
 		grains := salt.Map{{Key: "os", Value: salt.Str(step.os)}, {Key: "pid", Value: salt.Str(step.pid)}}
-		err := s.ChangeGrains("web1", request("_pillar", salt.Field{Key: "grains", Value: grains.Pack()}))
+		s.ChangeGrains("web1", request("_pillar", salt.Field{Key: "grains", Value: grains.Pack()}))
 		serial := s.get(Key{"web1", message.Grains}).Serial
-		if err != nil || serial > last != step.isNews {
-			t.Errorf("%+v: the serial went from %d to %d: %v", step, last, serial, err)
+		if serial > last != step.isNews {
+			t.Errorf("%+v: the serial went from %d to %d", step, last, serial)
 		}
 		last = serial
 	}

@@ -2,13 +2,11 @@ package facts
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/retry"
-	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/protocol/seal"
@@ -27,12 +25,12 @@ type Fleet interface {
 }
 
 // Run sends each change until ctx ends.
-func (s *Store) Run(ctx context.Context, fleet Fleet, problems *tally.Tally) {
+func (s *Store) Run(ctx context.Context, fleet Fleet) {
 	for ctx.Err() == nil {
 		changed, relinked := s.changed.Next(), fleet.Relinked()
 		for _, key := range s.keys() {
 			if err := s.send(ctx, fleet, key); err != nil && ctx.Err() == nil {
-				problems.Note("grains or mine not shared with all masters", err, "topic", key.Topic)
+				s.tally.Note("grains or mine not shared with all masters", err, "topic", key.Topic)
 			}
 		}
 		select {
@@ -56,7 +54,7 @@ func (s *Store) keys() []Key {
 func (s *Store) send(ctx context.Context, fleet Fleet, key Key) error {
 	f, self := s.get(key), fleet.Self()
 	signer := seal.PublicKeyOf(self.Key.Public())
-	if f.Signer.Equal(signer) && time.Since(f.Sent) < resendEvery {
+	if f.Signer.Equal(signer) && time.Since(f.Sent).Abs() < resendEvery {
 		return nil
 	}
 	name := identity.NewName(identity.Minion, self.Name.Fleet, key.ID)
@@ -68,17 +66,15 @@ func (s *Store) send(ctx context.Context, fleet Fleet, key Key) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	return errors.Join(refusal, s.markSent(key, f.Serial, signer))
+	s.markSent(key, f.Serial, signer)
+	return refusal
 }
 
-func (s *Store) markSent(key Key, serial uint64, signer seal.PublicKey) error {
+func (s *Store) markSent(key Key, serial uint64, signer seal.PublicKey) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	f := s.facts[key]
-	if f.Serial != serial {
-		return nil
+	if f := s.facts[key]; f.Serial == serial {
+		f.Sent, f.Signer = time.Now(), signer
+		s.save(key, f)
 	}
-	f.Sent, f.Signer = time.Now(), signer
-	s.facts[key] = f // also on a full disk, or it would be sent without end
-	return s.save(key, f)
 }

@@ -14,11 +14,13 @@ import (
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/tally"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/minionshim/internal/journal"
 	"github.com/saltgate/saltgate/minionshim/internal/local"
 	"github.com/saltgate/saltgate/minionshim/internal/route"
+	"github.com/saltgate/saltgate/minionshim/internal/state"
 )
 
 // Deliverer hands jobs to the minion. Its fields are set before Run.
@@ -29,12 +31,15 @@ type Deliverer struct {
 	Router  *route.Router
 	Minion  *local.Server
 	Count   func(message.Verdict)
-	Dir     string // the shim's, for errors
+	Dir     string // the shim's
 	Log     *slog.Logger
 	Tally   *tally.Tally
 }
 
-var errExpired = errors.New("it has expired")
+var (
+	errExpired = errors.New("it has expired")
+	errRan     = fault.New("nothing is wrong if this host was rolled back to a snapshot, or is a clone", "the centre says that it has run here")
+)
 
 // Run hands jobs to the minion in order, each at most once.
 func (d *Deliverer) Run(ctx context.Context) {
@@ -60,31 +65,72 @@ func (d *Deliverer) Run(ctx context.Context) {
 }
 
 func (d *Deliverer) deliver(job *Job, head message.JobHead) error {
-	if fresh, err := d.Journal.MayRun(head); !fresh {
+	vouched, err := d.Opener.View.Clock.Await(job.ctx)
+	if err != nil {
+		return context.Cause(job.ctx)
+	}
+	if fresh, err := d.Journal.MayRun(head, vouched); !fresh {
 		return err
 	}
-	ctx, cancel := context.WithDeadlineCause(job.ctx, head.Expires, errExpired)
-	defer cancel()
-	entry := journal.Entry{
-		ID: head.ID, JID: head.JID, Bridge: head.Bridge,
-		Issued: head.Issued, Expires: head.Expires, Verdict: message.Unknown,
+	now := vouched.At(time.Now())
+	if head.Issued.Sub(now) > identity.Backdate {
+		return fault.New("set the clock of its bridge", "it was issued at %s, and it is %s", fault.Time(head.Issued), fault.Time(now))
 	}
+	ctx, cancel := context.WithTimeoutCause(job.ctx, head.Expires.Sub(now), errExpired)
+	defer cancel()
 	load, err := d.prepare(ctx, job, head)
 	if err == nil {
-		err = d.reserve(ctx, entry)
+		err = d.checkNotRun(ctx, head, vouched.At(job.linked))
+	}
+	if err == nil {
+		err = d.reserve(ctx, entryOf(head))
 	}
 	if cause := context.Cause(ctx); err != nil && cause != nil && !errors.Is(err, cause) {
 		err = fmt.Errorf("%w (%w)", cause, err)
 	}
-	// The wall clock decides: a deadline stands still while a laptop sleeps.
-	if err == nil && time.Now().After(head.Expires) {
-		err = errExpired
+	if err == nil {
+		err = d.checkNotExpired(job.ctx, head)
 	}
+	return d.decide(head, load, err)
+}
+
+func entryOf(head message.JobHead) journal.Entry {
+	return journal.Entry{ID: head.ID, JID: head.JID, Bridge: head.Bridge, Issued: head.Issued, Expires: head.Expires, Verdict: message.Unknown}
+}
+
+// checkNotRun asks about a job from before this connection. The journal cannot tell, if the host has been rolled back
+// to a snapshot since.
+func (d *Deliverer) checkNotRun(ctx context.Context, head message.JobHead, linked time.Time) error {
+	if head.Issued.After(linked) || d.Journal.Find(head.JID).JID != "" {
+		return nil
+	}
+	wasGiven, err := d.Opener.WasGiven(ctx, head)
+	if wasGiven {
+		return errRan
+	}
+	return err
+}
+
+// checkNotExpired looks at the clock once more, as a deadline stands still while the host sleeps.
+func (d *Deliverer) checkNotExpired(ctx context.Context, head message.JobHead) error {
+	vouched, err := d.Opener.View.Clock.Await(ctx)
+	if err != nil || vouched.At(time.Now()).After(head.Expires) {
+		return errExpired
+	}
+	return nil
+}
+
+// decide hands the job over unless err says why not, and records its verdict.
+func (d *Deliverer) decide(head message.JobHead, load salt.Map, err error) error {
+	entry := entryOf(head)
 	switch {
+	case errors.Is(err, errRan):
+		entry.Reported = true
+		return errors.Join(err, d.Journal.Decide(entry))
 	case errors.Is(err, errExpired):
 		entry.Verdict = message.Expired
-		err = fault.New("if it was not that late, set the clock; for hosts that are often away, raise `saltgate ca fleet --job-expiry`",
-			"%w: it was good until %s, and this host's clock says %s", err, fault.Time(head.Expires), fault.Time(time.Now()))
+		err = fault.New("for hosts that are often away, raise `saltgate ca fleet --job-expiry`",
+			"%w: it was good until %s", err, fault.Time(head.Expires))
 	case errors.Is(err, errCancelled):
 		entry.Verdict = message.Cancelled
 	case err != nil:
@@ -111,7 +157,7 @@ func (d *Deliverer) prepare(ctx context.Context, job *Job, head message.JobHead)
 	}
 	var unfit error
 	isFresh := func() bool {
-		unfit = d.Opener.View.Manifest().Value.Fresh(time.Now())
+		unfit = d.Opener.View.Manifest().Value.Fresh(d.Opener.View.Clock.Now())
 		return unfit == nil
 	}
 	if err := d.Opener.View.Await(ctx, isFresh); err != nil {
@@ -135,11 +181,13 @@ func (d *Deliverer) reserve(ctx context.Context, entry journal.Entry) error {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
+		state.MakeRoom(d.Dir)
 		err := d.Journal.Reserve(entry)
 		if err == nil {
 			return nil
 		}
 		d.Tally.Note("job waits for the disk", fault.WithHint(err, "make room in "+d.Dir))
+		state.ReleaseRoom(d.Dir)
 		retry.Sleep(ctx, time.Second)
 	}
 }

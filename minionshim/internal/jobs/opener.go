@@ -54,12 +54,6 @@ func (o *Opener) Verify(job *Job) (head message.JobHead, err error) {
 		return head, errors.New("it is older than this host's enrolment")
 	case head.Issued.Before(o.NotBefore):
 		return head, errors.New("it was published as the minion was adopted, and may have reached it directly")
-	case time.Until(head.Issued) > identity.Backdate:
-		return head, fault.New(
-			uplink.ClockHint,
-			"it was issued at %s, and this host's clock says %s",
-			fault.Time(head.Issued), fault.Time(time.Now()),
-		)
 	}
 	return head, nil
 }
@@ -122,4 +116,13 @@ func (o *Opener) PrefetchKeys(ctx context.Context, problems *tally.Tally) {
 		problems.NoteError(ctx, "cannot get the job key ahead of a job", err)
 		spread = 20 * time.Second
 	}
+}
+
+// WasGiven asks the centre whether this identity has had the job before.
+func (o *Opener) WasGiven(ctx context.Context, head message.JobHead) (bool, error) {
+	answer, err := o.Client.AskBridge(ctx, "", message.KindTaken, []byte(head.JID))
+	if err != nil {
+		return false, fmt.Errorf("ask whether it has run: %w", err)
+	}
+	return pack.Decode[bool](answer)
 }

@@ -29,10 +29,11 @@ var (
 type Queue struct {
 	changed wake.Signal
 
-	mu    sync.Mutex
-	links int
-	jobs  []*Job
-	last  []byte // id of the last job dealt with
+	mu     sync.Mutex
+	links  int
+	linked time.Time
+	jobs   []*Job
+	last   []byte // id of the last job dealt with
 }
 
 // Job is one that waits in a Queue.
@@ -40,7 +41,8 @@ type Job struct {
 	wire.Job
 	id       message.JobID // unverified
 	arrived  time.Time
-	manifest uint64 // the version that it was verified against
+	linked   time.Time // since when the shim had been connected then, without a break
+	manifest uint64    // the version that it was verified against
 	from     []*uplink.Link
 	ctx      context.Context
 	stop     context.CancelCauseFunc
@@ -50,6 +52,9 @@ type Job struct {
 func (q *Queue) Attach() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if q.links == 0 {
+		q.linked = time.Now()
+	}
 	q.links++
 }
 
@@ -81,7 +86,7 @@ func (q *Queue) Push(from *uplink.Link, job wire.Job) error {
 	if len(q.jobs) >= maxQueue {
 		return fmt.Errorf("%w: the gateway sent more jobs than it was asked for", wire.ErrMalformed)
 	}
-	w := &Job{Job: job, id: head.ID, arrived: time.Now(), from: []*uplink.Link{from}}
+	w := &Job{Job: job, id: head.ID, arrived: time.Now(), linked: q.linked, from: []*uplink.Link{from}}
 	w.ctx, w.stop = context.WithCancelCause(context.Background())
 	q.jobs = append(q.jobs, w)
 	q.changed.Fire()

@@ -17,6 +17,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/minionshim/internal/clock"
 )
 
 const (
@@ -52,13 +53,16 @@ const everyBridge = ""
 type Journal struct {
 	changed wake.Signal
 
-	mu      sync.Mutex
-	file    *logFile[record]
-	jobs    map[message.JobID]*Entry
-	byJID   map[string]*Entry
-	latest  map[string]time.Time // the newest job's Issued, by bridge
-	last    *Entry
-	handing message.JobID // reserved, with no verdict yet
+	mu     sync.Mutex
+	file   *logFile[record]
+	jobs   map[message.JobID]*Entry
+	byJID  map[string]*Entry
+	latest map[string]time.Time // the newest job's Issued, by bridge
+	last   *Entry
+	// foundDamaged is the host's time at which the file was found so. It is zero once the jobs from before then are barred.
+	foundDamaged time.Time
+	isDamaged    bool          // the file stays as it is until one with that bar replaces it
+	handing      message.JobID // reserved, with no verdict yet
 }
 
 // Open reads the journal at path, or creates it.
@@ -68,8 +72,7 @@ func Open(path string, log *slog.Logger) (*Journal, error) {
 	j.file, err = openLog(path, j.apply)
 	if errors.Is(err, errDamaged) {
 		log.Warn("jobs from before now will not run", fault.Attr(fault.WithHint(err, "check the disk")))
-		j.latest[everyBridge] = time.Now()
-		err = j.rewrite()
+		j.foundDamaged, j.isDamaged, err = time.Now(), true, nil
 	}
 	return j, err
 }
@@ -97,10 +100,28 @@ func (j *Journal) apply(r record) {
 	}
 }
 
+// barEarlierJobs makes up for what a damaged file has lost. The caller holds mu.
+func (j *Journal) barEarlierJobs(vouched clock.Reading) {
+	if !j.foundDamaged.IsZero() {
+		j.latest[everyBridge], j.foundDamaged = vouched.At(j.foundDamaged), time.Time{}
+	}
+}
+
+// replaceIfDamaged follows barEarlierJobs. The caller holds mu.
+func (j *Journal) replaceIfDamaged() error {
+	if !j.isDamaged {
+		return nil
+	}
+	err := j.rewrite()
+	j.isDamaged = err != nil
+	return err
+}
+
 // MayRun reports whether the job may run. A plain repeat is no error.
-func (j *Journal) MayRun(head message.JobHead) (bool, error) {
+func (j *Journal) MayRun(head message.JobHead, vouched clock.Reading) (bool, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	j.barEarlierJobs(vouched)
 	if j.jobs[head.ID] != nil {
 		return false, nil
 	}
@@ -114,6 +135,9 @@ func (j *Journal) MayRun(head message.JobHead) (bool, error) {
 func (j *Journal) Reserve(e Entry) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	if err := j.replaceIfDamaged(); err != nil {
+		return err
+	}
 	r := record{Job: &e}
 	if err := j.file.append(r, true); err != nil {
 		return err
@@ -129,6 +153,9 @@ func (j *Journal) write(e Entry) error {
 	r := record{Job: &e}
 	j.apply(r)
 	j.changed.Fire()
+	if j.isDamaged {
+		return nil
+	}
 	return j.file.append(r, false)
 }
 
@@ -219,16 +246,17 @@ func (j *Journal) sorted() []*Entry {
 }
 
 // tidy forgets finished jobs, and shrinks the file when they are most of it.
-func (j *Journal) tidy() error {
+func (j *Journal) tidy(vouched clock.Reading) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	open := 0
+	j.barEarlierJobs(vouched)
+	now, open := vouched.At(time.Now()), 0
 	for _, e := range slices.Backward(j.sorted()) {
-		if time.Now().Before(e.Expires) {
+		if now.Before(e.Expires) {
 			continue
 		}
 		finished := e.Reported && e.Verdict != message.Delivered && e.Verdict != message.Unknown
-		if !finished && open < maxOpenJobs && time.Since(e.Expires) < keepOpenJobs {
+		if !finished && open < maxOpenJobs && now.Sub(e.Expires) < keepOpenJobs {
 			open++
 			continue
 		}
@@ -237,9 +265,9 @@ func (j *Journal) tidy() error {
 			delete(j.byJID, e.JID)
 		}
 	}
-	maps.DeleteFunc(j.latest, func(_ string, t time.Time) bool { return time.Since(t) > keepOpenJobs })
-	if j.file.records < 4*len(j.jobs)+256 {
-		return nil
+	maps.DeleteFunc(j.latest, func(_ string, t time.Time) bool { return now.Sub(t) > keepOpenJobs })
+	if j.file.records < 4*len(j.jobs)+256 || j.isDamaged {
+		return j.replaceIfDamaged()
 	}
 	return j.rewrite()
 }

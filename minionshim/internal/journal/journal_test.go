@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/minionshim/internal/clock"
 )
 
 func must(t testing.TB, err error) {
@@ -32,7 +33,7 @@ func someJob(n byte, issued time.Time) (message.JobHead, Entry) {
 }
 
 func isFresh(j *Journal, head message.JobHead) bool {
-	fresh, _ := j.MayRun(head)
+	fresh, _ := j.MayRun(head, clock.Reading{Said: time.Now(), Asked: time.Now()})
 	return fresh
 }
 
@@ -93,7 +94,7 @@ func TestTidyingKeepsOldJobsBarredAndLongOnesKnown(t *testing.T) {
 		}
 		must(t, j.reported(j.unreported()))
 	}
-	must(t, j.tidy())
+	must(t, j.tidy(clock.Reading{Said: time.Now(), Asked: time.Now()}))
 	j = reopen(t, dir)
 	if slices.ContainsFunc(heads, func(h message.JobHead) bool { return isFresh(j, h) }) || j.Find(heads[0].JID).Bridge != "b" ||
 		j.file.records > 3 {

@@ -8,6 +8,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/minionshim/internal/clock"
 )
 
 // maxYield bounds how long receipts give way to returns.
@@ -22,13 +23,14 @@ type Ledger interface {
 }
 
 // Run reports verdicts to ledger and forgets finished jobs, until ctx ends.
-func (j *Journal) Run(ctx context.Context, ledger Ledger, problems *tally.Tally) {
+func (j *Journal) Run(ctx context.Context, ledger Ledger, vouched *clock.Clock, problems *tally.Tally) {
 	var tidying sync.WaitGroup
 	defer tidying.Wait()
 	tidying.Go(func() {
 		retry.Every(ctx, time.Minute, func() {
-			if err := j.tidy(); err != nil {
-				problems.Note("cannot tidy the job journal", err)
+			reading, err := vouched.Await(ctx) // a clock that is ahead would forget jobs that can still be replayed
+			if err == nil {
+				problems.NoteError(ctx, "cannot tidy the job journal", j.tidy(reading))
 			}
 		})
 	})

@@ -57,6 +57,7 @@ func (h *Home) needs(m Minion, shim Shim) [][2]string {
 		{"append_domain", `""`}, // the id has it already
 		{"master", address},
 		{"master_type", "str"},
+		{"transport", "zeromq"}, // on the others, a minion may not find a shim that has restarted
 		{"master_port", strconv.Itoa(port)},
 		{"publish_port", strconv.Itoa(port - 1)},
 		{"master_finger", finger},
@@ -72,10 +73,8 @@ func (h *Home) needs(m Minion, shim Shim) [][2]string {
 	}
 	add(h.Proxy != "" && !m.appendsID("pki_dir"), [2]string{"pki_dir", strconv.QuoteToASCII(h.KeyDir(m))})
 	add(shim.Listen.Addr().Is6(), [2]string{"ipv6", "True"})
-	ssl, transport := m.Settings["ssl"], m.Settings["transport"]
-	add(ssl.IsOn() || ssl.File == h.dropInPath(), [2]string{"ssl", "False"})
-	isServed := slices.Contains([]string{"zeromq", "tcp", "ws"}, transport.Text)
-	add(!isServed || transport.File == h.dropInPath(), [2]string{"transport", "zeromq"})
+	ssl := m.Settings["ssl"]
+	add(ssl.IsOn() || ssl.File == h.DropInPath(), [2]string{"ssl", "False"})
 	add(
 		shim.Syndic,
 		[2]string{"syndic_master", address},
@@ -88,7 +87,8 @@ func (h *Home) needs(m Minion, shim Shim) [][2]string {
 	return needed
 }
 
-func (h *Home) dropInPath() string { return filepath.Join(h.Dir, h.dropInName()) }
+// DropInPath is where the file lies.
+func (h *Home) DropInPath() string { return filepath.Join(h.Dir, h.dropInName()) }
 
 // appendsID reports whether Salt adds the minion's id to the path under key.
 func (m Minion) appendsID(key string) bool {
@@ -134,7 +134,7 @@ func (h *Home) PlanDropIn(ctx context.Context, shim Shim) (DropIn, error) {
 		fmt.Fprintf(&text, "%s: %s\n", kv[0], kv[1])
 	}
 	text.WriteString(patience)
-	d := DropIn{Path: h.dropInPath(), Text: []byte(text.String())}
+	d := DropIn{Path: h.DropInPath(), Text: []byte(text.String())}
 	if planned := h.planned.Load(); planned != nil && bytes.Equal(planned.Text, d.Text) &&
 		planned.After.Stamp == h.stamp(planned.After.Files) {
 		return *planned, nil
@@ -173,9 +173,22 @@ func (h *Home) Written(d DropIn) {
 	h.Remember(d.After)
 }
 
+// ReadDropIn reports false for a file that is missing or empty.
+func (h *Home) ReadDropIn() (text []byte, isThere bool) {
+	text, err := os.ReadFile(h.DropInPath())
+	isMissing := errors.Is(err, fs.ErrNotExist) || err == nil && statedir.IsBlank(text)
+	return text, !isMissing
+}
+
+// RestoreDropIn writes what ReadDropIn has returned before.
+func (h *Home) RestoreDropIn(text []byte) error {
+	_, err := DropIn{Path: h.DropInPath(), Text: text}.Write()
+	return err
+}
+
 // ShareDropIn gives a deltaproxy's id the deltaproxy's own file. Salt reads each id's configuration anew.
 func (h *Home) ShareDropIn(id string) error {
-	text, err := os.ReadFile(h.dropInPath())
+	text, err := os.ReadFile(h.DropInPath())
 	if err != nil {
 		return err
 	}
@@ -189,12 +202,12 @@ func (h *Home) ShareDropIn(id string) error {
 
 // removeSharedDropIns undoes ShareDropIn.
 func (h *Home) removeSharedDropIns() (err error) {
-	own, _ := os.ReadFile(h.dropInPath())                 // a leave may be repeated
+	own, _ := os.ReadFile(h.DropInPath())                 // a leave may be repeated
 	ids, _ := os.ReadDir(filepath.Join(h.Dir, "proxy.d")) // an ordinary minion has none
 	for _, id := range ids {
 		path := filepath.Join(h.Dir, "proxy.d", id.Name(), DropInName)
 		text, unreadable := os.ReadFile(path)
-		if unreadable == nil && bytes.Equal(text, own) && path != h.dropInPath() {
+		if unreadable == nil && bytes.Equal(text, own) && path != h.DropInPath() {
 			err = errors.Join(err, os.Remove(path))
 		}
 	}
@@ -207,13 +220,17 @@ func (h *Home) Check(ctx context.Context, shim Shim) error {
 	if err != nil {
 		return err
 	}
-	key, want := strays(m, h.needs(m, shim))
+	needed := h.needs(m, shim)
+	if transport := m.Settings["transport"].Text; transport == "tcp" || transport == "ws" { // the shim serves those too
+		needed = slices.DeleteFunc(needed, func(pair [2]string) bool { return pair[0] == "transport" })
+	}
+	key, want := strays(m, needed)
 	switch file := m.Settings[key].File; {
 	case key == "":
 		return nil
-	case file == "" || file == h.dropInPath():
+	case file == "" || file == h.DropInPath():
 	default:
-		if _, err := os.Stat(h.dropInPath()); err == nil {
+		if _, err := os.Stat(h.DropInPath()); err == nil {
 			return fault.New(
 				"remove `"+key+"` from that file, and restart the minion",
 				"%s sets %s to %.80q, and the shim needs %s",
@@ -222,7 +239,7 @@ func (h *Home) Check(ctx context.Context, shim Shim) error {
 		}
 	}
 	return fault.New("run `saltgate-shim join` again, which needs no token, and restart the minion",
-		"%s is missing, changed or not read: the shim needs `%s: %s`", h.dropInPath(), key, want)
+		"%s is missing, changed or not read: the shim needs `%s: %s`", h.DropInPath(), key, want)
 }
 
 // Write puts the file in place, or changes nothing. undo takes it back.
@@ -253,7 +270,7 @@ func (h *Home) RemoveDropIn(patient bool) error {
 	if err := h.removeSharedDropIns(); err != nil {
 		return err
 	}
-	path := h.dropInPath()
+	path := h.DropInPath()
 	if patient {
 		_, err := DropIn{
 			Path: path,

@@ -147,7 +147,7 @@ func (h *Home) Load(ctx context.Context) (Minion, error) {
 // stamp sums up the files that Salt has read, and those that it would find beside them.
 func (h *Home) stamp(read []string) string {
 	paths := slices.Concat(read, []string{h.mainFile()})
-	for _, path := range append(slices.Clone(paths), h.dropInPath()) {
+	for _, path := range append(slices.Clone(paths), h.DropInPath()) {
 		neighbours, _ := os.ReadDir(filepath.Dir(path)) // it may not be there yet
 		for _, neighbour := range neighbours {
 			if neighbour.Type().IsRegular() && !isWrittenBySalt(neighbour.Name()) {

@@ -101,7 +101,7 @@ func TestEverySaltIsAskedAlike(t *testing.T) {
 		m, err := h.Load(t.Context())
 		check(t, err)
 		for key, want := range map[string]string{
-			"id": shim.ID, "master": "127.0.0.1", "publish_port": "4605", "transport": "tcp", "master_finger": finger,
+			"id": shim.ID, "master": "127.0.0.1", "publish_port": "4605", "transport": "zeromq", "master_finger": finger,
 		} {
 			if got := m.Settings[key].Text; got != want || d.After.Settings[key].Text != want {
 				t.Errorf("%s: %s is %q, and was planned as %q; want %q", s.Version, key, got, d.After.Settings[key].Text, want)

@@ -7,6 +7,7 @@ package outbox
 
 import (
 	"errors"
+	"io/fs"
 	"log/slog"
 	"os"
 	"sync"
@@ -19,8 +20,12 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/message"
 )
 
-// diskBlock is the least that a file costs.
-const diskBlock = 4096
+const (
+	// diskBlock is the least that a file costs.
+	diskBlock = 4096
+	// maxUnstored bounds the entries that a full disk leaves in memory. It has room for the largest.
+	maxUnstored = message.MaxSize + 16<<20
+)
 
 // Entry is a return or an event.
 type Entry struct {
@@ -79,6 +84,7 @@ type Outbox struct {
 	config  Config
 	files   directory
 	changed wake.Signal
+	storing sync.Mutex // keeps an entry from being written to the disk just as it is removed
 
 	mu        sync.Mutex
 	lanes     map[lane][]item
@@ -86,6 +92,7 @@ type Outbox struct {
 	postponed []item
 	aside     map[uint64]int64     // sizes, by number
 	untaken   map[string]time.Time // by bridge: since when it has turned every entry away
+	unstored  map[uint64]Entry     // by number: those that the disk has refused
 	waiting   int
 	used      int64
 	last      uint64 // the highest number of a file
@@ -96,6 +103,7 @@ func Open(config Config) (*Outbox, error) {
 	o := &Outbox{
 		config: config, files: directory(config.Dir),
 		lanes: map[lane][]item{}, sending: map[lane]bool{}, aside: map[uint64]int64{}, untaken: map[string]time.Time{},
+		unstored: map[uint64]Entry{},
 	}
 	if err := os.MkdirAll(config.Dir, 0o700); err != nil {
 		return nil, err
@@ -137,7 +145,8 @@ func (o *Outbox) load(f file) error {
 	return nil
 }
 
-// Put returns once e is on disk. A pinned entry waits for its bridge to come back before it goes to another.
+// Put returns once e is on disk. If the disk is full it keeps e in memory, and sends it from there.
+// A pinned entry waits for its bridge to come back before it goes to another.
 func (o *Outbox) Put(e Entry, pinned bool) error {
 	if len(e.Load) > message.MaxSize {
 		return message.ErrTooLarge
@@ -147,7 +156,11 @@ func (o *Outbox) Put(e Entry, pinned bool) error {
 		return err
 	}
 	it := item{number: number, size: e.cost(), lane: e.lane(), pinned: pinned}
-	if err := o.files.write(it.file(), e); err != nil {
+	err = o.files.write(it.file(), e)
+	if err != nil {
+		err = o.keepInMemory(it, e, err)
+	}
+	if err != nil {
 		_ = o.remove(it) // the file is there if only the last flush failed
 		return err
 	}
@@ -189,7 +202,13 @@ func (o *Outbox) release(it item) {
 
 func (o *Outbox) remove(it item) error {
 	defer o.release(it)
-	return os.Remove(o.files.path(it.file()))
+	o.storing.Lock()
+	defer o.storing.Unlock()
+	o.dropFromMemory(it.number)
+	if err := os.Remove(o.files.path(it.file())); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 func (o *Outbox) enqueue(it item) {

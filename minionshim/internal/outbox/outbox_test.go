@@ -109,11 +109,9 @@ func TestItRefusesWhatItCannotKeepAndLosesNothing(t *testing.T) {
 		r := newRig(t)
 		must(t, r.put("one"))
 		must(t, os.Rename(r.config.Dir, r.config.Dir+".away")) // no file can be made, as on a full disk
-		if err := r.put("no room"); fault.Hint(err) == "" {
-			t.Errorf("with no disk: %v", err)
-		}
-		must(t, os.Rename(r.config.Dir+".away", r.config.Dir))
 		must(t, r.put("two"))
+		must(t, os.Rename(r.config.Dir+".away", r.config.Dir))
+		r.storeFromMemory()
 		must(t, r.put("three"))
 		if err := r.put("too many"); fault.Hint(err) == "" {
 			t.Errorf("past the limit: %v", err)

@@ -41,6 +41,7 @@ type Returns interface {
 // Run sends the entries until ctx ends.
 func (o *Outbox) Run(ctx context.Context) {
 	var senders sync.WaitGroup
+	defer o.storeFromMemory()
 	defer senders.Wait()
 	for ctx.Err() == nil {
 		changed := o.changed.Next()
@@ -55,6 +56,7 @@ func (o *Outbox) Run(ctx context.Context) {
 		case <-changed:
 		case <-ctx.Done():
 		case <-beat:
+			o.storeFromMemory()
 			o.resumePostponed()
 			o.note(ctx, "cannot read the outbox", o.reviewSetAside())
 		}
@@ -101,7 +103,7 @@ func (o *Outbox) sendLane(ctx context.Context, l lane) {
 
 // send returns once the entry has been taken, postponed, set aside or moved to the lane of another bridge.
 func (o *Outbox) send(ctx context.Context, it item) error {
-	e, err := o.files.read(it.file())
+	e, err := o.read(it)
 	if errors.Is(err, errDamaged) || errors.Is(err, fs.ErrNotExist) {
 		o.release(it)
 		return errors.Join(err, o.files.move(it.file(), Damaged))
@@ -125,7 +127,7 @@ func (o *Outbox) send(ctx context.Context, it item) error {
 			// is what makes room.
 			e.Bridge = bridge.ID
 			it.lane, it.pinned = e.lane(), false
-			if err := o.files.write(it.file(), e); err == nil {
+			if err := o.rewrite(it, e); err == nil {
 				o.enqueue(it)
 				return nil
 			}
@@ -214,7 +216,7 @@ func (o *Outbox) resumePostponed() {
 func (o *Outbox) holdsAnyBack() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return len(o.postponed) > 0 || len(o.aside) > 0
+	return len(o.postponed) > 0 || len(o.aside) > 0 || len(o.unstored) > 0
 }
 
 // note reports err unless it only says that the shim has stopped.

@@ -101,7 +101,8 @@ func (h *Handler) handle(ctx context.Context, caller *route.Caller, request salt
 	case "_minion_event":
 		return taken, h.storeEvents(caller, load)
 	case "_register_resources":
-		return taken, h.registerResources(load)
+		h.registerResources(load)
+		return taken, nil
 	case "_mine", "_mine_delete", "_mine_flush":
 		return taken, h.changeMine(ctx, caller, load)
 	case "_pillar":
@@ -162,22 +163,22 @@ func tooLargeForTheMine(load salt.Map) salt.Map {
 }
 
 // registerResources keeps the list, which replaces the one before.
-func (h *Handler) registerResources(load salt.Map) error {
+func (h *Handler) registerResources(load salt.Map) {
 	if h.Self().Mandate() == identity.Resources {
-		return h.Facts.SetResources(h.Self().Name.ID, load)
+		h.Facts.SetResources(h.Self().Name.ID, load)
+		return
 	}
 	for range load.Get("resources").Pairs() {
 		const hint = "join again with an empty --dir, and a token of `saltgate ca token --mandate resources --replace`"
 		h.Tally.Note("resources not registered", fault.New(hint, "the minion manages resources, and its certificate is that of an ordinary one"))
 		break
 	}
-	return nil
 }
 
 func (h *Handler) askPillar(ctx context.Context, caller *route.Caller, load salt.Map) (local.Answer, error) {
 	id := idOf(h.Self(), load)
 	h.SawGrains(load.Get("grains"))
-	h.Tally.NoteError(ctx, "cannot store the grains", h.Facts.ChangeGrains(id, load))
+	h.Facts.ChangeGrains(id, load)
 	answer, err := h.forward(ctx, caller, load)
 	if errors.Is(err, failureTooLarge) { // Salt shows this as it does any pillar that fails to render
 		why := fmt.Sprintf("Saltgate cannot carry this pillar: it is above the limit of %d MiB", message.MaxSize>>20)

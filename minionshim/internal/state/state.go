@@ -8,9 +8,11 @@ import (
 	"crypto/rsa"
 	"errors"
 	"io/fs"
+	"log/slog"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
@@ -50,8 +52,10 @@ type Settings struct {
 
 	Pending  *PendingRequest `json:"pending,omitempty"`
 	Adoption *Adoption       `json:"adoption,omitempty"`
-	Leaving  bool            `json:"leaving,omitempty"`
-	Left     bool            `json:"left,omitempty"`
+	// MayBeLost says that the running daemon may have read files that do not bring it back to the shim.
+	MayBeLost bool `json:"minion_may_be_lost,omitempty"`
+	Leaving   bool `json:"leaving,omitempty"`
+	Left      bool `json:"left,omitempty"`
 }
 
 type storedMinion struct {
@@ -91,8 +95,15 @@ func Change(ctx context.Context, dir string, change func(*Settings)) error {
 	if err != nil {
 		return err
 	}
+	wasOnTrial := s.Adoption.OnTrial()
 	change(&s)
-	return s.Save(dir)
+	if err := s.Save(dir); err != nil {
+		return err
+	}
+	if wasOnTrial { // an older copy would undo the adoption
+		statedir.KeepSpares(slog.Default(), dir, settingsFile)
+	}
+	return nil
 }
 
 // Read returns the stored settings.
@@ -158,6 +169,15 @@ type PendingRequest struct {
 	Finger string `json:"fingerprint"`
 }
 
+// MendAfterPowerCut puts back, or removes, the files that have been left empty.
+func MendAfterPowerCut(dir string, log *slog.Logger) {
+	identity.KeepSpares(dir, log)
+	if statedir.CheckOwner(dir) == nil {
+		statedir.KeepSpares(log, dir, settingsFile, masterKeyFile)
+		statedir.DropBlank(log, append(facts.Files(dir), filepath.Join(dir, ManifestFile))...)
+	}
+}
+
 // HasLeft reports whether `leave` has run, or is running.
 func HasLeft(dir string) bool {
 	s, _ := Read(dir) // a shim runs on without its settings
@@ -173,13 +193,13 @@ func Forget(dir string, s Settings) (err error) {
 	}
 	for _, name := range []string{
 		identity.CertFile, identity.KeyFile, identity.NextKeyFile, OldMasterFile, OldSyndicFile, ManifestFile, JournalFile, StatusFile,
-		minionFile,
+		minionFile, identity.ReachedFile,
 	} {
 		if failed := os.Remove(filepath.Join(dir, name)); !errors.Is(failed, fs.ErrNotExist) {
 			err = errors.Join(err, failed)
 		}
 	}
-	if err := errors.Join(err, facts.Remove(dir)); err != nil {
+	if err := errors.Join(err, facts.Remove(dir), statedir.RemoveSpares(dir)); err != nil {
 		return err
 	}
 	s.Pending = nil
@@ -187,4 +207,18 @@ func Forget(dir string, s Settings) (err error) {
 	s.Leaving = false
 	s.Left = true
 	return s.Save(dir)
+}
+
+// Erase is Forget for a disk that will be copied. It leaves no key and no return.
+func Erase(dir string, s Settings) error {
+	if err := errors.Join(os.RemoveAll(filepath.Join(dir, OutboxDir)), Forget(dir, s)); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if name := entry.Name(); name == masterKeyFile || name == reserveFile || strings.HasPrefix(name, OutboxDir) {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, name)))
+		}
+	}
+	return err
 }

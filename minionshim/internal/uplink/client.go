@@ -41,7 +41,8 @@ type Request struct {
 func (c *Client) nextCounter(floor uint64) uint64 {
 	for {
 		last := c.counter.Load()
-		next := max(last+1, floor, uint64(time.Now().UnixMicro()))
+		now := max(0, c.uplink.View.Clock.Now().UnixMicro())
+		next := max(last+1, floor, uint64(now))
 		swapped := c.counter.CompareAndSwap(last, next)
 		if swapped {
 			return next
@@ -51,8 +52,8 @@ func (c *Client) nextCounter(floor uint64) uint64 {
 
 // Exchange puts r to one bridge. After an error, nobody knows whether it ran.
 func (c *Client) Exchange(ctx context.Context, bridge wire.Bridge, r Request) (message.Reply, error) {
-	manifest := c.uplink.View.Manifest().Value
-	if err := manifest.Fresh(time.Now()); err != nil {
+	manifest, err := c.uplink.View.freshManifest()
+	if err != nil && r.Kind != message.KindTime { // which holds no secret, and whose answer the Timekeeper checks
 		return message.Reply{Status: message.Untaken, Reason: err.Error()}, nil
 	}
 	self := c.uplink.Identity.Current()

@@ -13,6 +13,7 @@ import (
 
 // Use makes l the link for all calls, and serves it until it ends or the shim's tasks do.
 func (u *Uplink) Use(l *Link) {
+	u.View.Clock.Compare(l.said)
 	u.View.setLink(l, nil)
 	u.Jobs.Attach()
 	u.Tasks.Go(func(ctx context.Context) { u.sendControlFrames(ctx, l) })

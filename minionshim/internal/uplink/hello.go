@@ -3,15 +3,19 @@ package uplink
 import (
 	"context"
 	"fmt"
+	"time"
 
+	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/salt"
+	"github.com/saltgate/saltgate/minionshim/internal/clock"
 )
 
 func (u *Uplink) hello() wire.Hello {
 	hello := u.Hello()
 	hello.Version = wire.Version
-	hello.Instance = u.instance
+	hello.Instance = *u.instance.Load()
+	hello.Skew = u.View.Clock.Skew()
 	if version := u.saltVersion.Load(); version != nil {
 		hello.Salt = *version
 	}
@@ -31,20 +35,11 @@ func (u *Uplink) LearnSaltVersion(grains salt.Value) {
 	}
 }
 
-// Minion says whether the daemon runs.
-type Minion interface {
-	Present() bool
-	Changed() <-chan struct{}
-}
+// Changing is a part of the host that a Hello says something of.
+type Changing interface{ Changed() <-chan struct{} }
 
-// Journal says whether the ledger has all verdicts.
-type Journal interface {
-	AllReported() bool
-	Changed() <-chan struct{}
-}
-
-// ReportHost greets the gateway again when the daemon comes or goes, and once the ledger has all earlier verdicts.
-func (u *Uplink) ReportHost(ctx context.Context, minion Minion, journal Journal) {
+// ReportHost greets the gateway again when what it has said of the host no longer holds.
+func (u *Uplink) ReportHost(ctx context.Context, minion, journal Changing) {
 	for ctx.Err() == nil {
 		relinked := u.View.Changed()
 		minionChanged := minion.Changed()
@@ -53,19 +48,27 @@ func (u *Uplink) ReportHost(ctx context.Context, minion Minion, journal Journal)
 			if !l.reported.Load() {
 				journalChanged = journal.Changed()
 			}
-			down := !minion.Present()
-			reported := l.reported.Load() || journal.AllReported()
-			if down != l.minionDown || reported != l.reported.Load() {
-				l.minionDown = down
-				l.reported.Store(reported)
-				l.greetAgain()
-			}
+			l.greetIfChanged(u.hello())
 		}
 		select {
 		case <-relinked:
 		case <-minionChanged:
 		case <-journalChanged:
+		case <-time.After(retry.UntilBeat()):
 		case <-ctx.Done():
 		}
 	}
+}
+
+func (l *Link) greetIfChanged(now wire.Hello) {
+	hasReported := now.Reported && !l.reported.Load()
+	hasDrifted := (now.Skew - l.told.Skew).Abs() > 2*clock.Tolerance
+	if !hasReported && !hasDrifted && now.MinionDown == l.told.MinionDown && now.Notice == l.told.Notice {
+		return
+	}
+	l.told = now
+	if hasReported {
+		l.reported.Store(true)
+	}
+	l.greetAgain()
 }

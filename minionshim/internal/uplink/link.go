@@ -13,6 +13,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/shared/tunnel"
+	"github.com/saltgate/saltgate/minionshim/internal/clock"
 )
 
 const (
@@ -28,12 +29,12 @@ type Link struct {
 	*tunnel.Link
 	URL   string
 	Since time.Time
-	Skew  time.Duration // how far this host's clock was ahead of the gateway's
 
-	region     string
-	tries      int           // to replace it, since it was told to move
-	goHome     retry.Backoff // between tries of a better URL
-	minionDown bool          // as the gateway was last told; ReportHost owns it
+	said   clock.Reading // the gateway's time
+	region string
+	tries  int           // to replace it, since it was told to move
+	goHome retry.Backoff // between tries of a better URL
+	told   wire.Hello    // what the gateway last heard of the host; ReportHost owns it
 
 	slots, bulk chan struct{}
 	wakeUp      chan struct{} // wakes the goroutine that sends small frames
@@ -53,7 +54,7 @@ type Link struct {
 
 func newLink(t *tunnel.Link, url string, welcome *wire.Welcome) *Link {
 	return &Link{
-		Link: t, URL: url, region: welcome.Region, Since: time.Now(), Skew: time.Since(welcome.Time),
+		Link: t, URL: url, region: welcome.Region, Since: time.Now(), said: clock.Reading{Said: welcome.Time, Asked: time.Now()},
 		goHome: retry.Backoff{Min: 20 * time.Second, Max: 5 * time.Minute},
 		slots:  make(chan struct{}, maxCalls), bulk: make(chan struct{}, maxBulk), wakeUp: make(chan struct{}, 1),
 		moved: make(chan struct{}), done: make(chan struct{}), pending: map[uint64]func(wire.Answer){},

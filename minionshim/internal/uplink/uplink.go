@@ -48,15 +48,23 @@ type Config struct {
 // Uplink is safe for concurrent use.
 type Uplink struct {
 	Config
-	instance    string
+	instance    atomic.Pointer[string]
 	saltVersion atomic.Pointer[string]
 	diagnosis   diagnosis // Run's own
+	hurried     time.Time // likewise
 }
 
 // New returns one that is not connected yet.
-func New(config Config) *Uplink { return &Uplink{Config: config, instance: rand.Text()} }
+func New(config Config) *Uplink {
+	u := &Uplink{Config: config}
+	u.newInstance()
+	return u
+}
 
-func (u *Uplink) urls() []string { return u.View.URLs(u.URLs, u.Identity.Current()) }
+// newInstance is called after each break, as two machines may have been resumed from one snapshot of this process.
+func (u *Uplink) newInstance() { u.instance.Store(new(rand.Text())) }
+
+func (u *Uplink) urls() []string { return u.View.URLs(u.URLs, u.Identity) }
 
 // Run stays connected until ctx ends. When asked to move, it keeps the old link until a new one is up.
 func (u *Uplink) Run(ctx context.Context) {
@@ -66,6 +74,7 @@ func (u *Uplink) Run(ctx context.Context) {
 		first, err := u.dialAny(ctx, urls)
 		if err != nil {
 			u.View.setLink(nil, u.diagnosis.explain(err))
+			u.renewIfRefused(err)
 			u.Tally.NoteError(ctx, "cannot connect", u.diagnose(ctx, urls, err))
 			backoff.Wait(ctx)
 			continue
@@ -75,6 +84,7 @@ func (u *Uplink) Run(ctx context.Context) {
 			return
 		}
 		u.View.setLink(nil, last.err)
+		u.newInstance()
 		u.Tally.NoteError(ctx, "connection lost", last.err)
 		if time.Since(last.Since) > soundLink {
 			backoff.Reset()
@@ -82,6 +92,17 @@ func (u *Uplink) Run(ctx context.Context) {
 		} else {
 			backoff.Wait(ctx)
 		}
+	}
+}
+
+// renewIfRefused has the CA look at a certificate that a gateway would not take. It may have expired while the host's
+// clock was behind, or the CA may have been restored from a backup that lacks it.
+func (u *Uplink) renewIfRefused(err error) {
+	cause := fault.CauseOf(err)
+	isSuspect := cause == fault.Expired || cause == fault.NotOnRoster
+	if isSuspect && (u.hurried.IsZero() || time.Since(u.hurried) > hurryEvery) {
+		u.hurried = time.Now()
+		u.Identity.Hurry()
 	}
 }
 
@@ -107,8 +128,9 @@ func (u *Uplink) keep(ctx context.Context, current *Link) *Link {
 }
 
 func (u *Uplink) begin(l *Link) {
-	u.diagnosis.failures = 0
+	u.diagnosis.failures, u.hurried = 0, time.Time{}
 	u.Use(l)
+	u.Identity.ReachedURL(l.URL)
 	u.Log.Info("connected", "url", l.URL, "gateway", l.Gateway.ID, "mode", l.Mode())
 }
 
@@ -119,7 +141,8 @@ const (
 	// A balancer may send a few more dials to the gateway that is draining, which
 	// is no reason to leave the region.
 	triesAtHome = 8
-	maxSkew     = 20 * time.Second
+	// hurryEvery bounds the renewals that a gateway's refusals cause.
+	hurryEvery = 10 * time.Minute
 )
 
 // The next steps that the shim's errors share.
@@ -192,7 +215,7 @@ func (u *Uplink) Dial(ctx context.Context, url string) (*Link, error) {
 		return nil, u.inOwnWords(err, t.Gateway.ID)
 	}
 	l := newLink(t, url, welcome)
-	l.minionDown = hello.MinionDown
+	l.told = hello
 	l.reported.Store(hello.Reported)
 	return l, nil
 }

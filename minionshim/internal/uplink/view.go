@@ -20,6 +20,8 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
+	"github.com/saltgate/saltgate/internal/shared/enrol"
+	"github.com/saltgate/saltgate/minionshim/internal/clock"
 	"github.com/saltgate/saltgate/minionshim/internal/state"
 )
 
@@ -29,6 +31,8 @@ const avoidFor = 10 * time.Second
 // View is what the shim knows of its fleet: the manifest, which the CA signed,
 // and the live bridges, which are only a gateway's word.
 type View struct {
+	Clock clock.Clock
+
 	dir     string // "" keeps the manifest in memory
 	self    identity.Name
 	trust   *identity.Trust
@@ -75,7 +79,7 @@ func (v *View) update(change func()) {
 }
 
 func (v *View) takeManifest(data []byte) error {
-	if _, version := record.Peek(data); version > 0 && version <= v.Manifest().Version { // as at each new connection
+	if version := record.Peek(data).Version; version > 0 && version <= v.Manifest().Version { // as at each new connection
 		return nil
 	}
 	m, err := record.Open[record.Manifest](v.trust, record.ManifestKey(v.self.Fleet), data)
@@ -202,17 +206,7 @@ func (v *View) pick(n need) (wire.Bridge, bool) {
 
 // trouble reports why the link is of no use. The caller holds v.mu.
 func (v *View) trouble() error {
-	switch stale := v.manifest.Value.Fresh(time.Now()); {
-	case v.link.Skew.Abs() > maxSkew:
-		way := "ahead of"
-		if v.link.Skew < 0 {
-			way = "behind"
-		}
-		return fault.Clock.New(
-			ClockHint,
-			"on connecting, this host's clock was %s %s that of gateway %q",
-			v.link.Skew.Abs().Round(time.Second), way, v.link.Gateway.ID,
-		)
+	switch stale := v.manifest.Value.Fresh(v.Clock.Guess()); {
 	case stale != nil:
 		return stale
 	case len(v.live) == 0:
@@ -238,20 +232,20 @@ func (v *View) HasReadyMaster() bool {
 	return ok
 }
 
-// URLs lists where to dial, best first. Those of the enrolment stay as a last resort, in case the centre has published
-// a wrong one.
-func (v *View) URLs(given []string, self *identity.Credential) []string {
-	return Unique(given, v.Manifest().Value.URLs, self.Addresses.URLs)
+// URLs lists where to dial, best first. Those of the enrolment, and those that have worked, stay as a last resort, in case
+// the centre has published a wrong one.
+func (v *View) URLs(given []string, self *enrol.Keeper) []string {
+	return enrol.Unique(given, v.Manifest().Value.URLs, self.Addresses().URLs)
 }
 
-// Unique joins lists, and keeps the first of each repeat.
-func Unique(lists ...[]string) (all []string) {
-	for _, item := range slices.Concat(lists...) {
-		if !slices.Contains(all, item) {
-			all = append(all, item)
-		}
+// freshManifest returns the manifest to seal a request by.
+func (v *View) freshManifest() (record.Manifest, error) {
+	manifest, now := v.Manifest(), v.Clock.Now()
+	_, isVouched := v.Clock.Vouched()
+	if !isVouched && now.Before(record.TimeOf(manifest.Version).Add(-identity.Backdate)) { // any old manifest would look fresh
+		return manifest.Value, fault.Clock.New(ClockHint, "this host's clock is behind, and nobody has vouched for the time yet")
 	}
-	return all
+	return manifest.Value, manifest.Value.Fresh(now)
 }
 
 // State is a View at one moment.

@@ -21,6 +21,8 @@ import (
 const (
 	root      = "../.."
 	reference = root + "/docs/configuration.md"
+	// ageRecipient stands for the reader's own. It is the example in age's manual.
+	ageRecipient = "age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p"
 )
 
 var update = flag.Bool("update", false, "write the tables of docs/configuration.md")
@@ -44,7 +46,8 @@ var (
 func parseLines(t *testing.T, p cli.Program, where, text string) (n int) {
 	t.Helper()
 	line := regexp.MustCompile(`(?m)^\s*(?:- |ExecStart=)?(?:/usr(?:/local)?/bin/)?` + p().Name() + ` ([^#&|>\n]*)`)
-	for _, match := range line.FindAllStringSubmatch(strings.ReplaceAll(text, "\\\n", " "), -1) {
+	text = strings.NewReplacer("\\\n", " ", "age1...", ageRecipient).Replace(text)
+	for _, match := range line.FindAllStringSubmatch(text, -1) {
 		cmd, args, err := p.Commands().Find(word.FindAllString(match[1], -1))
 		if err == nil {
 			err = cmd.ParseFlags(args)

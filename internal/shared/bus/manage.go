@@ -1,0 +1,48 @@
+package bus
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+)
+
+// ForgetMinion erases what the streams hold of a minion's connections, grains and mine.
+func (c *Conn) ForgetMinion(ctx context.Context, fleet, id string) error {
+	own := fleet + "." + record.Token(id) + ".*"
+	return errors.Join(
+		c.manage(ctx, "STREAM.PURGE."+string(PresenceStream), map[string]string{"filter": "sg.presence." + own}),
+		c.manage(ctx, "STREAM.PURGE."+string(FactsStream), map[string]string{"filter": "sg.facts." + own}),
+	)
+}
+
+// RemoveNode takes a dead node out of the cluster, so that another can hold its copies. It needs a node's login.
+func (c *Conn) RemoveNode(ctx context.Context, name string) error {
+	err := c.manage(ctx, "SERVER.REMOVE", map[string]string{"peer": name})
+	return fault.WithHint(err, "check the node's name, and that most nodes run with a file from this release's `saltgate ca nats-config`")
+}
+
+// manage makes a request of JetStream that has no answer but its outcome.
+func (c *Conn) manage(ctx context.Context, operation string, fields map[string]string) error {
+	request, err := json.Marshal(fields)
+	if err != nil {
+		return err
+	}
+	return persist(ctx, func(ctx context.Context) error {
+		msg, err := c.RequestWithContext(ctx, "$JS.API."+operation, request)
+		if err != nil {
+			return err
+		}
+		var answer struct {
+			Error *jetstream.APIError `json:"error"`
+		}
+		if err := json.Unmarshal(msg.Data, &answer); err != nil || answer.Error == nil {
+			return err
+		}
+		return answer.Error
+	})
+}

@@ -1,0 +1,81 @@
+package natsd
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/base/task"
+	"github.com/saltgate/saltgate/internal/shared/enrol"
+)
+
+// Node is one node of a cluster. It runs the file that Stock writes, as a stock nats-server would, and looks after itself.
+type Node struct {
+	File     string
+	Identity *enrol.Keeper // in the directory that File names
+	Log      *slog.Logger
+	Ready    func()
+}
+
+// Options reads the node's file.
+func (n Node) Options() (*server.Options, error) {
+	options, err := server.ProcessConfigFile(n.File)
+	if err != nil {
+		return nil, fault.New("pass the output of `saltgate ca nats-config` as --file", "%s: %w", n.File, err)
+	}
+	options.NoSigs, options.DisableJetStreamBanner = true, true
+	return options, nil
+}
+
+// Run serves until ctx ends.
+func (n Node) Run(ctx context.Context) error {
+	k := &keeper{options: n.Options, log: n.Log}
+	loaded := n.inputs()
+	if err := k.start(); err != nil {
+		return fault.WithHint(err, "check that the node's addresses are free, and that its disk has room")
+	}
+	defer k.Stop()
+	tasks := task.NewGroup(ctx)
+	defer tasks.Stop()
+	tasks.Go(k.Run, n.Identity.Run)
+	n.Log.Info("NATS node is running", "name", k.current.Load().Name())
+	n.Ready()
+	for range retry.Ticks(ctx, time.Second) {
+		if now := n.inputs(); now != loaded {
+			loaded = now
+			n.reload(k.current.Load())
+		}
+	}
+	return nil
+}
+
+// inputs changes with the node's file and with its certificate.
+type inputs struct {
+	modified int64
+	serial   string
+}
+
+func (n Node) inputs() inputs {
+	now := inputs{serial: n.Identity.Current().Chain[0].SerialNumber.String()}
+	if info, err := os.Stat(n.File); err == nil {
+		now.modified = info.ModTime().UnixNano()
+	}
+	return now
+}
+
+func (n Node) reload(running *server.Server) {
+	options, err := n.Options()
+	if err == nil {
+		err = running.ReloadOptions(options)
+	}
+	if err != nil {
+		n.Log.Error("the node keeps its old settings and certificate", fault.Attr(fault.WithHint(err, "mend the file, or restart the node")))
+		return
+	}
+	n.Log.Info("the node has read its file and certificate again", "expires", n.Identity.Current().Chain[0].NotAfter)
+}

@@ -84,8 +84,9 @@ compat: salt
 networks:
 	SALTGATE_E2E_LONG=1 $(GO) test -count=1 -v -timeout 20m ./e2e/networks
 
-chaos:
+chaos: salt
 	SALTGATE_E2E_LONG=1 $(GO) test -count=1 -v -timeout 40m ./e2e/chaos
+	SALTGATE_E2E_LONG=1 $(TEST) -v -timeout 120m -run '^TestChaos' ./e2e/accidents
 
 # Salt's own integration tests, on stock Salt and through Saltgate. It needs root, and takes hours. A second run
 # goes on where the first stopped. SUITE passes parts of tests' ids, or --report.

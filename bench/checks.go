@@ -33,6 +33,7 @@ func (r results) checks() []check {
 	f := r.figure
 	centrifuge := func(what string) float64 { return min(f("centrifuge-lean: "+what), f("centrifuge-quick: "+what)) }
 	const memory, toAll, stock = "Gateway memory, each of 15,000 idle", "Gateway CPU, one job to 15,000", "stock Salt"
+	const fresh = "none gone"
 	return []check{
 		{"edge", memory, "tuned centrifuge", "KiB", f("gateway: KiB"), centrifuge("KiB"), 0.8, false},
 		{"edge", memory, "nats-server", "KiB", f("gateway: KiB"), f("nats: KiB"), 0.55, false},
@@ -70,6 +71,11 @@ func (r results) checks() []check {
 		{"scale", "Time for a ping of 60,000 and its returns", "6,000", "s", f("large: s to ping"), f("small: s to ping"), 12, false},
 		{"scale", "Memory of the whole centre then", "6,000", "MiB", f("large: MiB"), f("small: MiB"), 12, false},
 		{"scale", "Returns that came twice", "", "", f("large: repeats") + f("small: repeats"), 1, 0, false},
+		{"churn", "CA's memory, 5,000 live and 200,000 gone", fresh, "MiB", f("old: centre MiB"), f("new: centre MiB"), 1.5, false},
+		{"churn", "A gateway's", fresh, "MiB", f("old: gateway MiB"), f("new: gateway MiB"), 1.5, false},
+		{"churn", "A bridge's", fresh, "MiB", f("old: bridge MiB"), f("new: bridge MiB"), 1.5, false},
+		{"churn", "Time for those three to start", fresh, "s", f("old: s to start"), f("new: s to start"), 1.5, false},
+		{"churn", "Time to list the hosts", fresh, "s", f("old: s to list"), f("new: s to list"), 1.5, false},
 	}
 }
 

@@ -38,11 +38,7 @@ type edge struct {
 
 // gateways measures the rows that need no real master, on one growing roster.
 func (r *run) gateways() {
-	// The CA flushes each enrolment to disk, which no row here measures.
-	if _, err := os.Stat("/dev/shm"); err == nil {
-		defer os.Setenv("TMPDIR", os.Getenv("TMPDIR"))
-		r.check(os.Setenv("TMPDIR", "/dev/shm"))
-	}
+	defer r.keepLabsInMemory()()
 	r.inSite(func(s *site) {
 		e := &edge{site: s, sink: r.startSink(s.lab, s.master)}
 		s.startBridge()

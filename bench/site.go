@@ -26,10 +26,10 @@ type site struct {
 }
 
 // inSite runs do in an installation whose master has not been started.
-func (r *run) inSite(do func(*site)) {
+func (r *run) inSite(do func(*site), caFlags ...string) {
 	r.Scene(func() {
 		s := &site{run: r, lab: lab.New(r.Stage, r.programs)}
-		s.lab.StartCA()
+		s.lab.StartCA(caFlags...)
 		s.master = s.lab.NewMaster(identity.DefaultFleet)
 		do(s)
 	})
@@ -46,16 +46,27 @@ func (s *site) awaitBridge() {
 	s.master.AwaitBridge("ready", func(b admin.Bridge) bool { return b.Ready && b.Warm })
 }
 
-// grow enrols minions until there are n, and waits for the centre to digest that.
-func (s *site) grow(n int) {
+func (s *site) admin() *enrol.Keeper {
 	keeper, err := enrol.Service{Dir: ca.Dir{Path: s.lab.CADir}.AdminDir(), Role: identity.Admin, Log: slog.Default()}.Open(s.ctx)
 	s.check(err)
+	s.check(keeper.RenewIfDue(s.ctx))
+	return keeper
+}
+
+// enrol returns the minions from first up to end.
+func (s *site) enrol(first, end int) []*identity.Credential {
+	keeper := s.admin()
 	var done atomic.Int64
-	stop := cli.Progress("enrol", n-len(s.creds), func() int { return int(done.Load()) })
-	more, err := loadgen.Enrol(s.ctx, keeper.Client(), keeper.Current().Trust, identity.DefaultFleet, len(s.creds), n, func() { done.Add(1) })
+	stop := cli.Progress("enrol", end-first, func() int { return int(done.Load()) })
+	creds, err := loadgen.Enrol(s.ctx, keeper.Client(), keeper.Current().Trust, identity.DefaultFleet, first, end, func() { done.Add(1) })
 	stop()
 	s.check(err)
-	s.creds = append(s.creds, more...)
+	return creds
+}
+
+// grow enrols minions until there are n, and waits for the centre to digest that.
+func (s *site) grow(n int) {
+	s.creds = append(s.creds, s.enrol(len(s.creds), n)...)
 	s.until("the bridge has filed the keys", n, func() int {
 		files, _ := os.ReadDir(filepath.Dir(s.master.KeyFile("any")))
 		return len(files)
@@ -64,3 +75,12 @@ func (s *site) grow(n int) {
 }
 
 func (s *site) centreCPU() float64 { return s.cpu(s.lab.Centre.PID()) + s.cpu(s.master.Bridge.PID()) }
+
+// keepLabsInMemory spares the CA its flush for each enrolment, which no row measures.
+func (r *run) keepLabsInMemory() (undo func()) {
+	before := os.Getenv("TMPDIR")
+	if _, err := os.Stat("/dev/shm"); err == nil {
+		r.check(os.Setenv("TMPDIR", "/dev/shm"))
+	}
+	return func() { r.check(os.Setenv("TMPDIR", before)) }
+}

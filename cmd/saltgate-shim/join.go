@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"net/netip"
@@ -60,17 +61,12 @@ func joinCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		_, err = identity.Load(j.Dir)
-		enrolled := err == nil
-		j.Token, err = token()
-		if !enrolled { // after that, the token's file may be gone
-			if err != nil {
-				return err
-			}
-			j.Proof, err = tokenless.Proof()
-			if err != nil {
-				return err
-			}
+		var noToken, noProof error
+		j.Token, noToken = token()
+		j.Proof, noProof = tokenless.Proof()
+		_, notEnrolled := identity.Load(j.Dir)
+		if unusable := cmp.Or(noToken, noProof); unusable != nil && notEnrolled != nil {
+			return unusable // once enrolled, the token's file may be gone
 		}
 		if j.Proof != nil && !flags.Changed("wait") {
 			j.Wait = enrol.ProofWait

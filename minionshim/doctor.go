@@ -94,10 +94,7 @@ func examine(ctx context.Context, config Config, r *doctor.Report) error {
 	if err == nil && !status.MinionConnected {
 		err = fmt.Errorf("%w; the rest of the path works", errMinionStopped)
 	}
-	if err == nil && h.view.Clock.Skew() != 0 {
-		err = fault.Clock.New(uplink.ClockHint, "%s; jobs run all the same", h.describeSkew())
-	}
-	return err
+	return cmp.Or(err, h.wrongClock())
 }
 
 func (e *examination) hasOldMaster() bool {

@@ -106,6 +106,14 @@ func (h *host) describeSkew() string {
 	return "this host's clock is " + timespan.Skew(h.view.Clock.Skew())
 }
 
+// wrongClock reports a skew that is worth an operator's attention.
+func (h *host) wrongClock() error {
+	if h.view.Clock.Skew() == 0 {
+		return nil
+	}
+	return fault.Clock.New(uplink.ClockHint, "%s; jobs run all the same", h.describeSkew())
+}
+
 // misdirected reports why the minion's files do not lead it to the shim.
 func (h *host) misdirected(ctx context.Context) error {
 	r, err := redirect.New(h.Dir, h.settings, h.home, h.name.ID)

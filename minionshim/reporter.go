@@ -63,10 +63,10 @@ func (r *statusReporter) status(ctx context.Context) (Status, error) {
 	case !knowsTime:
 		problem = fault.Clock.New(uplink.CentreHint, "nobody has vouched for the time yet")
 	}
-	if problem != nil {
-		status.Problem = problem.Error()
-		status.Hint = fault.Hint(problem)
-		status.Cause = fault.CauseOf(problem)
+	if shown := cmp.Or(problem, r.wrongClock()); shown != nil {
+		status.Problem = shown.Error()
+		status.Hint = fault.Hint(shown)
+		status.Cause = fault.CauseOf(shown)
 	}
 	return status, problem
 }
@@ -91,7 +91,7 @@ func (r *statusReporter) Run(ctx context.Context) {
 			troubles.watch(r.Log, problem)
 		}
 		if status.ClockSkew != 0 && !wasSkewed {
-			r.Log.Warn(r.describeSkew(), "hint", uplink.ClockHint)
+			r.Log.Warn("the clock is wrong", fault.Attr(r.wrongClock()))
 		}
 		wasSkewed = status.ClockSkew != 0
 		stored := joinedStatus{storedStatus{statedir.Current, status}, how}

@@ -95,6 +95,6 @@ func wrongClock(by time.Duration) func(*scene) {
 		}
 		s.Check(err)
 		s.Shim, s.prefix = shim, append(s.prefix, "env", "CLOCK_SHIFT="+by.String())
-		s.start()
+		s.startHealthy()
 	}
 }

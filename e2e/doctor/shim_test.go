@@ -33,8 +33,8 @@ var shimTrials = []trial{
 	}, nil},
 	{"clock 2 minutes behind †", verdict{"clock", "clock", 3, `(2m[0-2]|1m59)s behind`, "NTP"}, wrongClock(-2 * time.Minute), nil},
 	{"clock 2 minutes ahead †", verdict{"clock", "clock", 3, `(2m[0-2]|1m59)s ahead`, "NTP"}, wrongClock(2 * time.Minute), nil},
-	{"clock 3 months behind †", verdict{"clock", "clock", 3, "clock says .* issued at", "NTP"}, wrongClock(-months), nil},
-	{"clock 3 months ahead †", verdict{"clock", "clock", 3, "expired at .* clock says", "set the clock"}, wrongClock(months), nil},
+	{"clock 3 months behind †", verdict{"clock", "clock", 3, "21(59|60)h.* behind", "NTP"}, wrongClock(-months), nil},
+	{"clock 3 months ahead †", verdict{"clock", "clock", 3, "21(59|60)h.* ahead", "NTP"}, wrongClock(months), nil},
 	{
 		"two interfaces, default route firewalled †",
 		verdict{"wrong-interface", "route", 4, `on eth0.* from eth1`, "--source eth1"},

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"unicode"
 
+	"github.com/saltgate/saltgate/e2e/lab"
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
@@ -17,7 +18,12 @@ func TestOddIDsStayData(t *testing.T) {
 		strings.Repeat("x", 255),
 		"007",
 	}
-	minions := l.AddMinions(ids...)
+	var minions []*lab.Minion
+	for _, id := range ids { // a token that names one would be refused as a slip
+		m := l.NewMinion(labtest.Fleet, id, "")
+		l.Run(m.JoinCommand("--token", l.Token(), "--id", id)...)
+		minions = append(minions, m.Start())
+	}
 	l.Settle()
 	l.Masters[0].Ping(minions...)
 

@@ -60,7 +60,7 @@ func TestKeysMeanWhatTheyMeanInSalt(t *testing.T) {
 		s.saltKey(master, "-d", "web2")
 		master.Bridge.Start()
 		s.becomes("its standing", "suspended", standing("web2"))
-		s.want("its list", s.listsOf(master, "web2"), "")
+		s.becomes("its list", "minions_pre", func() string { return s.listsOf(master, "web2") })
 		web2.Daemon.Kill()
 	})
 	s.step("a host that first asked the master directly", func() {

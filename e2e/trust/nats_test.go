@@ -32,11 +32,12 @@ func ownNATS(ctx context.Context, l *lab.Lab, flags ...string) ([]lab.Node, *bus
 	nodes := l.StartCluster()
 	for _, node := range nodes {
 		node.Kill()
-		path := l.Path(node.Name + ".conf")
-		config, err := os.ReadFile(path)
+		config, err := os.ReadFile(node.File)
 		l.Check(err)
-		l.Write(path, strings.Replace(string(config), "users: [", `users: [ {user: "saltgate://nats/_"}`, 1))
-		node.Args = append(node.Args, flags...)
+		const login = `{user: "saltgate://nats/_"}`
+		moved := strings.NewReplacer("users: ["+login+"]", "users: []", "users: [\n", "users: [\n"+login+"\n").Replace(string(config))
+		l.Write(node.File, moved)
+		node.Args = append([]string{l.Path("nats-server"), "-c", node.File}, flags...)
 		node.Start()
 	}
 	l.StartCA("--nats-url", lab.URLs(nodes, 0))

@@ -23,7 +23,7 @@ const (
 // measured starts one of each part, and returns where their metrics are.
 func measured(l *lab.Lab) map[string]string {
 	at := map[string]string{"ca": l.Addr(), "gateway": l.Addr(), "bridge": l.Addr(), "shim": l.Addr()}
-	l.StartCA("--metrics-listen", at["ca"])
+	l.StartCA("--metrics-listen", at["ca"], "--backup-dir", l.Path("backups"))
 	l.Proxy(l.URL, l.AddGateway("--plain-http", "--metrics-listen", at["gateway"]))
 	master, web := l.AddMaster("--metrics-listen", at["bridge"]), l.NewMinion(labtest.Fleet, "web1", "").Join()
 	web.Shim.Args = append(web.Shim.Args, "--metrics-listen", at["shim"])

@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,11 +16,12 @@ import (
 const (
 	liveHosts = 5000
 	goneHosts = 200_000
+	batchSize = 500
 	// settleTime outlasts the two minutes after which Go collects in an idle process.
 	settleTime = 150 * time.Second
 )
 
-// autoscaled is a site whose hosts are all replaced, again and again.
+// autoscaled is a site whose hosts are replaced, again and again.
 type autoscaled struct {
 	*site
 	gateway *lab.Gateway
@@ -28,14 +30,10 @@ type autoscaled struct {
 // churn compares an installation through which many hosts have passed with a new one of the same live size.
 func (r *run) churn() {
 	defer r.keepLabsInMemory()()
-	live := r.size(liveHosts)
 	r.inAutoscaled(func(old *autoscaled) {
-		for gone := 0; gone <= r.size(goneHosts); gone += live {
-			old.replaceAll(gone, live)
-			fmt.Println(gone, "have come and gone")
-		}
+		old.launch(r.size(liveHosts + goneHosts))
 		r.inAutoscaled(func(fresh *autoscaled) {
-			fresh.replaceAll(0, live)
+			fresh.launch(r.size(liveHosts))
 			old.awaitForgetting()
 			r.rest(settleTime)
 			fresh.recordMemory("new")
@@ -67,12 +65,20 @@ func (r *run) inAutoscaled(do func(*autoscaled)) {
 	}, shortLives...)
 }
 
-// replaceAll removes the live hosts, and has n others enrol and connect once.
-func (a *autoscaled) replaceAll(first, n int) {
-	ca := a.admin()
-	a.check(loadgen.Remove(a.ctx, ca.Client(), a.creds, func() {}))
-	a.creds = a.enrol(first, first+n)
-	a.connect("", a.creds, a.gateway.URL()).close()
+// launch has so many hosts enrol and connect once. Beyond the live size, each batch replaces the oldest.
+func (a *autoscaled) launch(total int) {
+	live, step := a.size(liveHosts), a.size(batchSize)
+	for first := 0; first < total; first += step {
+		batch := a.enrol(first, first+step)
+		a.connect("", batch, a.gateway.URL()).close()
+		a.creds = append(a.creds, batch...)
+		surplus := max(0, len(a.creds)-live)
+		a.check(loadgen.Remove(a.ctx, a.admin().Client(), a.creds[:surplus], func() {}))
+		a.creds = slices.Delete(a.creds, 0, surplus)
+		if (first+step)%live == 0 {
+			fmt.Println(first+step, "of", total, "hosts have come")
+		}
+	}
 }
 
 func (a *autoscaled) listed() int {

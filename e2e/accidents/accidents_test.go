@@ -33,7 +33,8 @@ var (
 		{"a host's key is deleted while it reboots", deletedHostComesBack, false},
 		{"a state cleans minion.d", cleanedDropIn, false},
 		{"a minion restarts with no drop-in", restartedWithNoDropIn, true},
-		{"a host has joined on ws", joinedOnWS, true},
+		{"a host has joined on ws", joinedOn("ws"), true},
+		{"a host has joined on tcp", joinedOn("tcp"), true},
 		{"clocks are wrong", wrongClocks, true},
 	}
 )

@@ -204,48 +204,55 @@ func (s *site) obeyRestart(m *lab.Minion) {
 	s.restartDaemon(m)
 }
 
+// startWithNoShim returns once the minion has read its files.
+func (s *site) startWithNoShim(m *lab.Minion) {
+	s.Helper()
+	m.Daemon.Start()
+	s.Until("the minion has made its key", func() error {
+		_, err := os.Stat(filepath.Join(m.Dir, "pki", "minion.pem"))
+		return err
+	})
+}
+
 func restartedWithNoDropIn(s *site) {
 	m := s.newHost(s.newID("formula")).Join()
 	s.Check(os.Remove(dropInOf(m)))
 	s.Write(filepath.Join(m.Dir, "minion.d", "f_defaults.conf"), "master: 127.0.0.1\nmaster_port: 9\nmaster_tries: -1\nlog_level: info\n")
-	m.Daemon.Start()
-	s.Until("the minion has read its files", func() error {
-		_, err := os.Stat(filepath.Join(m.Dir, "pki", "minion.pem"))
-		return err
-	})
+	s.startWithNoShim(m)
 	m.Shim.Start()
 	s.obeyRestart(m)
 	s.awaitAll(m)
 	s.retire(m)
 }
 
-func joinedOnWS(s *site) {
-	if !s.Real {
-		s.Logf("only real Salt has that transport")
-		return
+// joinedOn is the upgrade of a shim whose minion is on another transport.
+func joinedOn(transport string) func(*site) {
+	return func(s *site) {
+		if !s.Real {
+			s.Logf("only real Salt has that transport")
+			return
+		}
+		m := s.newHost(s.newID(transport)).Use(labtest.NeedLine(s.t, "3008")).Join()
+		text, err := os.ReadFile(dropInOf(m))
+		s.Check(err)
+		s.Write(filepath.Join(m.Dir, "minion.d", "old.conf"), "transport: "+transport+"\n")
+		s.Write(dropInOf(m), strings.Replace(string(text), "transport: zeromq\n", "", 1)) // as the first release wrote it
+		s.startWithNoShim(m)
+		for range 2 {
+			m.Shim.Start()
+			s.Until("the minion is back", func() error {
+				if err := os.Remove(m.Dir + ".restart"); err == nil {
+					s.restartDaemon(m)
+				}
+				r := s.Try(s.Shim, "status", "--dir", m.ShimDir, "--json")
+				return lab.Unless(strings.Contains(r.Out, `"minion_connected": true`), "%+v", r)
+			})
+			s.a.AwaitPing(m)
+			m.Shim.Stop()
+		}
+		m.Shim.Says("the minion uses zeromq from its next start")
+		s.retire(m)
 	}
-	m := s.newHost(s.newID("ws")).Use(labtest.NeedLine(s.t, "3008")).Join()
-	text, err := os.ReadFile(dropInOf(m))
-	s.Check(err)
-	s.Write(filepath.Join(m.Dir, "minion.d", "old.conf"), "transport: ws\n")
-	s.Write(dropInOf(m), strings.Replace(string(text), "transport: zeromq\n", "", 1)) // as the first release wrote it
-	m.Daemon.Start()
-	s.Until("the minion has read its files", func() error {
-		_, err := os.Stat(filepath.Join(m.Dir, "pki", "minion.pem"))
-		return err
-	})
-	m.Shim.Start()
-	s.a.AwaitPing(m)
-	m.Shim.Says("the minion uses zeromq from its next start")
-
-	m.Shim.Stop()
-	m.Shim.Start()
-	s.obeyRestart(m)
-	s.a.AwaitPing(m)
-	m.Shim.Stop()
-	m.Shim.Start()
-	s.a.AwaitPing(m)
-	s.retire(m)
 }
 
 func wrongClocks(s *site) {

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/saltgate/saltgate/bridge/internal/masterfs"
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/salt/saltconf"
 )
@@ -21,6 +23,8 @@ const (
 	rescanEvery = time.Minute
 	// Each key that is filed touches the directory, so a scan is followed by a rest this many times as long.
 	scanRest = 30
+	// Each pass writes the record of all keys, so while hosts come and go it is followed by a rest too.
+	passRest = 10
 )
 
 // scans says when the directory was last listed.
@@ -31,7 +35,7 @@ type scans struct{ listed, modified, restUntil time.Time }
 func (d *Dir) Run(ctx context.Context, report func(error)) error {
 	var last scans
 	for ctx.Err() == nil {
-		changed := d.changed.Next()
+		changed, began := d.changed.Next(), time.Now()
 		err := d.sync(d.config.Master(), &last)
 		if errors.Is(err, ErrOtherOwner) {
 			return err
@@ -41,11 +45,9 @@ func (d *Dir) Run(ctx context.Context, report func(error)) error {
 		if !d.HasMaster() { // jobs are lost until it has
 			pause = 50 * time.Millisecond
 		}
-		select {
-		case <-changed:
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+		rest := min(passRest*time.Since(began), pause)
+		retry.Sleep(ctx, rest)
+		wake.Within(ctx, changed, pause-rest)
 	}
 	return nil
 }

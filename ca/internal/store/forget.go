@@ -20,7 +20,7 @@ func Forget[T any](ctx context.Context, s *Store, key string, isDue func(record.
 	if err != nil || newest.version == 0 {
 		return false, err
 	}
-	rec, err := decode[T](s, key, newest)
+	rec, err := decode[T](key, newest)
 	if err != nil || !isDue(rec) {
 		return false, err
 	}

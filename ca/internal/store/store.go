@@ -175,11 +175,11 @@ func (s *Store) read(ctx context.Context, key string) (newest storedRecord, seq 
 	return newest, last.Seq, behind, err
 }
 
-func decode[T any](s *Store, key string, c storedRecord) (record.Record[T], error) {
+func decode[T any](key string, c storedRecord) (record.Record[T], error) {
 	if c.version == 0 {
 		return record.Record[T]{Key: key}, nil
 	}
-	return record.Open[T](s.Roster.Trust, key, c.data)
+	return record.Reopen[T](c.data)
 }
 
 // Get returns the record under key. Its Version is 0 if there is none.
@@ -188,7 +188,7 @@ func Get[T any](ctx context.Context, s *Store, key string) (record.Record[T], er
 	if err != nil {
 		return record.Record[T]{}, err
 	}
-	return decode[T](s, key, c)
+	return decode[T](key, c)
 }
 
 // Cached is Get without asking NATS, so it may lag behind another replica.
@@ -308,7 +308,7 @@ func updateOnce[T any](ctx context.Context, s *Store, key string, change func(*T
 	if err != nil {
 		return *new(T), err
 	}
-	rec, err := decode[T](s, key, newest)
+	rec, err := decode[T](key, newest)
 	if err != nil {
 		return rec.Value, err
 	}

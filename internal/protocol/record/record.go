@@ -99,10 +99,18 @@ func Peek(data []byte) Head {
 // TimeOf returns about when a version was signed, as versions follow the CA's clock.
 func TimeOf(version uint64) time.Time { return time.UnixMilli(int64(version)) }
 
+// Reopen is Open for data that has been verified before.
+func Reopen[T any](data []byte) (Record[T], error) {
+	s, err := pack.Decode[signed](data)
+	if err != nil {
+		return Record[T]{}, err
+	}
+	return pack.Decode[Record[T]](s.Body)
+}
+
 // Unverified returns the value that data claims, or the zero T.
 func Unverified[T any](data []byte) T {
-	s, _ := pack.Decode[signed](data)
-	r, _ := pack.Decode[Record[T]](s.Body)
+	r, _ := Reopen[T](data)
 	return r.Value
 }
 

@@ -17,8 +17,8 @@ const (
 	liveHosts = 5000
 	goneHosts = 200_000
 	batchSize = 500
-	// settleTime outlasts the two minutes after which Go collects in an idle process.
-	settleTime = 150 * time.Second
+	// settleTime outlasts the two collections that empty Go's pools. An idle process makes one each two minutes.
+	settleTime = 270 * time.Second
 )
 
 // autoscaled is a site whose hosts are replaced, again and again.

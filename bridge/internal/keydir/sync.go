@@ -24,7 +24,7 @@ const (
 	// Each key that is filed touches the directory, so a scan is followed by a rest this many times as long.
 	scanRest = 30
 	// Each pass writes the record of all keys, so while hosts come and go it is followed by a rest too.
-	passRest = 10
+	restPerKey = 50 * time.Microsecond
 )
 
 // scans says when the directory was last listed.
@@ -35,7 +35,7 @@ type scans struct{ listed, modified, restUntil time.Time }
 func (d *Dir) Run(ctx context.Context, report func(error)) error {
 	var last scans
 	for ctx.Err() == nil {
-		changed, began := d.changed.Next(), time.Now()
+		changed := d.changed.Next()
 		err := d.sync(d.config.Master(), &last)
 		if errors.Is(err, ErrOtherOwner) {
 			return err
@@ -45,11 +45,17 @@ func (d *Dir) Run(ctx context.Context, report func(error)) error {
 		if !d.HasMaster() { // jobs are lost until it has
 			pause = 50 * time.Millisecond
 		}
-		rest := min(passRest*time.Since(began), pause)
+		rest := min(time.Duration(d.countOnRecord())*restPerKey, pause)
 		retry.Sleep(ctx, rest)
 		wake.Within(ctx, changed, pause-rest)
 	}
 	return nil
+}
+
+func (d *Dir) countOnRecord() int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return len(d.record.Filed)
 }
 
 func (d *Dir) sync(conf *saltconf.Master, last *scans) error {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
+	"github.com/saltgate/saltgate/minionshim"
 )
 
 var cables atomic.Int32
@@ -95,6 +96,8 @@ func wrongClock(by time.Duration) func(*scene) {
 		}
 		s.Check(err)
 		s.Shim, s.prefix = shim, append(s.prefix, "env", "CLOCK_SHIFT="+by.String())
-		s.startHealthy()
+		s.start()
+		s.startDaemon()
+		s.minion.Await("commanded", func(st minionshim.Status) bool { return st.Connected && st.MinionConnected })
 	}
 }

@@ -112,13 +112,17 @@ func (s *scene) startAt(url string, flags ...string) {
 	s.start(flags...)
 }
 
-// startMinion runs it, and waits until it can be commanded.
-func (s *scene) startMinion() {
-	s.Helper()
+func (s *scene) startDaemon() {
 	if daemon := s.minion.Daemon; !daemon.Running() {
 		daemon.Args = slices.Concat(s.prefix, daemon.Args)
 		daemon.Start()
 	}
+}
+
+// startMinion runs it, and waits until it can be commanded.
+func (s *scene) startMinion() {
+	s.Helper()
+	s.startDaemon()
 	s.minion.Await("without a problem", func(st minionshim.Status) bool { return st.Connected && st.MinionConnected && st.Problem == "" })
 }
 

@@ -21,8 +21,8 @@ type kind struct {
 	proxy             bool
 	// write lays its files out in another way, given the master's port.
 	write func(l *lab.Lab, m *lab.Minion, port int)
-	// bothFail is the steps that Salt fails, with a shim or without.
-	bothFail []step
+	// stockFails is the steps that it fails without a shim.
+	stockFails []step
 	// stockSays is what Salt logs, if this kind does not work directly at all.
 	stockSays string
 }
@@ -105,7 +105,7 @@ func (g group) directly(l *lab.Lab, release lab.Salt) (all []*subject) {
 	awaitPort(l, master.Port)
 	for _, k := range g.kinds {
 		m := k.minion(s, master.Port)
-		one := &subject{Minion: m, silent: k.bothFail, noCall: k.proxy}
+		one := &subject{Minion: m, silent: k.stockFails, noCall: k.proxy}
 		all = append(all, one)
 		if k.stockSays != "" {
 			one.silent = steps
@@ -166,7 +166,7 @@ func (g group) throughSaltgate(l *lab.Lab, release lab.Salt) *side {
 		if r := m.TryJoin(flags...); r.Status != 0 {
 			l.Fatalf("join %s: %s", k.id, r.Err)
 		}
-		s.subjects = append(s.subjects, &subject{Minion: m, silent: k.bothFail, noCall: k.proxy})
+		s.subjects = append(s.subjects, &subject{Minion: m, noCall: k.proxy})
 	}
 	s.listen()
 	l.Settle()

@@ -45,8 +45,8 @@ func TestMastersOnTCP(t *testing.T) {
 
 func TestMastersOnWS(t *testing.T) {
 	group{name: ", masters on `ws`", release: v3008, config: "transport: ws\n", start: followTheHint, kinds: []kind{
-		{name: "`ws`", id: "ws7", release: v3007, transport: "ws", bothFail: []step{restarted}},
-		{name: "`ws`", id: "ws8", release: v3008, transport: "ws", bothFail: []step{restarted}},
+		{name: "`ws`", id: "ws7", release: v3007, transport: "ws", stockFails: []step{restarted}},
+		{name: "`ws`", id: "ws8", release: v3008, transport: "ws", stockFails: []step{restarted}},
 	}}.run(t)
 }
 

@@ -21,7 +21,7 @@ PINNED := $(shell cat e2e/lab/salts/pinned.txt)
 NEWEST := $(firstword $(PINNED))
 SALTS  := $(PINNED:%=bin/salt/%/bin/salt-master)
 # The tests use these beside Salt. The older lines have Vault's modules built in.
-EXTRAS = redis==8.2.1 $(if $(filter $(NEWEST),$*),saltext.vault==1.8.0)
+EXTRAS = redis==8.2.1 salt-pepper==0.7.6 $(if $(filter $(NEWEST),$*),saltext.vault==1.8.0)
 MIXED  := SALTGATE_SALT=3008,3006,3007 SALTGATE_E2E_USER=salt SALTGATE_E2E_LONG=1 SALTGATE_E2E_REAL=1
 
 SUITE_DIR := bin/salt-suite/$(NEWEST)
@@ -66,7 +66,7 @@ test-all: salts
 	for lines in 3008,3006,3007 3007,3008,3006 3006,3007,3008; do \
 		SALTGATE_SALT=$$lines SALTGATE_E2E_USER=salt $(TEST) -v -run '^TestMainJob' ./e2e || exit; \
 	done
-	$(MIXED) $(TEST) -v -p 1 -timeout 90m ./e2e/stock ./e2e/parity ./e2e/kinds
+	$(MIXED) $(TEST) -v -p 1 -timeout 90m ./e2e/stock ./e2e/onesalt ./e2e/parity ./e2e/kinds
 
 e2e: salt
 	SALTGATE_E2E_REAL=1 $(TEST) -v -run '^TestMainJob' ./e2e

@@ -1,7 +1,7 @@
 // Package bridge stands beside one stock salt-master, and is every minion of its fleet to it. Its one RSA key is
 // accepted under every id, so the bridge, not the master, is what keeps each minion to its own.
 //
-// This package only starts and stops the components in internal/, and wiring.go connects them. The commands
+// This package only starts and stops the components in internal/, and wiring.go and sharing.go connect them. The commands
 // `saltgate bridge` and `saltgate up` call Run.
 package bridge
 
@@ -12,10 +12,8 @@ import (
 	"time"
 
 	"github.com/saltgate/saltgate/bridge/internal/enrolment"
-	"github.com/saltgate/saltgate/bridge/internal/exchange"
 	"github.com/saltgate/saltgate/bridge/internal/fleet"
 	"github.com/saltgate/saltgate/bridge/internal/health"
-	"github.com/saltgate/saltgate/bridge/internal/jobs"
 	"github.com/saltgate/saltgate/bridge/internal/keydir"
 	"github.com/saltgate/saltgate/internal/base/statedir"
 	"github.com/saltgate/saltgate/internal/base/tally"
@@ -27,8 +25,12 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/roster"
 )
 
-// DefaultStartRate is start events a second. A stock minion sends two.
-const DefaultStartRate = 40
+const (
+	// DefaultStartRate is start events a second. A stock minion sends two.
+	DefaultStartRate = 40
+	// DefaultFinish is what the shipped units and manifests allow for.
+	DefaultFinish = 10 * time.Minute
+)
 
 // Config says how to run a bridge.
 type Config struct {
@@ -41,6 +43,8 @@ type Config struct {
 	ManageRunner bool   // it keeps manage.py on the master
 	NoShortcuts  bool   // each request is a call of its own, under its own id
 	StartRate    float64
+	CopyEvents   []string      // globs of the tags that the other masters get; none is all
+	Finish       time.Duration // for the master's own work, before the drain
 	Drain        time.Duration
 	Software     string
 	Log          *slog.Logger
@@ -107,12 +111,20 @@ func (b *bridge) serve(ctx context.Context) error {
 	if b.Started != nil {
 		b.Started()
 	}
+	toldToLeave := make(chan error, 1)
+	b.tasks.Go(func(ctx context.Context) { toldToLeave <- b.roster.AwaitLeave(ctx, b.name) })
 	select {
+	case err := <-refused:
+		b.drain(work)
+		return err
+	case <-toldToLeave:
+		b.Log.Info("the autoscaler is ending this host")
 	case <-ctx.Done():
-	case err = <-refused:
 	}
+	b.finish(work)
 	b.drain(work)
-	return err
+	<-ctx.Done() // or a service manager would start it again
+	return nil
 }
 
 // keepKeys returns an error if the master is another fleet's.
@@ -124,47 +136,9 @@ func (b *bridge) keepKeys(ctx context.Context) error {
 	return b.keyDir.Run(ctx, b.health.Setter(health.Keys))
 }
 
-// work is the components that a drain waits for.
-type work struct {
-	backlog    *jobs.Backlog
-	exchanges  *exchange.Server
-	enrolments *enrolment.EventPublisher
-}
-
-func (w work) endsWithin(limit time.Duration) bool {
-	const tick = 250 * time.Millisecond
-	deadline := time.Now().Add(limit)
-	for time.Until(deadline) >= tick {
-		time.Sleep(tick) // first, for requests that were sent before the gateways heard of the drain
-		if w.backlog.Len() == 0 && w.exchanges.Len() == 0 && !w.enrolments.HasLease() {
-			return true
-		}
-	}
-	return false
-}
-
-// drain takes no new requests, and finishes the jobs and requests that it has. For the last part of its time it takes
-// no returns either, since one that is cut off at the master is sent again.
-func (b *bridge) drain(w work) {
-	b.health.SetPhase(health.Draining)
-	b.advertiser.Send()
-	ended := w.endsWithin(b.Drain * 3 / 4)
-	b.health.SetPhase(health.Closing)
-	if !ended || w.exchanges.Len() > 0 {
-		w.endsWithin(b.Drain / 4)
-	}
-	w.backlog.NoteAbandoned(health.ErrDraining)
-	b.health.SetPhase(health.Gone)
-	b.advertiser.Send()
-	_ = b.conn.FlushTimeout(time.Second) // or its adverts lapse
-}
-
 func warnOfSettings(conf saltconf.Master, log *slog.Logger) {
 	if conf.Exposed {
 		log.Warn("the master listens on more than loopback", "hint", "set `interface: 127.0.0.1` once no minion connects to it directly")
-	}
-	if conf.Options.Bool("presence_events", false) {
-		log.Warn("the master fires presence events that leave out every shim", "hint", "set `presence_events: False`; the bridge fires true ones")
 	}
 }
 

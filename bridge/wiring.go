@@ -3,6 +3,7 @@ package bridge
 import (
 	"cmp"
 	"context"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 
@@ -41,13 +42,18 @@ type bridge struct {
 	meters metrics.Part
 	conn   *bus.Conn
 
+	isLeaving atomic.Bool
+
 	roster     *fleet.Roster
+	peers      *fleet.Peers
 	witness    *roster.Witness
 	keyring    *fleet.Keyring
 	health     *health.Monitor
 	advertiser *health.Advertiser
 	keyDir     *keydir.Dir
 	master     *master.Client
+	bus        *master.Bus
+	installer  *saltext.Installer
 	turns      *master.Scheduler
 	backlog    *jobs.Backlog
 	data       *miniondata.Copy
@@ -78,6 +84,9 @@ func (b *bridge) openMaster(conf saltconf.Master) (err error) {
 	}
 	keys := master.Keys{Holder: b.keyDir.Holder, AnyID: b.keyDir.AnyID, Lend: b.keyDir.Lend, Used: b.keyDir.Used}
 	b.master = master.NewClient(b.MasterConfig, conf, keys)
+	b.bus = master.NewBus(b.master)
+	b.installer = &saltext.Installer{Master: b.extension, AwaitMaster: b.keyDir.AwaitMaster, WithManage: b.ManageRunner, Tally: b.tally}
+	b.peers = &fleet.Peers{Self: b.name.ID, Roster: b.roster}
 	b.turns = master.NewScheduler(conf.WorkerThreads)
 	b.keyring = fleet.NewKeyring(b.roster, b.Identity)
 
@@ -90,18 +99,21 @@ func (b *bridge) openMaster(conf saltconf.Master) (err error) {
 
 // start makes the other components, and runs all.
 func (b *bridge) start() (work, error) {
-	hears := subscriptions{bus.Gateways: b.roster.HearGateway}
+	hears := subscriptions{bus.Gateways: b.roster.HearGateway, bus.Bridges(b.name.Fleet): b.peers.Hear}
 	jobCache := &returns.JobCache{}
 	batcher := &returns.Batcher{
 		Master: b.master, Turns: b.turns, Tally: b.tally,
 		HearsEvents: func() bool { return b.health.Passes(health.Events) },
 	}
-	b.startData()
+	shared := b.startSharing()
+	b.startData(shared)
 	b.startHealth(hears)
-	b.startEvents(batcher)
+	targets := jobs.NewTargets(b.roster, b.seeder.ManagerOf, b.jobStore())
+	b.startEvents(batcher, targets, shared)
 	w := work{
-		backlog:    b.startJobs(jobCache),
-		exchanges:  b.startRequests(jobCache, batcher, hears),
+		sharing:    shared,
+		backlog:    b.startJobs(jobCache, targets),
+		exchanges:  b.startRequests(jobCache, batcher, shared, hears),
 		enrolments: b.startEnrolment(hears),
 	}
 	for subject, handle := range hears {
@@ -114,8 +126,16 @@ func (b *bridge) start() (work, error) {
 	b.tasks.Go(
 		func(ctx context.Context) { b.roster.Run(ctx, b.conn, hooks, b.tally) },
 		func(ctx context.Context) { b.keyring.Run(ctx, b.tally) },
+		b.callPeers,
 	)
 	return w, b.conn.Publish(bus.RollCall, nil)
+}
+
+// callPeers asks for adverts again, as those of bridges cannot be verified until the roster has been read.
+func (b *bridge) callPeers(ctx context.Context) {
+	if err := b.roster.AwaitRead(ctx); err == nil {
+		_ = b.conn.Publish(bus.RollCall, nil) // they come soon anyway
+	}
 }
 
 func (b *bridge) extension() saltext.Master {
@@ -123,7 +143,7 @@ func (b *bridge) extension() saltext.Master {
 }
 
 // startData gives the master the fleet's grains, mine and presence.
-func (b *bridge) startData() {
+func (b *bridge) startData(shared *sharing) {
 	keys := func() miniondata.Keys {
 		current := b.keyring.Current()
 		if current == nil {
@@ -132,8 +152,7 @@ func (b *bridge) startData() {
 		return miniondata.Keys{Ring: current.Ring, Current: current.Manifest.Value.Epoch.Fleet}
 	}
 	cache := miniondata.MasterCache{
-		Client: b.master, Turns: b.turns, KeyDir: b.keyDir, Health: b.health,
-		InstallWheel: func() error { return b.extension().InstallWheel() },
+		Client: b.master, Turns: b.turns, KeyDir: b.keyDir, Health: b.health, CallWheel: b.wheel,
 	}
 	b.data = miniondata.NewCopy(b.name.Fleet, b.conn, keys, b.roster, b.tally)
 	b.seeder = miniondata.NewSeeder(b.data, cache, b.tally)
@@ -144,7 +163,10 @@ func (b *bridge) startData() {
 			b.health.Set(health.Data, health.ErrSeeding)
 		}
 	}
-	reporter := &present.Reporter{Roster: b.roster, Conn: b.conn, Master: b.master, Health: b.health, Tally: b.tally}
+	reporter := &present.Reporter{
+		Roster: b.roster, Conn: b.conn, Master: b.master, Bus: b.bus, Wheel: b.wheel, Peers: b.peers, Store: shared.store,
+		Health: b.health, Tally: b.tally,
+	}
 	b.tasks.Go(
 		func(ctx context.Context) { b.data.Run(ctx, b.seeder.Changed) },
 		func(ctx context.Context) { b.seeder.Run(ctx, report) },
@@ -154,24 +176,26 @@ func (b *bridge) startData() {
 
 // startHealth runs the checks that belong to no other component, and the adverts.
 func (b *bridge) startHealth(hears subscriptions) {
-	files := &fileserver.Check{Self: b.name.ID, Master: b.master, Roster: b.roster, Health: b.health, Tally: b.tally}
+	files := &fileserver.Check{Master: b.master, Peers: b.peers, Health: b.health, Tally: b.tally}
 	surveyor := fileserver.NewSurveyor(b.master, b.turns, b.tally)
-	installer := &saltext.Installer{Master: b.extension, AwaitMaster: b.keyDir.AwaitMaster, WithManage: b.ManageRunner, Tally: b.tally}
 	describe := func() bus.BridgeAdvert {
-		return bus.BridgeAdvert{
+		advert := bus.BridgeAdvert{
 			Bridge: wire.Bridge{ID: b.name.ID, Boot: b.boot, Region: b.Region, Warm: b.seeder.IsWhole()},
-			Files:  files.HasFiles(), Survey: surveyor.Latest(), Notice: installer.Notice(),
-			Software: b.Software, Counters: b.tally.Counts(),
+			Files:  files.HasFiles(), Survey: surveyor.Latest(), Notice: b.installer.Notice(),
+			Software: b.Software, Counters: b.tally.Counts(), Leaving: b.isLeaving.Load(), TakesCopies: b.bus.Features().TakesCopies,
 		}
+		if b.health.Passes(health.Events) {
+			advert.MasterStarted = b.master.Config().Started()
+		}
+		return advert
 	}
 	b.advertiser = &health.Advertiser{
 		Monitor: b.health, Conn: b.conn, Self: b.Identity.Current, Describe: describe, OnReady: b.Ready, Log: b.Log, Tally: b.tally,
 	}
-	hears[bus.Bridges(b.name.Fleet)] = files.HearPeer
 	hears[bus.Surveys(b.name.Fleet)] = surveyor.Ask
 	hears[bus.RollCall] = func(*nats.Msg) { b.advertiser.Send() }
 	b.tasks.Go(
-		b.advertiser.Run, files.Run, installer.Run,
+		b.advertiser.Run, files.Run, b.installer.Run,
 		func(ctx context.Context) { surveyor.Run(ctx, b.advertiser.Send) },
 		func(ctx context.Context) { b.keyring.Watch(ctx, b.health.Setter(health.Fleet)) },
 		func(ctx context.Context) { b.master.Watch(ctx, b.health.Setter(health.Ping)) },
@@ -188,30 +212,39 @@ func (b *bridge) jobStore() jobs.Store {
 }
 
 // startEvents hands the master's events to those who need them.
-func (b *bridge) startEvents(batcher *returns.Batcher) {
-	targets := jobs.NewTargets(b.roster, b.seeder.ManagerOf, b.jobStore())
+func (b *bridge) startEvents(batcher *returns.Batcher, targets *jobs.Targets, shared *sharing) {
 	listener := master.Listener{
 		Connected: func() {
 			b.keyDir.Recheck()
 			batcher.Reset()
+			shared.running.Follow(b.master.Config().Started())
 			b.health.Set(health.Events, nil)
 		},
 		Event: func(event salt.Event) {
-			batcher.TakeEvent(event)
-			if b.keyDir.HasMaster() {
+			defer b.bus.TakeEvent(event) // last, so that whoever has fired it finds it handed on
+			if !b.keyDir.HasMaster() {
+				return
+			}
+			if isOwn := shared.takeEvent(event); isOwn {
+				batcher.TakeEvent(event)
 				b.keyDir.TakeEvent(event)
 				targets.TakeEvent(event)
 			}
 		},
-		Lost: b.health.Setter(health.Events),
+		During: func(ctx context.Context) { b.share(ctx, shared) },
+		Lost:   b.health.Setter(health.Events),
 	}
 	b.tasks.Go(targets.Run, func(ctx context.Context) { b.master.Listen(ctx, listener, b.tally) })
 }
 
 // startJobs takes jobs from the master to NATS.
-func (b *bridge) startJobs(jobCache *returns.JobCache) *jobs.Backlog {
+func (b *bridge) startJobs(jobCache *returns.JobCache, targets *jobs.Targets) *jobs.Backlog {
+	notes := &jobs.Notes{
+		CacheDir: func() string { return b.master.Config().CacheDir }, MayRun: b.keyDir.HasMaster, Backlog: b.backlog, Tally: b.tally,
+	}
 	subscriber := &jobs.Subscriber{
-		Master: b.master, KeyDir: b.keyDir, Roster: b.roster, Backlog: b.backlog, Tally: b.tally,
+		Master: b.master, KeyDir: b.keyDir, Roster: b.roster, Backlog: b.backlog, Notes: notes, Tally: b.tally,
+		LeavesNotes: func() bool { return b.bus.Features().SharesHistory },
 		Subscribed: func() {
 			jobCache.Reset()
 			b.health.Set(health.Jobs, nil)
@@ -221,19 +254,36 @@ func (b *bridge) startJobs(jobCache *returns.JobCache) *jobs.Backlog {
 	}
 	publisher := &jobs.Publisher{
 		Backlog: b.backlog, Keyring: b.keyring, Roster: b.roster, Store: b.jobStore(), Log: b.Log,
+		Notes: notes, Targets: targets, Unsent: b.announceUnsent,
 		Queued: b.meters.Counter("jobs_total", "Jobs of the master that NATS has stored."),
 	}
-	b.tasks.Go(subscriber.Run, publisher.Run)
+	b.tasks.Go(subscriber.Run, publisher.Run, notes.Run)
 	return b.backlog
 }
 
+// announceUnsent is for reactors. The ledger and the log have it too.
+func (b *bridge) announceUnsent(jid string, minions []string) {
+	var ids []salt.Value
+	for _, id := range minions {
+		ids = append(ids, salt.Str(id))
+	}
+	event := master.Event("saltgate/job/"+jid+"/unsent",
+		salt.Field{Key: "job", Value: salt.Str(jid)}, salt.Field{Key: "minions", Value: salt.List(ids...)})
+	b.tasks.Go(func(ctx context.Context) {
+		if err := b.health.AwaitReady(ctx); err == nil {
+			b.tally.NoteError(ctx, "event of an unsent job not fired", b.master.Fire(ctx, event))
+		}
+	})
+}
+
 // startRequests takes returns and other requests from NATS to the master.
-func (b *bridge) startRequests(jobCache *returns.JobCache, batcher *returns.Batcher, hears subscriptions) *exchange.Server {
+func (b *bridge) startRequests(jobCache *returns.JobCache, batcher *returns.Batcher, shared *sharing, hears subscriptions) *exchange.Server {
 	receipts := returns.NewReceipts(func(ctx context.Context, jid string, entry bus.LedgerEntry) error {
 		return b.conn.Store(ctx, bus.Ledger(b.name.Fleet, bus.ReceiptEntry, jid), bus.Encode(entry))
 	})
 	deliverer := &returns.Deliverer{
-		Master: b.master, IsFiled: b.keyDir.IsFiled, JobCache: jobCache, Receipts: receipts, Tasks: b.tasks, Log: b.Log,
+		Master: b.master, IsFiled: b.keyDir.IsFiled, JobCache: jobCache, Direct: shared.direct, Receipts: receipts,
+		Tasks: b.tasks, Log: b.Log,
 		Taken: b.meters.Counter("returns_total", "Returns that the master has taken."),
 	}
 	if !b.NoShortcuts {
@@ -245,6 +295,7 @@ func (b *bridge) startRequests(jobCache *returns.JobCache, batcher *returns.Batc
 	handler := requests.NewHandler(requests.Config{
 		Roster: b.roster, Keyring: b.keyring, Health: b.health, KeyDir: b.keyDir, Master: b.master, Turns: b.turns,
 		Returns: deliverer, Receipts: receipts, Ledger: returns.NewLedger(b.name.Fleet, b.conn), Files: files, Data: b.data, Seeder: b.seeder,
+		Bus: b.bus, Order: shared.order,
 		Proxies:   enrolment.Proxies{CA: b.Identity.Client, Roster: b.roster, KeyDir: b.keyDir, Tally: b.tally},
 		StartRate: cmp.Or(b.StartRate, DefaultStartRate), Tasks: b.tasks, Tally: b.tally,
 	})

@@ -16,6 +16,7 @@ import (
 	"github.com/saltgate/saltgate/ca/internal/policy"
 	"github.com/saltgate/saltgate/ca/internal/recovery"
 	"github.com/saltgate/saltgate/ca/internal/refusal"
+	"github.com/saltgate/saltgate/ca/internal/results"
 	"github.com/saltgate/saltgate/ca/internal/retention"
 	"github.com/saltgate/saltgate/ca/internal/store"
 	"github.com/saltgate/saltgate/ca/internal/tokens"
@@ -86,7 +87,9 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	meters.Basics(func() bool { return s.serving.Load() && s.store.Conn.IsConnected() }, s.keys.api.Load, s.tally)
 	count := metrics.Counters(meters, "actions_total", "Audit records, by their action.", "action", "issue", "renew", "refuse", "revoke")
 	s.audit = &audit.Log{Store: s.store, Count: count, Logger: s.Log}
-	s.fleets = &fleets.Service{Store: s.store, StoreKey: storeKey, ManifestLifetime: s.manifestLifetime(), KeyRotation: s.KeyRotation}
+	s.fleets = &fleets.Service{
+		Store: s.store, StoreKey: storeKey, ManifestLifetime: s.manifestLifetime(), KeyRotation: s.KeyRotation, Replicas: s.Replicas,
+	}
 	registry := &members.Registry{Store: s.store, Audit: s.audit, Fleets: s.fleets, Policy: rules, Tally: s.tally}
 	s.proxies = members.NewProxies(registry)
 	deletions := &members.Deletions{Store: s.store, Audit: s.audit}
@@ -115,6 +118,7 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	}
 	followRules := func(ctx context.Context) { rules.Run(ctx, autoscaling.Follow, s.Log, s.tally) }
 	s.loops = append(s.loops, absences.Run, enrolments.Run, forgetting.Run, followRules)
+	s.loops = append(s.loops, s.everySecond("cannot make a fleet's streams", s.fleets.MakeStreams))
 
 	list := func(_ context.Context, _ *api.Call, match caapi.Selector) ([]caapi.Entry, error) {
 		entries := registry.List(match)
@@ -147,6 +151,7 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	api.Handle(s.api, caapi.ProveKey, identity.Minion, adoptions.ProveKey)
 
 	api.Handle(s.api, caapi.SetBox, identity.Bridge, s.fleets.SetBox)
+	api.Handle(s.api, caapi.SharingKeys, identity.Bridge, s.fleets.GiveSharingKeys)
 	api.Handle(s.api, caapi.Suspend, identity.Bridge, deletions.Suspend)
 	api.Handle(s.api, caapi.Reinstate, identity.Bridge, deletions.Reinstate)
 	api.Handle(s.api, caapi.SetProxies, identity.Bridge, s.proxies.Set)
@@ -169,6 +174,7 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	api.Handle(s.api, caapi.FlushJournal, identity.Admin, flush)
 	api.Handle(s.api, caapi.Recovered, identity.Admin, s.recovery.Report)
 	api.Handle(s.api, caapi.Purge, identity.Admin, forgetting.Purge)
+	api.Handle(s.api, caapi.Results, identity.Admin, results.Service{Fleets: s.fleets}.Read)
 	api.Handle(s.api, caapi.Audit, identity.Admin, readAudit)
 	return func() { measure(meters, s.Dir.Path, s.store.Roster, certificates, pending) }
 }

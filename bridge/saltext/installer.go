@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/tally"
 )
 
-const restartNotice = "restart salt-master once, so that its runners keep Saltgate's additions after saltutil.sync_all"
+const restartNotice = "restart salt-master and salt-api once, so that this master shares jobs, events and tokens with the others"
 
 // Installer keeps the modules in place while a bridge runs. Its exported fields are set before Run.
 type Installer struct {
@@ -20,9 +21,14 @@ type Installer struct {
 	WithManage  bool
 	Tally       *tally.Tally
 
+	isRemoved atomic.Bool
+
 	mu     sync.Mutex
 	notice string
 }
+
+// IsRemoved reports whether an operator has taken the modules away. The daemon has them until its restart.
+func (i *Installer) IsRemoved() bool { return i.isRemoved.Load() }
 
 // Notice returns what an operator should do, or "".
 func (i *Installer) Notice() string {
@@ -42,6 +48,7 @@ func (i *Installer) Run(ctx context.Context) {
 
 func (i *Installer) install(ctx context.Context) {
 	m := i.Master()
+	i.isRemoved.Store(m.IsRemoved())
 	err := errors.Join(m.Install(i.WithManage), m.CheckLoaded())
 	var notice string
 	switch {

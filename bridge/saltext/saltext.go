@@ -1,7 +1,9 @@
 // Package saltext is the Python that a bridge gives its master, and its installer. It uses Salt's own extension points.
 //
-// The runners lie in a directory that one file in master.d adds to module_dirs. A daemon reads that only at its start,
-// so they also lie in extension_modules, where it finds them at once, and from where saltutil.sync_all removes them.
+// One file in master.d adds two directories to module_dirs, and turns the modules on. A daemon reads that only at its
+// start. The runners that add to Salt's own lie in the cache, and also in extension_modules, where a running daemon
+// finds them at once. The modules that make the masters one lie beside the file, since a master that has the file and
+// not them could run no job.
 //
 // The bridge calls Install each second, and `saltgate master` calls Setup and Remove. The package keeps no state.
 package saltext
@@ -10,18 +12,16 @@ import (
 	"bytes"
 	"embed"
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
+	"strings"
 
 	"github.com/saltgate/saltgate/bridge/internal/masterfs"
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/salt/saltconf"
 )
 
-//go:embed runners/*.py wheel/*.py
+//go:embed runners/*.py wheel/*.py fleet/_saltgate.py fleet/*/*.py fleet/netapi/rest_cherrypy/__init__.py
 var modules embed.FS
 
 const (
@@ -29,7 +29,6 @@ const (
 	cacheRunner  = "runners/cache.py"
 	wheelModule  = "wheel/saltgate.py"
 
-	dropInName = "master.d/zz-saltgate.conf"
 	// mark is in every file of ours, of any release.
 	mark = "Installed by `saltgate bridge"
 )
@@ -42,29 +41,34 @@ type Master struct {
 
 func (m Master) moduleDir() string { return filepath.Join(m.CacheDir, "saltgate", "modules") }
 
-func (m Master) dropIn() string { return filepath.Join(m.ConfigDir, dropInName) }
-
 // removedFlag lies with the keys, as an operator may empty the cache.
 func (m Master) removedFlag() string { return filepath.Join(m.PKIDir, "saltgate-removed") }
 
+// IsRemoved reports whether an operator has run Remove.
+func (m Master) IsRemoved() bool {
+	_, err := os.Stat(m.removedFlag())
+	return err == nil
+}
+
 // Install puts in place whatever is missing, unless an operator has run Remove.
 func (m Master) Install(withManage bool) error {
-	if _, err := os.Stat(m.removedFlag()); err == nil {
-		return nil
+	if m.IsRemoved() {
+		return m.removeUnusedModules()
 	}
 	placeManage := m.removeModule
 	if withManage {
 		placeManage = m.installRunner
 	}
-	return errors.Join(placeManage(manageRunner), m.installRunner(cacheRunner), m.writeDropIn())
+	return errors.Join(placeManage(manageRunner), m.installRunner(cacheRunner), m.configure())
 }
 
-// Setup installs ahead of a master's first start, and undoes Remove. The bridge adds the modules.
+// Setup installs ahead of a master's first start, and undoes Remove. The bridge adds the runners.
 func (m Master) Setup() error {
-	return errors.Join(masterfs.Remove(m.removedFlag()), m.writeDropIn())
+	return errors.Join(masterfs.Remove(m.removedFlag()), m.configure())
 }
 
-// Remove undoes Install, and keeps a bridge from doing it again. A running master just finds the modules gone.
+// Remove undoes Install, and keeps a bridge from doing it again. A running master just finds the runners gone. It
+// keeps the other modules until its restart.
 func (m Master) Remove() error {
 	if err := masterfs.MkdirAll(m.PKIDir, 0o700); err != nil {
 		return err
@@ -72,12 +76,17 @@ func (m Master) Remove() error {
 	if err := masterfs.WriteFile(m.removedFlag(), nil, 0o644); err != nil {
 		return err
 	}
-	return errors.Join(masterfs.Remove(m.dropIn()), m.removeModule(manageRunner), m.removeModule(cacheRunner), m.removeModule(wheelModule))
+	if err := masterfs.Remove(m.dropIn()); err != nil {
+		return err
+	}
+	return errors.Join(m.removeModule(manageRunner), m.removeModule(cacheRunner), m.removeModule(wheelModule), m.removeUnusedModules())
 }
 
 // NeedsRestart reports whether the master's daemon has started before the file in master.d was written.
-func (m Master) NeedsRestart() bool {
-	info, err := os.Stat(m.dropIn())
+func (m Master) NeedsRestart() bool { return m.startedBefore(m.dropIn()) }
+
+func (m Master) startedBefore(path string) bool {
+	info, err := os.Stat(path)
 	started := m.Started()
 	return err == nil && !started.IsZero() && started.Before(info.ModTime())
 }
@@ -87,23 +96,34 @@ func (m Master) InstallWheel() error { return writeModule(m.ExtensionDir, wheelM
 
 // installRunner leaves out a runner of which the user has a version, as ours would hide that.
 func (m Master) installRunner(name string) error {
-	for _, path := range m.placesOf(name) {
-		if text, err := os.ReadFile(path); err == nil && !bytes.Contains(text, []byte(mark)) {
-			refusal := fault.New("remove it to use Saltgate's", "%s is somebody else's, and is left alone", path)
-			return errors.Join(refusal, m.removeModule(name))
-		}
+	if path := m.usersOwn(name); path != "" {
+		refusal := fault.New("remove it to use Saltgate's", "%s is somebody else's, and is left alone", path)
+		return errors.Join(refusal, m.removeModule(name))
 	}
 	return errors.Join(writeModule(m.moduleDir(), name), writeModule(m.ExtensionDir, name))
 }
 
-// placesOf returns where Salt looks for a runner, other than among its own.
+// usersOwn returns the path of the user's version of a module, or "".
+func (m Master) usersOwn(name string) string {
+	for _, path := range m.placesOf(name) {
+		text, err := os.ReadFile(path)
+		if err == nil && !bytes.Contains(text, []byte(mark)) {
+			return path
+		}
+	}
+	return ""
+}
+
+// placesOf returns where Salt looks for a module, other than among its own.
 func (m Master) placesOf(name string) []string {
 	places := []string{filepath.Join(m.ExtensionDir, name)}
 	for _, dir := range m.Options.List("module_dirs") {
 		places = append(places, filepath.Join(dir, name), filepath.Join(dir, "_"+name))
 	}
-	for _, dir := range m.Options.List("runner_dirs") {
-		places = append(places, filepath.Join(dir, filepath.Base(name)))
+	// Salt names some of these settings in the singular, like runner_dirs, and some not, like engines_dirs.
+	kind, file, _ := strings.Cut(name, "/")
+	for _, dir := range append(m.Options.List(kind+"_dirs"), m.Options.List(strings.TrimSuffix(kind, "s")+"_dirs")...) {
+		places = append(places, filepath.Join(dir, file))
 	}
 	return places
 }
@@ -134,37 +154,4 @@ func (m Master) removeModule(name string) (err error) {
 		}
 	}
 	return err
-}
-
-// writeDropIn carries the main file's module_dirs, which a list in master.d replaces. Salt merges those of master.d itself.
-func (m Master) writeDropIn() error {
-	main, err := saltconf.ReadFile(filepath.Join(m.ConfigDir, "master"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	text := "# " + mark + "`, which overwrites any change. `saltgate master remove` undoes it.\n" +
-		"# The bridge copies module_dirs here from the main file, as this list replaces that.\nmodule_dirs:\n"
-	for _, dir := range append(main.List("module_dirs"), m.moduleDir()) {
-		text += fmt.Sprintf("  - %+q\n", dir)
-	}
-	if err := writeIfChanged(m.dropIn(), []byte(text)); err != nil {
-		return fault.WithHint(err, "run `saltgate master setup` where the master's configuration can be written")
-	}
-	return nil
-}
-
-// CheckLoaded reports why a master that started now would not look in the directory of the modules.
-func (m Master) CheckLoaded() error {
-	if _, err := os.Stat(m.dropIn()); err != nil {
-		return nil //nolint:nilerr // Install has said why, or an operator has removed it
-	}
-	now, err := saltconf.Load(m.ConfigDir, "master")
-	if err != nil || slices.Contains(now.List("module_dirs"), m.moduleDir()) {
-		return err
-	}
-	return fault.New(
-		"add "+m.moduleDir()+" to the master's module_dirs",
-		"the master does not read %s, or a later file replaces its list",
-		m.dropIn(),
-	)
 }

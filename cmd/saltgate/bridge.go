@@ -27,6 +27,9 @@ func bridgeFlags(cmd *cobra.Command, c *bridge.Config, masterConfig string) {
 		&c.ManageRunner, "manage-runner", true, "give the master a manage runner that counts the minions behind Saltgate as present",
 	)
 	cmd.Flags().BoolVar(&c.NoShortcuts, "no-shortcuts", false, "batch no returns, and share and cache no files; the master needs more CPU")
+	anyGlob := func(string) error { return nil }
+	cli.Strings(cmd, &c.CopyEvents, "copy-events", "`glob` of the tags of the events that the other masters get too (default: all)", anyGlob)
+	cli.Duration(cmd, &c.Finish, "finish", bridge.DefaultFinish, "time in which the master's orchestrations and clients may finish on SIGTERM")
 	c.StartRate = bridge.DefaultStartRate
 	cmd.Flags().Var((*perSecond)(&c.StartRate), "start-rate", "`number` of start events a second that the master gets at most")
 }
@@ -55,7 +58,7 @@ func bridgeCommand() *cobra.Command {
 	bridgeFlags(cmd, &c, "/etc/salt")
 	natsURLFlag(cmd, &c.NATSURLs)
 	cmd.Flags().StringVar(&c.Region, "region", "", "`name` of this place; shims prefer masters in their gateway's")
-	cli.Duration(cmd, &c.Drain, "drain", 20*time.Second, "time in which to finish requests on SIGTERM")
+	cli.Duration(cmd, &c.Drain, "drain", 20*time.Second, "time in which to finish minions' requests on SIGTERM, after --finish")
 	return daemonCommand(cmd, func() error { return checkMaster(cmd, c) }, func(ctx context.Context, life daemon.Life) (err error) {
 		if _, err := saltconf.LoadMaster(c.MasterConfig); err != nil { // before the token is spent
 			return err

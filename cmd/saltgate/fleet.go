@@ -27,8 +27,9 @@ func fleetCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&req.ResetURLs, "reset-urls", false, "go back to the URLs of \"ca serve\"")
 	cmd.Flags().BoolVar(&req.Rotate, "rotate", false, "change the fleet's request key and job key now")
 	spread := cmd.Flags().Bool("spread-requests", false, "let any master serve a job's files and pillar; only for masters that share both")
+	history := cmd.Flags().Uint32("history-mib", 0, "`size` of the fleet's job history, beyond which the oldest jobs go (at first 512)")
 	cmd.MarkFlagsMutuallyExclusive("url", "reset-urls")
-	changes := []string{"job-expiry", "url", "reset-urls", "rotate", "spread-requests"}
+	changes := []string{"job-expiry", "url", "reset-urls", "rotate", "spread-requests", "history-mib"}
 	cli.CommandLineOnly(cmd, changes...)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) > 0 {
@@ -37,6 +38,10 @@ func fleetCommand() *cobra.Command {
 		if cmd.Flags().Changed("job-expiry") && req.JobExpiry == 0 {
 			return fault.New("pass a --job-expiry from 1s to 7d", "a job needs some time to arrive")
 		}
+		if cmd.Flags().Changed("history-mib") && *history == 0 {
+			return fault.New("pass a --history-mib of 1 or more", "the history needs some room")
+		}
+		req.HistoryBytes = int64(*history) << 20
 		if cmd.Flags().Changed("spread-requests") {
 			req.SpreadRequests = spread
 		}
@@ -53,7 +58,7 @@ func fleetCommand() *cobra.Command {
 		if len(fleets) == 0 {
 			return fault.New("a fleet begins with its first token or setting", "there is no fleet %.80q", req.Fleet)
 		}
-		columns := []string{"FLEET", "JOB EXPIRY", "KEYS", "ROTATED", "URLS", "REQUESTS"}
+		columns := []string{"FLEET", "JOB EXPIRY", "KEYS", "ROTATED", "URLS", "REQUESTS", "HISTORY"}
 		return cli.List(cmd.OutOrStdout(), *asJSON, fleets, columns, fleetRow)
 	}
 	return cmd
@@ -66,5 +71,5 @@ func fleetRow(f caapi.Fleet) []string {
 		requests = "spread"
 	}
 	keys := fmt.Sprintf("%d.%d", f.FleetEpoch, f.JobEpoch)
-	return []string{f.Name, expiry.String(), keys, cli.Time(f.Rotated), strings.Join(f.URLs, " "), requests}
+	return []string{f.Name, expiry.String(), keys, cli.Time(f.Rotated), strings.Join(f.URLs, " "), requests, fmt.Sprint(f.HistoryBytes>>20, " MiB")}
 }

@@ -1,17 +1,24 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"log/slog"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
+	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/command/cli"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/shared/admin"
 )
 
 func jobsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "jobs [JID]", Short: "List recent jobs, or show what became of one at each minion", Args: cobra.MaximumNArgs(1),
+		Use: "jobs [JID]", Short: "List recent jobs, or show what became of one at each minion, and what it returned", Args: cobra.MaximumNArgs(1),
 		Example: "  saltgate jobs\n  saltgate jobs 20260301120000123456",
 	}
 	o, asJSON := consoleFlags(cmd), jsonFlag(cmd)
@@ -20,7 +27,7 @@ func jobsCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return o.console(func(c *admin.Console) error {
 			if len(args) > 0 {
-				return showJob(cmd, c, *fleet, args[0], *asJSON)
+				return showJob(o, c, *fleet, args[0], *asJSON)
 			}
 			jobs, err := c.Jobs(cmd.Context(), *fleet, *limit)
 			if err != nil {
@@ -35,21 +42,51 @@ func jobsCommand() *cobra.Command {
 	return cmd
 }
 
-func showJob(cmd *cobra.Command, c *admin.Console, fleet, jid string, asJSON bool) error {
-	job, err := c.Job(cmd.Context(), fleet, jid)
+// maxShown is how much of a return the table has.
+const maxShown = 100
+
+func showJob(o *operator, c *admin.Console, fleet, jid string, asJSON bool) error {
+	job, err := findJob(o, c, fleet, jid)
 	if err != nil {
 		return err
 	}
 	if asJSON {
-		return cli.JSON(cmd.OutOrStdout(), job)
+		return cli.JSON(o.cmd.OutOrStdout(), job)
 	}
-	return cli.List(cmd.OutOrStdout(), false, job.Minions, []string{"MINION", "VERDICT", "RETCODE"}, func(v admin.Verdict) []string {
-		row := []string{v.ID, string(v.Verdict), ""}
-		if v.Retcode != nil {
-			row[2] = fmt.Sprint(*v.Retcode)
-		}
-		return row
-	})
+	return cli.List(o.cmd.OutOrStdout(), false, job.Minions, []string{"MINION", "VERDICT", "RETCODE", "RETURN"}, verdictRow)
+}
+
+// findJob has the verdicts from NATS, and the returns from the CA, which alone can open those for an admin.
+func findJob(o *operator, c *admin.Console, fleet, jid string) (admin.Job, error) {
+	job, notQueued := c.Job(o.cmd.Context(), fleet, jid)
+	if errors.Is(notQueued, admin.ErrNoJob) { // a runner is in the history alone
+		job = admin.Job{JID: jid, Fleet: cmp.Or(fleet, identity.DefaultFleet)}
+	} else if notQueued != nil {
+		return job, notQueued
+	}
+	results, err := ask(o, caapi.Results, caapi.ResultsRequest{Fleet: job.Fleet, JID: jid})
+	if notQueued != nil && results.Function == nil {
+		return job, notQueued
+	}
+	if err != nil {
+		slog.Warn("the job's returns are left out", fault.Attr(err))
+	}
+	job.AddResults(results)
+	return job, nil
+}
+
+func verdictRow(v admin.Verdict) []string {
+	retcode, shown := "", string(v.Return)
+	if v.Retcode != nil {
+		retcode = fmt.Sprint(*v.Retcode)
+	}
+	if utf8.RuneCountInString(shown) > maxShown {
+		shown = fmt.Sprintf("%.*s... (--json has all)", maxShown, shown)
+	}
+	if v.TooLarge {
+		shown = "(too large; use salt-run jobs.lookup_jid)"
+	}
+	return []string{v.ID, string(v.Verdict), retcode, shown}
 }
 
 func cancelCommand() *cobra.Command {
@@ -64,7 +101,7 @@ func cancelCommand() *cobra.Command {
 			if err := c.Cancel(cmd.Context(), *fleet, args[0]); err != nil {
 				return err
 			}
-			return showJob(cmd, c, *fleet, args[0], *asJSON)
+			return showJob(o, c, *fleet, args[0], *asJSON)
 		})
 	}
 	return cmd

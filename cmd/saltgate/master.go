@@ -16,11 +16,11 @@ func masterCommand() *cobra.Command {
 		Example: "  saltgate master setup --master-config /etc/salt",
 	}
 	cmd.AddCommand(
-		masterVerb("setup", "Add Saltgate's file to master.d ahead of the master's start", func(dir string) (string, error) {
+		masterVerb("setup", "Add Saltgate's file and modules to master.d ahead of the master's start", func(dir string) (string, error) {
 			return "The master takes it up at its next start.", withExtension(dir, saltext.Master.Setup)
 		}),
-		masterVerb("remove", "Take Saltgate's file and runners away; the bridge then leaves them out", func(dir string) (string, error) {
-			return "Removed. manage.present and cache.clear_* now know only this master.", withExtension(dir, saltext.Master.Remove)
+		masterVerb("remove", "Take Saltgate's file and modules away; the bridge then leaves them out", func(dir string) (string, error) {
+			return "Removed. Restart salt-master and salt-api, which then know only this master.", withExtension(dir, saltext.Master.Remove)
 		}),
 		masterVerb("release", "Free the master for another fleet or installation; its bridge must be stopped", func(dir string) (string, error) {
 			return "Released. The master belongs to the next bridge that starts beside it.", bridge.Release(dir)

@@ -157,7 +157,13 @@ func (t *together) runEdges(ctx context.Context, up func()) (err error) {
 			return nil
 		})
 	}
-	edges.Go(func() error { return gateway.Run(ctx, t.gateway) })
-	edges.Go(func() error { return bridge.Run(ctx, t.bridge) })
+	// The gateway stops last, as the master's unfinished jobs need it.
+	open, closeGateway := context.WithCancel(context.WithoutCancel(ctx))
+	defer closeGateway()
+	edges.Go(func() error { return gateway.Run(open, t.gateway) })
+	edges.Go(func() error {
+		defer closeGateway()
+		return bridge.Run(ctx, t.bridge)
+	})
 	return edges.Wait()
 }

@@ -24,6 +24,7 @@ type Master struct {
 	Port           int    // for requests; jobs use the one below
 	Salt           Salt
 	Daemon, Bridge *Process
+	Bare           bool // it meets Saltgate only when its bridge starts
 	extraConfigs   int
 	lab            *Lab
 }
@@ -108,9 +109,19 @@ func (m *Master) Pillar() string { return m.lab.Path("pillar-" + m.ID) }
 // SetPillar makes this master alone render this YAML as every minion's pillar.
 func (m *Master) SetPillar(yaml string) { m.lab.writePillar(m.Pillar(), yaml) }
 
-// Start runs the master, and a bridge with these flags that joins by token.
+// SetUp gives the master Saltgate's modules ahead of its start, as the shipped manifests do.
+func (m *Master) SetUp() *Master {
+	m.lab.Helper()
+	m.lab.Run(m.lab.Saltgate, "master", "setup", "--master-config", m.Dir)
+	return m
+}
+
+// Start runs the master, and a bridge with these flags that joins by token. Real Salt is set up first, unless it is Bare.
 func (m *Master) Start(flags ...string) *Master {
 	m.lab.Helper()
+	if m.lab.Real && !m.lab.isReleased && !m.Bare {
+		m.SetUp()
+	}
 	m.Daemon.Start()
 	m.Bridge.Args = slices.Concat(m.Bridge.Args, flags, []string{"--token", m.lab.Token("--role", "bridge", "--fleet", m.Fleet, "--id", m.ID)})
 	m.Bridge.Start()

@@ -28,6 +28,8 @@ type Programs struct {
 	Salts          []Salt
 	Real           bool
 	MasterUser     string // that every master runs as, if not this process's
+
+	isReleased bool
 }
 
 // Build compiles Saltgate and the stand-ins into dir, with the race detector
@@ -101,6 +103,7 @@ const ReleasedCommit = "448eab8"
 
 // Released returns p with the programs of that release, which it builds from git into dir unless they are there.
 func (p Programs) Released(ctx context.Context, dir string) (Programs, error) {
+	p.isReleased = true
 	p.Saltgate, p.Shim = filepath.Join(dir, "saltgate"), filepath.Join(dir, "saltgate-shim")
 	if _, err := os.Stat(p.Shim); err == nil {
 		return p, nil

@@ -11,14 +11,13 @@ import (
 	"github.com/saltgate/saltgate/internal/base/pack"
 )
 
-// maxEvent is the largest event that is kept. Larger ones are returns, which
-// no reader here wants.
+// maxEvent is the largest event that is kept. Salt itself trims them to 1 MiB by default.
 const maxEvent = 16 << 20
 
 // Event is one message of a master's event bus.
 type Event struct {
-	Tag  string
-	Data Value
+	Tag  string `msgpack:"tag"`
+	Data Value  `msgpack:"data"`
 }
 
 // Frame packs the event as it comes from the master's event publisher.

@@ -161,6 +161,19 @@ func (v Value) WithField(key string, value Value) Value {
 	return slices.Concat(head(nil, h.Len+1, 16, 0x80, 0xde), v[h.Size:], Str(key), value)
 }
 
+// Replacing is WithField, in place of any value that the key has.
+func (v Value) Replacing(key string, value Value) Value {
+	var others Value
+	count := 0
+	for name, old := range v.Pairs() {
+		if name.Text() != key {
+			others = append(append(others, name...), old...)
+			count++
+		}
+	}
+	return slices.Concat(head(nil, count+1, 16, 0x80, 0xde), others, Str(key), value)
+}
+
 // Field is one entry of a Map.
 type Field struct {
 	Key   string

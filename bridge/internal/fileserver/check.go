@@ -4,14 +4,11 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
-	"sync"
+	"slices"
 	"sync/atomic"
 	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"github.com/saltgate/saltgate/bridge/internal/fleet"
 	"github.com/saltgate/saltgate/bridge/internal/health"
@@ -32,9 +29,8 @@ const (
 // Check holds back a master whose file server is still empty, as it would tell minions that their states do not
 // exist. Its exported fields are set before Run.
 type Check struct {
-	Self   string // the bridge's id
 	Master Master
-	Roster *fleet.Roster
+	Peers  *fleet.Peers
 	Health *health.Monitor
 	Tally  *tally.Tally
 
@@ -45,37 +41,14 @@ type Check struct {
 	lookedIn context.Context // the master's time up in which that was
 	sample   salt.Map        // names one of the master's files
 	blamed   bool
-
-	mu             sync.Mutex
-	peersWithFiles map[string]time.Time
 }
 
 // HasFiles reports whether the master listed a file at the last look.
 func (c *Check) HasFiles() bool { return c.hasFiles.Load() }
 
-// HearPeer takes in a bridge's advert.
-func (c *Check) HearPeer(m *nats.Msg) {
-	advert, err := bus.OpenBridgeAdvert(m.Subject, m.Data, c.Roster.ActiveKey)
-	if err != nil || advert.Bridge.ID == c.Self {
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.peersWithFiles == nil {
-		c.peersWithFiles = map[string]time.Time{}
-	}
-	delete(c.peersWithFiles, advert.Bridge.ID)
-	if advert.Files && advert.Bridge.Up && !advert.Gone {
-		c.peersWithFiles[advert.Bridge.ID] = time.Now()
-	}
-}
-
 // lacksFiles reports whether a peer's master has files, and this one had none at the last look.
 func (c *Check) lacksFiles() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	maps.DeleteFunc(c.peersWithFiles, func(_ string, heard time.Time) bool { return time.Since(heard) > bus.AdvertLife })
-	return c.sample == nil && len(c.peersWithFiles) > 0
+	return c.sample == nil && slices.ContainsFunc(c.Peers.Live(), func(peer bus.BridgeAdvert) bool { return peer.Files && peer.Bridge.Up })
 }
 
 // Run keeps the check health.Files until ctx ends.

@@ -29,6 +29,13 @@ type Keys struct {
 	Self     *identity.Credential // whose key the manifest names
 	Ring     record.Keyring
 	Boxes    map[uint32]seal.Box // open the requests of each epoch
+	Sharing  record.SharingKeys
+}
+
+// Has reports whether the keyring has a secret of that epoch.
+func (k *Keys) Has(epoch uint32) bool {
+	_, ok := k.Ring[epoch]
+	return ok
 }
 
 // SealJob refuses an epoch that has no key, as anybody could open what is sealed under an empty one.
@@ -85,7 +92,7 @@ func (k *Keyring) Open() {
 		k.current.Store(nil)
 		return
 	}
-	keys := &Keys{Manifest: manifest.Record, Self: self, Ring: ring, Boxes: map[uint32]seal.Box{}}
+	keys := &Keys{Manifest: manifest.Record, Self: self, Ring: ring, Boxes: map[uint32]seal.Box{}, Sharing: ring.SharingKeys()}
 	for epoch, secret := range ring {
 		keys.Boxes[epoch] = secret.Box()
 	}

@@ -53,6 +53,7 @@ type Hooks struct {
 func (r *Roster) Run(ctx context.Context, conn *bus.Conn, hooks Hooks, problems *tally.Tally) {
 	r.records.OnMember = func(_, now record.Member) {
 		if now.Name.Role != identity.Minion {
+			r.changed.Fire()
 			return
 		}
 		if now.State == "" {
@@ -93,6 +94,11 @@ func (r *Roster) WasRead() bool {
 
 // AwaitRead returns once WasRead is true.
 func (r *Roster) AwaitRead(ctx context.Context) error { return r.changed.Until(ctx, r.WasRead) }
+
+// AwaitLeave returns once the CA has told this bridge, by its entry, that the autoscaler waits for it to finish.
+func (r *Roster) AwaitLeave(ctx context.Context, self identity.Name) error {
+	return r.changed.Until(ctx, func() bool { return r.WasRead() && r.records.Member(self).Leaving })
+}
 
 func (r *Roster) isStale() bool {
 	r.mu.Lock()

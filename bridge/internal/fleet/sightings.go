@@ -51,6 +51,12 @@ func (r *Roster) Connection(id string) presence.Minion { return r.presence.Of(r.
 // IsConnected reports whether a minion's shim is connected to a live gateway.
 func (r *Roster) IsConnected(id string) bool { return r.Connection(id).Connected }
 
+// IsPresent reports whether the shim that speaks for id is connected, and its daemon runs.
+func (r *Roster) IsPresent(id string) bool {
+	shim := r.Connection(r.Speaker(id).Name.ID)
+	return shim.Connected && !shim.MinionDown
+}
+
 // LastRefused is when a gateway last turned a minion away because it is suspended.
 func (r *Roster) LastRefused(id string) time.Time { return r.Connection(id).Refused }
 

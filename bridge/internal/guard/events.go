@@ -94,7 +94,7 @@ func parseEvent(item salt.Value) (salt.Map, error) {
 	if err != nil {
 		return nil, fmt.Errorf("an event is malformed: %w", err)
 	}
-	if event.Get(peerKey) != nil || mayHaveKey(event.Get("data"), peerKey) {
+	if mayPassForPeer(item) || mayPassForPeer(event.Get("data")) {
 		return nil, errPeer
 	}
 	return event, nil

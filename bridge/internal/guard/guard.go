@@ -34,7 +34,15 @@ var ErrUnlisted = errors.New("is not one that a minion may use")
 // 3007 and 3008 obey such an event, also when they are in no cluster.
 const peerKey = "__peer_id"
 
-var errPeer = fault.New("use another key", "the key %q would pass for another master's word", peerKey)
+// CopyMark is in the data of an event that another master of the fleet had first. No reactor acts on such a one.
+const CopyMark = "saltgate_copy"
+
+var errPeer = fault.New("use another key", "the key %q or %q would pass for another master's word", peerKey, CopyMark)
+
+// mayPassForPeer reports whether a map that becomes an event's data has the mark of another master.
+func mayPassForPeer(data salt.Value) bool {
+	return mayHaveKey(data, peerKey) || mayHaveKey(data, CopyMark)
+}
 
 // Check returns load as the minion with id may put it to the master. From a list
 // of events it takes out those that may not pass, and tells dropped of each.
@@ -49,7 +57,7 @@ func Check(id string, mandate identity.Mandate, load salt.Map, dropped func(erro
 	if load.Get(peerKey) != nil {
 		return nil, errPeer
 	}
-	load = load.Without("sig", "serial").With("id", salt.Str(id))
+	load = load.Without("sig", "serial", CopyMark).With("id", salt.Str(id))
 	switch cmd {
 	case "_return":
 		return load, errors.Join(checkResource(mandate, load.Get("resource_id")), checkReturn(id, load))

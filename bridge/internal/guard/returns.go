@@ -66,7 +66,7 @@ func checkStates(id string, run salt.Value) error {
 		if key.IsExt() || !mayFire(id, tag) {
 			return fmt.Errorf("the result could make the master fire an event of its own, like %.80q", tag)
 		}
-		if mayHaveKey(outcome, peerKey) {
+		if mayPassForPeer(outcome) {
 			return errPeer
 		}
 	}

@@ -53,7 +53,7 @@ func checkForwardedReturn(job salt.Map, id string, value salt.Value) error {
 	if one.Get("id") != nil || one.Get("jid") != nil || one.Get("resource_id") != nil {
 		return errors.New("it names another id or jid within")
 	}
-	if one.Get(peerKey) != nil {
+	if mayPassForPeer(value) {
 		return errPeer
 	}
 	one = one.With("jid", job.Get("jid"))

@@ -57,7 +57,7 @@ func (a *Advertiser) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		changed := a.Monitor.changed.Next()
 		now, state := a.advert()
-		if now.Bridge != last.Bridge || now.Why != last.Why || now.Time.Sub(last.Time) >= bus.AdvertEvery {
+		if now.Bridge != last.Bridge || now.Why != last.Why || now.Leaving != last.Leaving || now.Time.Sub(last.Time) >= bus.AdvertEvery {
 			a.Send()
 			if now.Bridge.Ready != last.Bridge.Ready || now.Why != last.Why {
 				a.logChange(ctx, state.Why)

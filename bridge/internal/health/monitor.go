@@ -23,10 +23,12 @@ const (
 	Jobs
 	Events
 	Disk
+	Sharing
 	Data
 	Files
 	Command
 	Cordoned
+	Staying // fails while a bridge that has been told to stop leaves new work to others
 	checkCount
 )
 
@@ -71,6 +73,7 @@ func NewMonitor() *Monitor {
 	for check := range checkCount {
 		m.problems[check] = ErrStarting
 	}
+	m.problems[Staying] = nil
 	m.up, m.endUp = context.WithCancel(context.Background())
 	m.endUp()
 	return m

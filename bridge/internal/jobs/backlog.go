@@ -23,6 +23,10 @@ const (
 type job struct {
 	load salt.Map
 	read time.Time
+	note *note // nil if the master has left none
+
+	wasMissed bool       // so it comes from its note
+	minions   salt.Value // whom the master then expects
 }
 
 func (j job) jid() string { return j.load.Get("jid").Text() }
@@ -64,7 +68,9 @@ func (b *Backlog) NoteAbandoned(why error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, j := range b.jobs {
-		b.tally.Note("job lost before it was queued", why, "jid", j.jid())
+		if j.note == nil { // or the next run takes it up
+			b.tally.Note("job lost before it was queued", why, "jid", j.jid())
+		}
 	}
 }
 

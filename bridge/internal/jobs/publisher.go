@@ -34,8 +34,12 @@ type Publisher struct {
 	Keyring *fleet.Keyring
 	Roster  *fleet.Roster
 	Store   Store
-	Queued  *atomic.Uint64
-	Log     *slog.Logger
+	Notes   *Notes
+	Targets *Targets
+	// Unsent is told of a job that expired before it could be queued.
+	Unsent func(jid string, minions []string)
+	Queued *atomic.Uint64
+	Log    *slog.Logger
 }
 
 // Run publishes until ctx ends.
@@ -47,10 +51,26 @@ func (p *Publisher) Run(ctx context.Context) {
 			return
 		}
 		issued = nextIssue(issued, job.read)
-		if err := p.publish(ctx, job, issued); err != nil {
-			p.Backlog.noteLost(ctx, err, "jid", fmt.Sprintf("%.64s", job.jid()))
-		}
+		p.take(ctx, job, issued)
 		p.Backlog.pop()
+	}
+}
+
+func (p *Publisher) take(ctx context.Context, job job, issued time.Time) {
+	publish := p.publish
+	if job.wasMissed {
+		publish = p.publishMissed
+	}
+	err := publish(ctx, job, issued)
+	switch {
+	case err == nil:
+		p.Notes.done(ctx, job.note)
+	case job.wasMissed:
+		p.Store.Tally.NoteError(ctx, "job waits for NATS", err)
+		p.Notes.giveBack(job.note, false)
+	default:
+		p.Backlog.noteLost(ctx, err, "jid", fmt.Sprintf("%.64s", job.jid()))
+		p.Notes.giveBack(job.note, true)
 	}
 }
 
@@ -79,6 +99,9 @@ func (p *Publisher) publish(ctx context.Context, job job, issued time.Time) erro
 		JID: job.jid(), Fleet: manifest.Fleet, Bridge: keys.Self.Name.ID, Manifest: keys.Manifest.Version,
 		Epoch: manifest.Epoch, Issued: issued, Expires: issued.Add(manifest.JobExpiry),
 	}
+	if job.wasMissed {
+		head.Expires = job.note.accepted.Add(manifest.JobExpiry)
+	}
 	sealed, err := keys.SealJob(&head, job.load)
 	if err != nil {
 		return err
@@ -89,7 +112,7 @@ func (p *Publisher) publish(ctx context.Context, job job, issued time.Time) erro
 	if time.Now().After(head.Expires) {
 		return fault.New("run it again", "the bridge was held up for longer than the job's expiry of %s", manifest.JobExpiry)
 	}
-	if err := p.Store.queue(ctx, head, sealed, hint); err != nil {
+	if err := p.Store.queue(ctx, head, sealed, hint, job.note); err != nil {
 		return err
 	}
 	p.Queued.Add(1)
@@ -105,10 +128,13 @@ type Store struct {
 }
 
 // queue tries until the job expires. The ledger comes first, so that no job runs without being listed there.
-func (s Store) queue(ctx context.Context, head message.JobHead, sealed wire.Job, hint target.Hint) error {
+func (s Store) queue(ctx context.Context, head message.JobHead, sealed wire.Job, hint target.Hint, from *note) error {
 	ctx, cancel := context.WithDeadline(ctx, head.Expires)
 	defer cancel()
 	entry := bus.LedgerEntry{Job: &head.ID, Bridge: head.Bridge, Issued: head.Issued, Expires: head.Expires, Target: &hint}
+	if from != nil {
+		entry.Accepted = from.name
+	}
 	if err := s.record(ctx, bus.JobEntry, head.JID, entry); err != nil {
 		return err
 	}

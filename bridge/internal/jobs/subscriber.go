@@ -1,7 +1,7 @@
 // Package jobs takes a master's jobs to the fleet's queue in NATS.
 //
 // A Subscriber reads each job from the master into a Backlog. A Publisher seals it and stores it. Targets records
-// whom the master expects to answer. Each of the three has a Run, which the bridge gives a goroutine.
+// whom the master expects to answer. Notes brings back the jobs that were missed. Each of the four has a Run, which the bridge gives a goroutine.
 package jobs
 
 import (
@@ -29,6 +29,9 @@ type Subscriber struct {
 	KeyDir  *keydir.Dir
 	Roster  *fleet.Roster
 	Backlog *Backlog
+	Notes   *Notes
+	// LeavesNotes reports whether the master notes each job, so that none is lost for being missed.
+	LeavesNotes func() bool
 	// Subscribed is called at each new connection, and Seen with each job's jid.
 	Subscribed func()
 	Seen       func(jid string)
@@ -66,6 +69,7 @@ func (s *Subscriber) subscribe(ctx context.Context) error {
 	defer conn.Close()
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	defer stop()
+	s.Notes.recover(ctx, time.Now()) // first, so that they keep their order
 	s.Subscribed()
 	for {
 		frames, err := conn.Recv()
@@ -96,7 +100,15 @@ func (s *Subscriber) take(ctx context.Context, frame []byte) error {
 	}
 	job := job{load: load.Without("serial"), read: read}
 	s.Seen(job.jid())
-	return s.Backlog.push(job)
+	job.note, isNew = s.Notes.claim(ctx, load)
+	if !isNew {
+		return nil
+	}
+	err = s.Backlog.push(job)
+	if err != nil {
+		s.Notes.giveBack(job.note, true)
+	}
+	return err
 }
 
 func (s *Subscriber) open(ctx context.Context, frame []byte) (salt.Map, error) {
@@ -137,7 +149,7 @@ func (s *Subscriber) count(ctx context.Context, load salt.Map) (isNew bool, err 
 		return false, fmt.Errorf("job number %d came after %d, so it is a replay", serial, s.serial)
 	}
 	missed := serial - s.serial - 1
-	if missed > 0 && s.serial >= 0 && !s.Master.Config().SharesSerials {
+	if missed > 0 && s.serial >= 0 && !s.Master.Config().SharesSerials && !s.LeavesNotes() {
 		s.Backlog.lost.Add(uint64(missed))
 		jid := load.Get("jid").Text()
 		gap := fault.New("run them again", "the master published %d job(s) before %.64q that the bridge did not get", missed, jid)

@@ -40,11 +40,20 @@ func (t *Targets) TakeEvent(event salt.Event) {
 		return
 	}
 	data, _ := salt.ParseMap(event.Data) // an unreadable one has no jid
-	job := expected{jid: data.Get("jid").Text(), managers: map[string]string{}}
-	if guard.CheckJID(job.jid) != nil {
+	if guard.CheckJID(data.Get("jid").Text()) != nil {
 		return
 	}
-	for item := range data.Get("minions").Items() {
+	job := t.expectedOf(data.Get("jid").Text(), data.Get("minions"))
+	select {
+	case t.waiting <- job:
+	default:
+		t.store.Tally.Note("job's targets not recorded", errors.New("NATS is behind, so `saltgate jobs` will go by the roster"), "jid", job.jid)
+	}
+}
+
+func (t *Targets) expectedOf(jid string, minions salt.Value) expected {
+	job := expected{jid: jid, managers: map[string]string{}}
+	for item := range minions.Items() {
 		id := item.Text()
 		if t.roster.Minion(id).State == record.Active { // not those that connect directly
 			job.minions = append(job.minions, id)
@@ -53,11 +62,17 @@ func (t *Targets) TakeEvent(event salt.Event) {
 			job.managers[id] = manager
 		}
 	}
-	select {
-	case t.waiting <- job:
-	default:
-		t.store.Tally.Note("job's targets not recorded", errors.New("NATS is behind, so `saltgate jobs` will go by the roster"), "jid", job.jid)
+	return job
+}
+
+// record fails only when ctx ends.
+func (t *Targets) record(ctx context.Context, job expected) error {
+	for _, entry := range job.entries() {
+		if err := t.store.record(ctx, bus.TargetsEntry, job.jid, entry); err != nil {
+			return err
+		}
 	}
+	return nil
 }
 
 // Run stores them until ctx ends.
@@ -67,9 +82,7 @@ func (t *Targets) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case job := <-t.waiting:
-			for _, entry := range job.entries() {
-				_ = t.store.record(ctx, bus.TargetsEntry, job.jid, entry) // fails only as the bridge ends
-			}
+			_ = t.record(ctx, job) // the bridge is ending
 		}
 	}
 }

@@ -20,6 +20,7 @@ import (
 
 const (
 	keyFile    = "bridge.pem"
+	publicFile = "bridge.pub" // by which the master's modules know the bridge's own sign-ins
 	lockFile   = "run.lock"
 	recordFile = "master.json"
 )
@@ -131,6 +132,11 @@ func (d *Dir) takeOverMaster(conf *saltconf.Master) (err error) {
 	}
 	if err := d.loadKey(conf); err != nil {
 		return err
+	}
+	if old, _ := masterfs.ReadFile(ownPath(conf, publicFile)); !bytes.Equal(old, d.key.public) {
+		if err := masterfs.WriteFile(ownPath(conf, publicFile), d.key.public, 0o644); err != nil {
+			return fault.WithHint(err, userHint)
+		}
 	}
 	if d.record.Format == (statedir.Format{}) && d.servesOtherFleet(conf) {
 		return fault.New(

@@ -117,6 +117,13 @@ func (d *Dir) HasMaster() bool {
 // AwaitMaster returns once HasMaster is true.
 func (d *Dir) AwaitMaster(ctx context.Context) error { return d.changed.Until(ctx, d.HasMaster) }
 
+// PublicKey returns the key that the master has under every enrolled id.
+func (d *Dir) PublicKey() []byte {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.key.public
+}
+
 // IsFiled reports whether the master has the bridge's key under id.
 func (d *Dir) IsFiled(id string) bool {
 	d.mu.Lock()

@@ -11,6 +11,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/tally"
+	"github.com/saltgate/saltgate/internal/base/task"
 	"github.com/saltgate/saltgate/internal/salt"
 )
 
@@ -21,6 +22,8 @@ type Listener struct {
 	// Connected is called at each new connection. Events may have been missed, and the master may be a new one.
 	Connected func()
 	Event     func(salt.Event)
+	// During runs in a goroutine of its own, and its context ends with the connection.
+	During func(context.Context)
 	// Lost is called with the reason whenever there is no connection.
 	Lost func(error)
 }
@@ -50,6 +53,9 @@ func (c *Client) listenOnce(ctx context.Context, listener Listener) error {
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	defer stop()
 	listener.Connected()
+	during := task.NewGroup(ctx)
+	defer during.Stop()
+	during.Go(listener.During)
 	reader := bufio.NewReader(conn)
 	for {
 		event, err := salt.ReadEvent(reader)
@@ -73,10 +79,14 @@ func (c *Client) isStillRunning(ctx context.Context, started time.Time) bool {
 
 func (c *Client) dialBus(ctx context.Context) (net.Conn, error) {
 	conf := c.Config()
+	return dialEither(ctx, conf.EventNetwork, conf.EventAddr, conf.OtherEventAddr)
+}
+
+func dialEither(ctx context.Context, network, address, other string) (net.Conn, error) {
 	dialer := net.Dialer{Timeout: 5 * time.Second}
-	conn, err := dialer.DialContext(ctx, conf.EventNetwork, conf.EventAddr)
-	if err != nil && conf.OtherEventAddr != "" {
-		return dialer.DialContext(ctx, conf.EventNetwork, conf.OtherEventAddr)
+	conn, err := dialer.DialContext(ctx, network, address)
+	if err != nil && other != "" {
+		return dialer.DialContext(ctx, network, other)
 	}
 	return conn, err
 }

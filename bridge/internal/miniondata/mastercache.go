@@ -16,8 +16,8 @@ type MasterCache struct {
 	Turns  *master.Scheduler
 	KeyDir *keydir.Dir
 	Health *health.Monitor
-	// InstallWheel puts the wheel module in place, which saltutil.sync_all may just have removed.
-	InstallWheel func() error
+	// CallWheel runs a function of Saltgate's wheel module.
+	CallWheel func(ctx context.Context, fun string, arguments salt.Map) (salt.Value, error)
 }
 
 // Config implements Master.
@@ -67,8 +67,5 @@ func (c MasterCache) Inventory(ctx context.Context) (map[Bank][]string, error) {
 }
 
 func (c MasterCache) wheel(ctx context.Context, fun string, arguments salt.Map) (salt.Value, error) {
-	if err := c.InstallWheel(); err != nil {
-		return nil, err
-	}
-	return c.Client.Wheel(ctx, fun, arguments)
+	return c.CallWheel(ctx, fun, arguments)
 }

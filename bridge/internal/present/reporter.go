@@ -22,6 +22,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/shared/bus"
+	"github.com/saltgate/saltgate/internal/shared/sealed"
 )
 
 const (
@@ -35,6 +36,10 @@ type Reporter struct {
 	Roster *fleet.Roster
 	Conn   *bus.Conn
 	Master *master.Client
+	Bus    *master.Bus
+	Wheel  func(ctx context.Context, fun string, arguments salt.Map) (salt.Value, error)
+	Peers  *fleet.Peers
+	Store  sealed.Store
 	Health *health.Monitor
 	Tally  *tally.Tally
 
@@ -45,7 +50,10 @@ type Reporter struct {
 	written  *list
 	told     map[string]bool
 	toldAt   time.Time
-	isNews   bool // the tracker may know more than the master was told
+	isNews   bool            // the tracker may know more than the master was told
+	watching time.Time       // since when the bridge has seen the gateways without a break
+	direct   map[string]bool // the minions that connect to the master itself
+	askedAt  time.Time
 }
 
 // list is who is present, for the manage runner.
@@ -57,15 +65,19 @@ type list struct {
 
 // Run reports until ctx ends.
 func (r *Reporter) Run(ctx context.Context) {
+	r.watching = time.Now()
 	retry.Every(ctx, time.Second, func() {
 		if !r.Roster.FollowsSightings() || !r.Conn.IsConnected() { // nobody is lost for the bridge being blind
 			r.tracker.restartWaits()
+			r.watching = time.Now()
 			return
 		}
 		r.refresh()
 		if r.Health.IsUp() {
 			r.Tally.NoteError(ctx, "cannot tell the manage runner who is present", r.writeList())
-			r.Tally.NoteError(ctx, "presence event not fired", r.fire(ctx))
+		}
+		if r.Health.IsUp() && r.Health.Passes(health.Sharing) {
+			r.Tally.NoteError(ctx, "presence event not fired", errors.Join(r.fireForDirect(ctx), r.fire(ctx)))
 		}
 	})
 	if r.written != nil {
@@ -120,32 +132,40 @@ func (r *Reporter) writeList() error {
 }
 
 func (r *Reporter) fire(ctx context.Context) error {
+	if r.Bus.Features().TakesCopies {
+		return r.fireForFleet(ctx)
+	}
 	present := r.tracker.present
 	r.isNews = r.isNews && !maps.Equal(r.told, present)
 	if !r.isNews && time.Since(r.toldAt) < presentEvery {
 		return nil
 	}
-	err := r.Master.Fire(ctx, events(r.told, present)...)
+	return r.tell(ctx, r.told, present)
+}
+
+func (r *Reporter) tell(ctx context.Context, before, now map[string]bool) error {
+	var events []salt.Value
+	if !maps.Equal(before, now) {
+		events = append(events, change(before, now))
+	}
+	events = append(events, master.Event("salt/presence/present", salt.Field{Key: "present", Value: difference(union(now, r.direct), nil)}))
+	err := r.Master.Fire(ctx, events...)
 	if errors.Is(err, keydir.ErrNoMinion) {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	r.told = present
+	r.told = now
 	r.toldAt = time.Now()
 	r.isNews = false
 	return nil
 }
 
-func events(before, now map[string]bool) []salt.Value {
-	present := master.Event("salt/presence/present", salt.Field{Key: "present", Value: difference(now, nil)})
-	if maps.Equal(before, now) {
-		return []salt.Value{present}
-	}
+func change(before, now map[string]bool) salt.Value {
 	arrived := salt.Field{Key: "new", Value: difference(now, before)}
 	lost := salt.Field{Key: "lost", Value: difference(before, now)}
-	return []salt.Value{master.Event("salt/presence/change", arrived, lost), present}
+	return master.Event("salt/presence/change", arrived, lost)
 }
 
 // difference lists the ids that are in a and not in b.

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/saltgate/saltgate/bridge/internal/enrolment"
+	"github.com/saltgate/saltgate/bridge/internal/events"
 	"github.com/saltgate/saltgate/bridge/internal/exchange"
 	"github.com/saltgate/saltgate/bridge/internal/fileserver"
 	"github.com/saltgate/saltgate/bridge/internal/fleet"
@@ -48,6 +49,8 @@ type Config struct {
 	Returns  *returns.Deliverer
 	Receipts *returns.Receipts
 	Ledger   *returns.Ledger
+	Bus      *master.Bus
+	Order    *events.Order
 	Files    *fileserver.Server
 	Data     *miniondata.Copy
 	Seeder   *miniondata.Seeder
@@ -106,7 +109,6 @@ func (h *Handler) serveSalt(ctx context.Context, r *exchange.Request, turn *mast
 	if err != nil {
 		return message.Reply{}, refusal{err}
 	}
-	id := load.Get("id").Text()
 	cmd := load.Get("cmd").Text()
 	if err := h.admit(r, cmd); err != nil {
 		return message.Reply{}, err
@@ -116,7 +118,22 @@ func (h *Handler) serveSalt(ctx context.Context, r *exchange.Request, turn *mast
 			return message.Reply{}, master.Untaken(err)
 		}
 	}
+	if cmd != "_return" && cmd != "_syndic_return" && cmd != "_minion_event" {
+		return h.forward(ctx, r, load, size, turn)
+	}
+	var reply message.Reply
+	h.Order.Keep(ctx, load, func() (wasTaken bool) {
+		reply, err = h.forward(ctx, r, load, size, turn)
+		turn.Release()
+		return master.WasTaken(err)
+	})
+	return reply, err
+}
 
+// forward takes a request that may go to the master there, by the way that costs it least.
+func (h *Handler) forward(ctx context.Context, r *exchange.Request, load salt.Map, size int, turn *master.Turn) (message.Reply, error) {
+	id := load.Get("id").Text()
+	cmd := load.Get("cmd").Text()
 	switch {
 	case cmd == "_return":
 		ret := returns.Return{Minion: id, Load: load, FromOutbox: r.Head.Outbox != 0, WantsReceipt: r.Head.Receipt}
@@ -140,6 +157,9 @@ func (h *Handler) serveSalt(ctx context.Context, r *exchange.Request, turn *mast
 	if err := h.admit(r, cmd); err != nil {
 		return message.Reply{}, err
 	}
+	if load.Get("tag").Text() == "salt/minion/"+id+"/start" {
+		h.announceSignIn(ctx, id)
+	}
 	// Once begun, a call runs to its end, so that the turns show the master's true load.
 	answer, err := h.Master.Request(h.Tasks.Context(), id, load)
 	turn.Release()
@@ -148,6 +168,15 @@ func (h *Handler) serveSalt(ctx context.Context, r *exchange.Request, turn *mast
 		h.Proxies.PillarServed(ctx, id, load, answer)
 	}
 	return message.Reply{Status: message.OK, Body: answer}, err
+}
+
+// announceSignIn fires the salt/auth that reactors expect of a minion's start. The minion has signed in to its shim.
+func (h *Handler) announceSignIn(ctx context.Context, id string) {
+	if !h.Bus.Features().TakesCopies || !h.Master.Config().Options.Bool("auth_events", true) {
+		return
+	}
+	_, err := h.Bus.Fire(ctx, events.SignIn(id, h.KeyDir.PublicKey(), h.Bus.Stamp()))
+	h.Tally.NoteError(ctx, "salt/auth not fired", err, "minion", id)
 }
 
 func classOf(r *exchange.Request) master.Class {

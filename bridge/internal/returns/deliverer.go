@@ -1,7 +1,7 @@
 // Package returns takes a minion's return to the master, and its verdict to the ledger. Deliverer.Deliver is the one
 // place that decides how.
 //
-// The request handler calls it, from many goroutines. Batcher and Receipts each have a Run.
+// The request handler calls it, from many goroutines. Batcher, Direct and Receipts each have a Run.
 package returns
 
 import (
@@ -47,6 +47,7 @@ type Deliverer struct {
 	IsFiled  func(id string) bool // whether the master has accepted the id
 	JobCache *JobCache
 	Batcher  *Batcher // nil sends every return alone
+	Direct   *Direct
 	Receipts *Receipts
 	Taken    *atomic.Uint64
 	Tasks    *task.Group
@@ -57,7 +58,11 @@ type Deliverer struct {
 // end with ctx: a call that has begun runs to its end.
 func (d *Deliverer) Deliver(ctx context.Context, r Return, turn *master.Turn) (receipted bool, err error) {
 	err = errNotBatched
-	if d.canBatch(r) && !turn.IsHeld() { // a large return holds its turn already
+	switch {
+	case !d.canBatch(r) || turn.IsHeld(): // a large return holds its turn already
+	case d.Direct.canTake(r):
+		err = d.Direct.send(ctx, r)
+	case d.JobCache.has(r.jid()):
 		err = d.Batcher.send(ctx, r)
 	}
 	if errors.Is(err, errNotBatched) {
@@ -82,7 +87,7 @@ func (d *Deliverer) canBatch(r Return) bool {
 		return false
 	}
 	wantsSignatures := d.Master.Config().Options.Bool("require_minion_sign_messages", false)
-	return !wantsSignatures && d.JobCache.has(r.jid()) && d.IsFiled(r.Minion)
+	return !wantsSignatures && d.IsFiled(r.Minion)
 }
 
 func (d *Deliverer) sendAlone(ctx context.Context, r Return, turn *master.Turn) error {
@@ -90,7 +95,7 @@ func (d *Deliverer) sendAlone(ctx context.Context, r Return, turn *master.Turn) 
 		return err
 	}
 	defer turn.Release()
-	if r.jid() == "req" { // the master makes the jid
+	if r.jid() == "req" || d.Direct.IsOn() { // the master makes the jid, or its job cache finds the job
 		return errorOf(d.Master.Request(d.Tasks.Context(), r.Minion, r.Load))
 	}
 	isFirst, err := d.JobCache.begin(ctx, r.jid())

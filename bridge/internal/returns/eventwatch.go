@@ -74,7 +74,7 @@ func (w *eventWatch) settle(ctx context.Context, to Master, tags []string) error
 	if err == nil {
 		return nil
 	}
-	marker := "saltgate/marker/" + rand.Text()
+	marker := master.MarkerTag + rand.Text()
 	forget := w.expect(marker)
 	defer forget()
 	err = to.Fire(ctx, master.Event(marker))

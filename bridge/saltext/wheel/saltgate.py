@@ -1,12 +1,16 @@
 """
-What the Saltgate bridge needs of the master's cache driver, whichever that is.
+What the Saltgate bridge needs of the running master: its settings, and its cache driver, whichever that is.
 
 Installed by `saltgate bridge`, which overwrites any change.
 """
 
+import os
 from typing import Any, Dict, List
 
 import salt.cache
+import salt.transport.frame
+import salt.utils.job
+import salt.utils.minions
 import salt.version
 
 __opts__: Dict[str, Any]
@@ -41,3 +45,26 @@ def inventory() -> Dict[str, List[str]]:
     minions = list(cache.list("minions"))
     keys = {"grains": "data", "mine": "mine"}
     return {kind: [minion for minion in minions if cache.contains(f"minions/{minion}", key)] for kind, key in keys.items()}
+
+
+def features(module_dir: str) -> Dict[str, Any]:
+    """Says what the daemon does, which goes by its configuration as that was at its start."""
+    has_modules = module_dir in __opts__["module_dirs"]
+    return {
+        "salt": salt.version.__saltstack_version__.major,
+        "id": __opts__["id"],
+        "counts_frames": _BANK_PER_KIND or salt.transport.frame.frame_msg_ipc(b"", raw_body=True).startswith(b"\0"),
+        "max_event_size": __opts__["max_event_size"],
+        "shares_history": has_modules and __opts__["master_job_cache"] == "saltgate",
+        "keep_seconds": int(salt.utils.job.get_keep_jobs_seconds(__opts__)),
+        "stores_runners": bool(__opts__["runner_returns"]),
+        "takes_copies": has_modules and (not __opts__["event_return"] or __opts__["event_return"] == "saltgate_events"),
+        "has_own_reactor": not os.path.exists(os.path.join(module_dir, "engines", "reactor.py")),
+        "wants_presence": bool(__opts__.get("saltgate.presence_events")),
+        "poll_seconds": float(__opts__["timeout"] + __opts__["gather_job_timeout"]),
+    }
+
+
+def connected() -> List[str]:
+    """Lists the minions that Salt itself takes to be present."""
+    return list(salt.utils.minions.CkMinions(__opts__).connected_ids())

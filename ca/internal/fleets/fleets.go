@@ -30,6 +30,9 @@ type Service struct {
 	Addresses        identity.Addresses // of this replica
 	ManifestLifetime time.Duration
 	KeyRotation      time.Duration
+	Replicas         int // of each stream
+
+	streams madeStreams
 }
 
 const (
@@ -47,6 +50,9 @@ type fleet struct {
 	JobExpiry time.Duration `msgpack:"job_expiry"`
 	URLs      []string      `msgpack:"urls,omitempty"`
 	Spread    bool          `msgpack:"spread,omitempty"`
+
+	HistoryBytes int64  `msgpack:"history_bytes,omitempty"`
+	Archive      []byte `msgpack:"archive,omitempty"` // SharingKeys that have left the keyring, under the store key
 
 	Epoch      record.Epoch         `msgpack:"epoch"`
 	Keys       []byte               `msgpack:"keys"` // a Keyring, under the store key
@@ -91,15 +97,17 @@ func (s *Service) rotate(name string, f *fleet) error {
 	}
 	f.Epoch.Fleet = nextEpoch(max(f.Epoch.Fleet, s.Store.Roster.Manifest(name).Value.Epoch.Fleet))
 	keys[f.Epoch.Fleet] = seal.NewSecret()
+	leaving := record.Keyring{}
 	for _, epoch := range slices.Sorted(maps.Keys(f.Retired)) {
 		isTooMany := len(keys) > record.MaxSecrets
 		if isTooMany || time.Since(f.Retired[epoch]) > keepSecrets {
+			leaving[epoch] = keys[epoch]
 			delete(f.Retired, epoch)
 			delete(keys, epoch)
 		}
 	}
 	f.Keys = s.StoreKey.Derive(keysLabel, []byte(name)).Seal(keysLabel, pack.Encode(keys))
-	return nil
+	return s.archive(name, f, leaving)
 }
 
 // advance brings f in line with the clock and the roster, as member reads it.
@@ -233,6 +241,7 @@ func (s *Service) describe(name string, f fleet) caapi.Fleet {
 	return caapi.Fleet{
 		Name: name, JobExpiry: f.JobExpiry.Seconds(), URLs: s.urlsOf(f), FleetEpoch: f.Epoch.Fleet, JobEpoch: f.Epoch.Job,
 		SpreadRequests: f.Spread, Rotated: f.Rotated, Expires: s.Store.Roster.Manifest(name).Value.Expires,
+		HistoryBytes: f.historyBytes(),
 	}
 }
 
@@ -253,6 +262,9 @@ func (s *Service) Set(ctx context.Context, c *api.Call, req caapi.FleetRequest) 
 	if req.JobExpiry != 0 && (req.JobExpiry < time.Second || req.JobExpiry > bus.MaxJobExpiry) {
 		return caapi.Fleet{}, refusal.New("pass a --job-expiry from 1s to 7d", "a job cannot wait for %s", req.JobExpiry)
 	}
+	if req.HistoryBytes != 0 && req.HistoryBytes < minHistoryBytes {
+		return caapi.Fleet{}, refusal.New("pass a --history-mib of 1 or more", "%d bytes hold no history", req.HistoryBytes)
+	}
 	if req.Rotate && !slices.Contains(Names(s.Store), req.Fleet) { // or a typo would pass for new keys
 		return caapi.Fleet{}, refusal.New("see `saltgate ca fleet`", "there is no fleet %q", req.Fleet)
 	}
@@ -266,13 +278,17 @@ func (s *Service) Set(ctx context.Context, c *api.Call, req caapi.FleetRequest) 
 		if req.SpreadRequests != nil {
 			f.Spread = *req.SpreadRequests
 		}
+		if req.HistoryBytes != 0 {
+			f.HistoryBytes = req.HistoryBytes
+		}
 		if req.Rotate {
 			return s.rotate(req.Fleet, f)
 		}
 		return nil
 	})
 	c.Audit.Action, c.Audit.Name.Fleet = "fleet", req.Fleet
-	c.Audit.Detail = fmt.Sprintf("job expiry %s, URLs %q, new keys %t, spread requests %t", f.JobExpiry, s.urlsOf(f), req.Rotate, f.Spread)
+	c.Audit.Detail = fmt.Sprintf("job expiry %s, URLs %q, new keys %t, spread requests %t, history %d bytes",
+		f.JobExpiry, s.urlsOf(f), req.Rotate, f.Spread, f.historyBytes())
 	return s.describe(req.Fleet, f), err
 }
 
@@ -285,6 +301,8 @@ func (s *Service) SetBox(ctx context.Context, c *api.Call, req caapi.BoxRequest)
 	if len(f.Holders) >= record.MaxBridges && !f.holds(c.Caller.ID) {
 		return caapi.None{}, refusal.New("revoke the bridges that are gone", "the fleet has %d bridges, which is the limit", len(f.Holders))
 	}
+	// The bridge uses the streams as soon as it has the keys. It can run jobs without them, and MakeStreams tries again.
+	_ = s.makeStreamsOf(ctx, c.Caller.Fleet, f.historyBytes())
 	_, err := store.Update(ctx, s.Store, record.MemberKey(c.Caller), func(m *record.Member) error {
 		// The entry may have passed to another key since the caller was checked.
 		if err := m.Admit(c.Caller, c.Key()); err != nil {

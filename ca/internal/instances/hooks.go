@@ -58,6 +58,9 @@ func (t *Tracker) completeHooks(ctx context.Context, q *asg.Queue) {
 }
 
 func (t *Tracker) completeHook(ctx context.Context, q *asg.Queue, i Instance, h hook) error {
+	if t.mayFinish(i) {
+		return t.askToLeave(ctx, i)
+	}
 	if err := t.clearSeats(ctx, i); err != nil {
 		return err
 	}

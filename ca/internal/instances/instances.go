@@ -29,6 +29,7 @@ import (
 type Tracker struct {
 	members *members.Registry
 	hooked  store.Index[string, Instance] // those with a hook that waits, by record key
+	bridges bridgeWatch
 }
 
 // NewTracker must be called before the store is loaded.
@@ -45,6 +46,15 @@ func NewTracker(registry *members.Registry) *Tracker {
 
 // Follow works off the queues that p names, until ctx ends.
 func (t *Tracker) Follow(ctx context.Context, p *policy.Policy) {
+	if len(p.AWS.Queues) == 0 {
+		return
+	}
+	stop, err := t.bridges.follow(t.members.Store)
+	if err != nil {
+		t.members.Tally.NoteError(ctx, "cannot watch the bridges", err)
+		return
+	}
+	defer stop()
 	var queues sync.WaitGroup
 	for _, config := range p.AWS.Queues {
 		queues.Go(func() { t.followQueue(ctx, config, p.AWS.STSEndpoint) })
@@ -66,6 +76,9 @@ func (t *Tracker) followQueue(ctx context.Context, config rules.Queue, sts strin
 		i, err := store.Update(ctx, t.members.Store, Key(n.Account, n.Instance), func(i *Instance) error { return i.hear(q.URL, n) })
 		if err != nil {
 			return err
+		}
+		if t.mayFinish(i) { // completeHooks removes its bridge once that has finished
+			return nil
 		}
 		return t.clearSeats(ctx, i)
 	}

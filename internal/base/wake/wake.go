@@ -85,3 +85,22 @@ func (c *Signal) Whenever(ctx context.Context, due func() bool) func(yield func(
 		}
 	}
 }
+
+// Gather waits for one item, and then takes up to limit of those that are waiting. It returns nil if ctx ends first.
+func Gather[T any](ctx context.Context, items <-chan T, limit int) (all []T) {
+	select {
+	case item := <-items:
+		all = append(all, item)
+	case <-ctx.Done():
+		return nil
+	}
+	for len(all) < limit {
+		select {
+		case item := <-items:
+			all = append(all, item)
+		default:
+			return all
+		}
+	}
+	return all
+}

@@ -36,7 +36,7 @@ var errListener = errors.New("a listener has failed")
 func Command(cmd *cobra.Command, check func() error, run func(context.Context, Life) error) *cobra.Command {
 	cli.Daemon(cmd)
 	var listen string
-	cli.Address(cmd, &listen, "metrics-listen", "", "private `address` for Prometheus's /metrics, and for /healthz (default: none)")
+	cli.Address(cmd, &listen, "metrics-listen", "", "private `address` for Prometheus's /metrics, /healthz and /readyz (default: none)")
 	cmd.PreRunE = func(*cobra.Command, []string) error { return check() }
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return service.Run(cmd.Context(), func(ctx context.Context, ready func()) error {

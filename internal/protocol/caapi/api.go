@@ -184,6 +184,7 @@ type FleetRequest struct {
 	Rotate    bool          `json:"rotate,omitempty"`
 
 	SpreadRequests *bool `json:"spread_requests,omitempty"`
+	HistoryBytes   int64 `json:"history_bytes,omitempty"`
 }
 
 // Fleet is a fleet's settings and the state of its keys.
@@ -196,7 +197,8 @@ type Fleet struct {
 	Rotated    time.Time `json:"rotated"`
 	Expires    time.Time `json:"manifest_expires"`
 
-	SpreadRequests bool `json:"spread_requests"`
+	SpreadRequests bool  `json:"spread_requests"`
+	HistoryBytes   int64 `json:"history_bytes"`
 }
 
 // Deletion is a mass deletion by salt-key. Its minions are cut off, and it can still be undone in one step.

@@ -58,14 +58,16 @@ func Pack(plain []byte) Packed {
 	return append(Packed{stored}, plain...)
 }
 
-func sealBody(key seal.Secret, label seal.Label, plain []byte) ([]byte, error) {
+// SealBody compresses and seals a message.
+func SealBody(key seal.Secret, label seal.Label, plain []byte) ([]byte, error) {
 	if len(plain) > MaxSize {
 		return nil, ErrTooLarge
 	}
 	return key.Seal(label, Pack(plain)), nil
 }
 
-func openBody(key seal.Secret, label seal.Label, sealed []byte) ([]byte, error) {
+// OpenBody reverses SealBody.
+func OpenBody(key seal.Secret, label seal.Label, sealed []byte) ([]byte, error) {
 	return openWithin(key, label, sealed, MaxSize)
 }
 

@@ -16,13 +16,13 @@ func TestBodiesOfAnySizeArriveInPieces(t *testing.T) {
 	const added = 1 + seal.Overhead
 	for _, size := range []int{0, 1, 512, 513, PieceSize - added, PieceSize - added + 1, len(noise)} {
 		for _, plain := range [][]byte{noise[:size], make([]byte, size)} {
-			sealed, err := sealBody(key, "a", plain)
+			sealed, err := SealBody(key, "a", plain)
 			check(t, err)
 			var joined []byte
 			for i := range Pieces(len(sealed)) {
 				joined = append(joined, Piece(sealed, i)...)
 			}
-			if got, err := openBody(key, "a", joined); err != nil || !bytes.Equal(got, plain) || len(sealed) > size+added {
+			if got, err := OpenBody(key, "a", joined); err != nil || !bytes.Equal(got, plain) || len(sealed) > size+added {
 				t.Errorf("%d bytes were sealed in %d and came as %d, %v", size, len(sealed), len(got), err)
 			}
 			if Piece(sealed, -1) != nil || Piece(sealed, Pieces(len(sealed))) != nil {
@@ -30,14 +30,14 @@ func TestBodiesOfAnySizeArriveInPieces(t *testing.T) {
 			}
 		}
 	}
-	if sealed, err := sealBody(key, "a", make([]byte, 10*PieceSize)); err != nil || Pieces(len(sealed)) != 1 {
+	if sealed, err := SealBody(key, "a", make([]byte, 10*PieceSize)); err != nil || Pieces(len(sealed)) != 1 {
 		t.Errorf("zeros were sealed in %d bytes, %v", len(sealed), err)
 	}
 }
 
 func TestTooLargeABodyIsRefusedAtBothEnds(t *testing.T) {
 	x, large := Exchange{secret: seal.NewSecret()}, make([]byte, MaxSize+1)
-	if _, err := sealBody(x.secret, "a", large); !errors.Is(err, ErrTooLarge) {
+	if _, err := SealBody(x.secret, "a", large); !errors.Is(err, ErrTooLarge) {
 		t.Errorf("sealing gave %v", err)
 	}
 	if reply, err := x.OpenReply(x.SealReply(Reply{Status: OK, Body: large}).Head); err != nil || reply.Status != Refused {
@@ -50,7 +50,7 @@ func TestTooLargeABodyIsRefusedAtBothEnds(t *testing.T) {
 	_, err = w.Write(large[:1<<20])
 	check(t, errors.Join(err, w.Flush()))
 	bomb := append([]byte{deflated}, bytes.Repeat(mebibyte.Bytes(), 1024)...)
-	if _, err := openBody(x.secret, "a", x.secret.Seal("a", bomb)); !errors.Is(err, ErrTooLarge) {
+	if _, err := OpenBody(x.secret, "a", x.secret.Seal("a", bomb)); !errors.Is(err, ErrTooLarge) {
 		t.Errorf("a gibibyte in %d bytes gave %v", len(bomb), err)
 	}
 }
@@ -58,7 +58,7 @@ func TestTooLargeABodyIsRefusedAtBothEnds(t *testing.T) {
 func TestAnUnknownOrCutEncodingIsRefused(t *testing.T) {
 	key := seal.NewSecret()
 	for _, packed := range [][]byte{nil, {2, 'a'}, {deflated}, {deflated, 1, 2, 0, 0xfd, 0xff, 'a'}} {
-		if got, err := openBody(key, "a", key.Seal("a", packed)); err == nil {
+		if got, err := OpenBody(key, "a", key.Seal("a", packed)); err == nil {
 			t.Errorf("%x opened to %q", packed, got)
 		}
 	}

@@ -61,7 +61,7 @@ func FuzzMessages(f *testing.F) {
 				t.Errorf("verified %+v", got)
 			}
 		case body:
-			if plain, _ := openBody(x.secret, "a", x.secret.Seal("a", data)); len(plain) > MaxSize {
+			if plain, _ := OpenBody(x.secret, "a", x.secret.Seal("a", data)); len(plain) > MaxSize {
 				t.Errorf("opened %d bytes", len(plain))
 			}
 		case unsealed:

@@ -10,6 +10,7 @@ const (
 	Returned  Verdict = "returned"
 	Expired   Verdict = "expired"
 	Cancelled Verdict = "cancelled"
+	Unsent    Verdict = "unsent"  // it expired while its master's bridge was away
 	Unknown   Verdict = "unknown" // it may have run: the shim crashed as it handed it over, or has said nothing
 )
 

@@ -73,7 +73,7 @@ func SealRequest(head RequestHead, body []byte, to seal.BoxKey, signer *ecdsa.Pr
 		return Exchange{}, Sealed{}, err
 	}
 	x := Exchange{ExchangeID(enc), secret}
-	body, err = sealBody(secret, requestBodyLabel, body)
+	body, err = SealBody(secret, requestBodyLabel, body)
 	if err != nil {
 		return Exchange{}, Sealed{}, err
 	}
@@ -153,7 +153,7 @@ type Reply struct {
 func (x Exchange) SealReply(r Reply) Sealed {
 	key := x.secret.Derive(replyLabel, nil)
 	head := r
-	body, err := sealBody(key, replyBodyLabel, r.Body)
+	body, err := SealBody(key, replyBodyLabel, r.Body)
 	if err != nil {
 		return x.SealReply(Reply{Status: Refused, TooLarge: true, Reason: "the master's reply: " + err.Error()})
 	}
@@ -175,5 +175,5 @@ func (x Exchange) OpenReply(sealedHead []byte) (Reply, error) {
 
 // OpenReplyBody returns the reply's body.
 func (x Exchange) OpenReplyBody(body []byte) ([]byte, error) {
-	return openBody(x.secret.Derive(replyLabel, nil), replyBodyLabel, body)
+	return OpenBody(x.secret.Derive(replyLabel, nil), replyBodyLabel, body)
 }

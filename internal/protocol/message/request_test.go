@@ -55,7 +55,7 @@ func TestNothingMovesBetweenExchanges(t *testing.T) {
 	// A bridge can open a request, and so seal its signed head anew.
 	signed, err := x.secret.Open(requestLabel, request.Head)
 	check(t, err)
-	swapped, err := sealBody(x.secret, requestBodyLabel, []byte("two"))
+	swapped, err := SealBody(x.secret, requestBodyLabel, []byte("two"))
 	check(t, err)
 	reply := x.SealReply(Reply{Status: OK})
 	open := func(id ExchangeID, head []byte, box seal.Box, signer *ecdsa.PrivateKey) error {

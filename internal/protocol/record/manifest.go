@@ -76,7 +76,20 @@ const (
 	secretLabel  seal.Label = "fleet secret"
 	keyringLabel seal.Label = "keyring"
 	jobKeyLabel  seal.Label = "job key"
+	sharingLabel seal.Label = "sharing key"
 )
+
+// SharingKeys seal what a fleet's masters share, by Epoch.Fleet. No minion gets one.
+type SharingKeys map[uint32]seal.Secret
+
+// SharingKeys derives one from each secret.
+func (k Keyring) SharingKeys() SharingKeys {
+	keys := SharingKeys{}
+	for epoch, secret := range k {
+		keys[epoch] = secret.Derive(sharingLabel, nil)
+	}
+	return keys
+}
 
 // JobKey derives the key of an epoch.
 func (k Keyring) JobKey(e Epoch) (seal.Secret, bool) {

@@ -52,6 +52,7 @@ type Member struct {
 	Ephemeral time.Duration `msgpack:"ephemeral,omitempty"` // how long it may be gone
 	Trial     time.Time     `msgpack:"trial,omitempty"`     // when its adoption lapses; zero once settled
 	Exit      Exit          `msgpack:"exit,omitempty"`
+	Leaving   bool          `msgpack:"leaving,omitempty"` // the autoscaler waits for this bridge to finish
 }
 
 // Exit says how a revoked member went. It is empty if an admin cut it off.

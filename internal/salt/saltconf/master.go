@@ -24,10 +24,13 @@ type Master struct {
 	CacheDir       string
 	ExtensionDir   string // of the modules that saltutil syncs
 	PIDFile        string
+	SockDir        string
 	EventNetwork   string
 	EventAddr      string
 	OtherEventAddr string // if set, the event bus may be here instead
-	WorkerThreads  int    // that serve minions' requests
+	FireAddr       string // takes events for the bus
+	OtherFireAddr  string
+	WorkerThreads  int // that serve minions' requests
 	FIPS           bool
 	Exposed        bool // it listens on more than loopback
 	SharesSerials  bool // with another transport, so its jobs' numbers have gaps
@@ -45,11 +48,13 @@ func LoadMaster(dir string) (Master, error) {
 		CacheDir:      o.Path("cachedir", "/var/cache/salt/master"),
 		PIDFile:       o.Path("pidfile", "/var/run/salt-master.pid"),
 		EventNetwork:  "unix",
-		EventAddr:     filepath.Join(o.Path("sock_dir", "/var/run/salt/master"), "master_event_pub.ipc"),
+		SockDir:       o.Path("sock_dir", "/var/run/salt/master"),
 		WorkerThreads: o.workers(),
 		FIPS:          o.Bool("fips_mode", false),
 		Options:       o,
 	}
+	m.EventAddr = filepath.Join(m.SockDir, "master_event_pub.ipc")
+	m.FireAddr = filepath.Join(m.SockDir, "master_event_pull.ipc")
 	m.KeyDir = filepath.Join(m.PKIDir, "minions")
 	m.ExtensionDir = o.Path("extension_modules", "/var/cache/salt/master/extmods")
 	if err := o.refuseUnsupported(); err != nil {
@@ -75,15 +80,18 @@ func LoadMaster(dir string) (Master, error) {
 	request, err1 := zeromq.port("ret_port", 4506)
 	publish, err2 := zeromq.port("publish_port", 4505)
 	events, err3 := o.port("tcp_master_pub_port", 4512)
+	fire, err4 := o.port("tcp_master_pull_port", 4513)
 	m.RequestAddr, m.PublishAddr = net.JoinHostPort(host, strconv.Itoa(request)), net.JoinHostPort(host, strconv.Itoa(publish))
 	if o.Text("ipc_mode") == "tcp" {
 		// Under ipv6, Salt 3007 and 3008 listen on ::1, and 3006 does not.
 		m.EventNetwork, m.EventAddr = "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(events))
+		m.FireAddr = net.JoinHostPort("127.0.0.1", strconv.Itoa(fire))
 		if o.Bool("ipv6", false) {
+			m.OtherFireAddr = net.JoinHostPort("::1", strconv.Itoa(fire))
 			m.OtherEventAddr = net.JoinHostPort("::1", strconv.Itoa(events))
 		}
 	}
-	return m, errors.Join(err1, err2, err3)
+	return m, errors.Join(err1, err2, err3, err4)
 }
 
 func (o Options) refuseUnsupported() error {

@@ -37,6 +37,9 @@ func (o Options) Text(key string) string {
 	return ""
 }
 
+// Has reports whether any file gives a setting.
+func (o Options) Has(key string) bool { return o[key].node != nil }
+
 // File returns the file that gives a setting its value.
 func (o Options) File(key string) string { return o[key].file }
 
@@ -86,7 +89,10 @@ func (o Options) List(key string) []string {
 }
 
 // Load reads the file name in dir, then its default_include, then its include.
-func Load(dir, name string) (Options, error) {
+func Load(dir, name string) (Options, error) { return LoadWithout(dir, name, "") }
+
+// LoadWithout is Load as if there were no included file with the base name omitted.
+func LoadWithout(dir, name, omitted string) (Options, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
@@ -100,10 +106,10 @@ func Load(dir, name string) (Options, error) {
 		return nil, err
 	}
 	ownIncludes := main.List("include")
-	if err := include(main, main.defaultInclude(name), dir, maxIncludeDepth); err != nil {
+	if err := include(main, main.defaultInclude(name), dir, omitted, maxIncludeDepth); err != nil {
 		return nil, err
 	}
-	return main, include(main, ownIncludes, dir, maxIncludeDepth)
+	return main, include(main, ownIncludes, dir, omitted, maxIncludeDepth)
 }
 
 func (o Options) defaultInclude(name string) []string {
@@ -115,19 +121,22 @@ func (o Options) defaultInclude(name string) []string {
 
 // include merges the files of one list with each other, and the result replaces
 // the includer's own values whole.
-func include(into Options, patterns []string, dir string, depth int) error {
+func include(into Options, patterns []string, dir, omitted string, depth int) error {
 	included := Options{}
 	for _, pattern := range patterns {
 		if depth == 0 {
 			return fault.New("remove the circle", "the files in %s include each other without end", dir)
 		}
 		for _, path := range glob(dir, pattern) {
+			if filepath.Base(path) == omitted {
+				continue
+			}
 			options, err := ReadFile(path)
 			if err != nil && strings.HasSuffix(path, "_schedule.conf") {
 				continue // Salt sets this one aside if it is damaged
 			}
 			if err == nil {
-				err = include(options, options.List("include"), filepath.Dir(path), depth-1)
+				err = include(options, options.List("include"), filepath.Dir(path), omitted, depth-1)
 			}
 			if err != nil {
 				return err

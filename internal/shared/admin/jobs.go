@@ -3,11 +3,14 @@ package admin
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/protocol/record"
@@ -16,22 +19,45 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/presence"
 )
 
-// Job is one job. Its function and arguments are sealed, and not known here.
+// Job is one job. Its function and returns are sealed, so they are known only after AddResults.
 type Job struct {
-	JID       string    `json:"jid"`
-	Fleet     string    `json:"fleet"`
-	Bridge    string    `json:"bridge"`
-	Issued    time.Time `json:"issued"`
-	Expires   time.Time `json:"expires"`
-	Cancelled time.Time `json:"cancelled,omitzero"`
-	Minions   []Verdict `json:"minions,omitempty"`
+	JID       string          `json:"jid"`
+	Fleet     string          `json:"fleet"`
+	Bridge    string          `json:"bridge"`
+	Issued    time.Time       `json:"issued"`
+	Expires   time.Time       `json:"expires"`
+	Cancelled time.Time       `json:"cancelled,omitzero"`
+	Function  json.RawMessage `json:"function,omitempty"`
+	Minions   []Verdict       `json:"minions,omitempty"`
 }
 
 // Verdict is what became of a job at one minion.
 type Verdict struct {
-	ID      string          `json:"id"`
-	Verdict message.Verdict `json:"verdict"`
-	Retcode *int64          `json:"retcode,omitempty"`
+	ID       string          `json:"id"`
+	Verdict  message.Verdict `json:"verdict"`
+	Retcode  *int64          `json:"retcode,omitempty"`
+	Return   json.RawMessage `json:"return,omitempty"`
+	TooLarge bool            `json:"too_large,omitempty"` // the return is left out
+}
+
+// ErrNoJob means that no bridge has queued the job.
+var ErrNoJob = errors.New("no job has the jid")
+
+// AddResults adds what the fleet's history has. That includes runners, and minions that connect directly.
+func (j *Job) AddResults(found caapi.JobResults) {
+	j.Function = found.Function
+	places := map[string]int{}
+	for i, v := range j.Minions {
+		places[v.ID] = i
+	}
+	for _, r := range found.Results {
+		v := Verdict{ID: r.ID, Verdict: message.Returned, Retcode: r.Retcode, Return: r.Return, TooLarge: r.TooLarge}
+		if i, isListed := places[r.ID]; isListed {
+			j.Minions[i] = v
+		} else {
+			j.Minions = append(j.Minions, v)
+		}
+	}
 }
 
 func jobOf(m bus.Stored, e bus.LedgerEntry) Job {
@@ -119,7 +145,7 @@ func (c *Console) history(ctx context.Context, fleet, jid string) (*history, err
 	case err != nil:
 		return nil, err
 	case len(h.fleets) == 0:
-		return nil, fault.New("see `saltgate jobs`; a job is there once its bridge has queued it", "no job has the jid %.64q", jid)
+		return nil, fault.New("see `saltgate jobs`; a job is there once its bridge has queued it", "%w %.64q", ErrNoJob, jid)
 	case len(h.fleets) > 1:
 		return nil, fault.New("add --fleet", "the fleets %q each have a job %.64q", slices.Sorted(maps.Keys(h.fleets)), jid)
 	case fleet == "": // again, without what another fleet's minions say of this jid
@@ -169,7 +195,7 @@ func (c *Console) verdict(h *history, id, host string) Verdict {
 	own, hosts := h.receipts[id], h.receipts[host]
 	switch {
 	case own.Verdict != "":
-		return Verdict{id, own.Verdict, own.Retcode}
+		return Verdict{ID: id, Verdict: own.Verdict, Retcode: own.Retcode}
 	case hosts.Verdict == message.Returned:
 		return Verdict{ID: id, Verdict: message.Delivered}
 	case hosts.Verdict != "":
@@ -180,6 +206,9 @@ func (c *Console) verdict(h *history, id, host string) Verdict {
 
 // silence returns what it means that a shim has said nothing of the job. It may have run it, and been cut off.
 func (h *history) silence(shim presence.Minion, now time.Time) message.Verdict {
+	if !slices.ContainsFunc(h.copies, func(e bus.LedgerEntry) bool { return !e.Unsent }) {
+		return message.Unsent
+	}
 	end, notRun := h.Expires, message.Expired
 	if !h.Cancelled.IsZero() {
 		end, notRun = h.Cancelled, message.Cancelled

@@ -58,6 +58,13 @@ type BridgeAdvert struct {
 	Software string      `msgpack:"software"`
 	Counters Counters    `msgpack:"counters"`
 	Survey   Survey      `msgpack:"survey"`
+
+	// MasterStarted tells one run of its master from the next. It is zero while the master is down.
+	MasterStarted time.Time `msgpack:"master_started,omitempty"`
+	// Leaving says that it has been told to stop, though it may still be ready.
+	Leaving bool `msgpack:"leaving,omitempty"`
+	// TakesCopies says that its master shows the other masters' events.
+	TakesCopies bool `msgpack:"takes_copies,omitempty"`
 }
 
 // Survey sums up the files that a master served when an admin last asked.
@@ -186,6 +193,10 @@ type LedgerEntry struct {
 	Target  *target.Hint     `msgpack:"target,omitempty"`
 	Minions []string         `msgpack:"minions,omitempty"`
 	Receipt *message.Receipt `msgpack:"receipt,omitempty"`
+	// Accepted names the master's own note of the job, so that a bridge which starts again knows what it has queued.
+	Accepted string `msgpack:"accepted,omitempty"`
+	// Unsent says that the job expired before it could be queued.
+	Unsent bool `msgpack:"unsent,omitempty"`
 	// AreResources says that the receipt is not the word of Minions themselves, but of whoever manages them.
 	AreResources bool `msgpack:"resources,omitempty"`
 	// Managers has, for each of Minions that is a resource, the minion that manages it.

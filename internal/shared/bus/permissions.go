@@ -22,16 +22,11 @@ func PermissionsOf(name identity.Name) (Permissions, bool) {
 	case identity.CA:
 		pub("$JS.API.INFO", "$JS.API.STREAM.CREATE.*", "$JS.API.STREAM.UPDATE.*", Intake("sg.roster.>"), Intake("sg.ca.>"), Intake("sg.audit.*"))
 		pub("$JS.API.STREAM.MSG.GET."+string(RosterStream), "$JS.API.STREAM.MSG.GET."+string(PrivateStream))
-		for _, stream := range []Stream{PresenceStream, presenceCopy} {
-			pub("$JS.API.STREAM.INFO."+string(stream), "$JS.API.STREAM.DELETE."+string(stream))
-		}
+		pub("$JS.API.STREAM.INFO.*", "$JS.API.STREAM.DELETE."+string(PresenceStream), "$JS.API.STREAM.DELETE."+string(presenceCopy))
 		pub("$JS.API.STREAM.PURGE."+string(PresenceStream), "$JS.API.STREAM.PURGE."+string(FactsStream))
 		pub(CANews(Any), Questions(Any))
 		sub(Vouches(Any, "")+"*", Bridges(Any), Gateways)
-		tail(RosterStream, ">")
-		tail(PrivateStream, ">")
-		tail(PresenceStream, ">")
-		tail(AuditStream, ">")
+		tail(Any, ">") // a permission cannot match a part of a name, such as that of each fleet's history
 	case identity.Gateway:
 		pub("sg.call.>", "sg.presence.>", Joins(Any), RollCall, "$JS.API.DIRECT.GET."+string(PieceStream)+".>")
 		sub("sg.answer.>", Bridges(Any), Gateways, Joins(Any), RollCall)
@@ -45,6 +40,13 @@ func PermissionsOf(name identity.Name) (Permissions, bool) {
 		tail(PresenceStream, AllPresence(fleet))
 		tail(FactsStream, AllFacts(fleet))
 		tail(LedgerStream, AllLedger(fleet, ReceiptEntry))
+		tail(LedgerStream, AllLedger(fleet, JobEntry))
+		for _, shared := range []Shared{History, Events, State} {
+			pub(Intake(shared.Subject(fleet, ">")))
+		}
+		tail(History.Stream(fleet), ">")
+		tail(Events.Stream(fleet), ">")
+		pub("$JS.API.STREAM.INFO."+string(Events.Stream(fleet)), "$JS.API.STREAM.MSG.GET."+string(State.Stream(fleet)))
 	case identity.Admin:
 		pub(RollCall, Surveys(Any), Intake(Jobs(Any)), AllLedger(Any, CancelEntry))
 		sub(Bridges(Any), Gateways)

@@ -61,13 +61,17 @@ func streams() []jetstream.StreamConfig {
 // CreateStreams makes the streams what this release needs. With replicas 0 it
 // keeps three copies on a cluster, and one otherwise.
 func (c *Conn) CreateStreams(ctx context.Context, replicas int) error {
+	return c.create(ctx, replicas, streams()...)
+}
+
+func (c *Conn) create(ctx context.Context, replicas int, configs ...jetstream.StreamConfig) error {
 	if replicas == 0 {
 		replicas = 1
 		if c.ConnectedClusterName() != "" {
 			replicas = 3
 		}
 	}
-	for _, config := range streams() {
+	for _, config := range configs {
 		config.Replicas, config.Metadata = replicas, map[string]string{"saltgate_format": fmt.Sprint(Format)}
 		if subject := config.Subjects[0]; Intake(subject) != subject {
 			config.Subjects = []string{Intake(subject)}

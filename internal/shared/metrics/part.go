@@ -99,6 +99,7 @@ func (p Part) Timer(name, help string) (observe func(start time.Time)) {
 
 // Basics adds what every part has, under a label with its name.
 func (p Part) Basics(ready func() bool, self identity.Source, problems *tally.Tally) {
+	p.registry.change(func() { p.registry.ready = append(p.registry.ready, ready) })
 	part := label("part", p.name)
 	gauge := func(name, help string, read func() float64) {
 		p.registry.add(name, "gauge", help, func() []sample { return []sample{{labels: []string{part}, value: read()}} })

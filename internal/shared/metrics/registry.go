@@ -22,6 +22,7 @@ const prefix = "saltgate_"
 type Registry struct {
 	mu       sync.Mutex // also keeps scrapes apart
 	families map[string]*family
+	ready    []func() bool // of each part
 	others   []func(io.Writer) error
 }
 
@@ -97,10 +98,23 @@ func (r *Registry) scrape() (string, error) {
 	return text.String(), nil
 }
 
-// Handler serves /metrics and /healthz.
+func (r *Registry) isReady() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.ready) > 0 && !slices.ContainsFunc(r.ready, func(isReady func() bool) bool { return !isReady() })
+}
+
+// Handler serves /metrics, /healthz and /readyz.
 func (r *Registry) Handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "alive") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if !r.isReady() {
+			http.Error(w, "not ready", http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ready")
+	})
 	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) {
 		text, err := r.scrape()
 		if err != nil {

@@ -18,13 +18,12 @@ import (
 const failed = "failed"
 
 var outcomes = []string{
-	string(
-		message.Returned,
-	),
+	string(message.Returned),
 	failed,
 	string(message.Delivered),
 	string(message.Waiting),
 	string(message.Expired),
+	string(message.Unsent),
 	string(message.Cancelled),
 	string(message.Unknown),
 }

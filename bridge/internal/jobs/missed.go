@@ -1,0 +1,64 @@
+package jobs
+
+import (
+	"context"
+	"time"
+
+	"github.com/saltgate/saltgate/bridge/internal/guard"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/salt/target"
+	"github.com/saltgate/saltgate/internal/shared/bus"
+)
+
+// publishMissed queues a job that comes from its note, or reports it. After an error it must be tried again.
+func (p *Publisher) publishMissed(ctx context.Context, job job, issued time.Time) error {
+	if guard.CheckJID(job.jid()) != nil {
+		return nil
+	}
+	keys, err := p.Keyring.Await(ctx)
+	if err != nil {
+		return err
+	}
+	if err := p.Roster.AwaitRead(ctx); err != nil {
+		return err
+	}
+	expected := p.Targets.expectedOf(job.jid(), job.minions)
+	if len(expected.minions) == 0 { // it is for minions that connect directly
+		return nil
+	}
+	isListed, err := p.Store.lists(ctx, job)
+	if err != nil || isListed { // an earlier run of the bridge may have queued it
+		return err
+	}
+	if err := p.Targets.record(ctx, expected); err != nil {
+		return err
+	}
+	expires := job.note.accepted.Add(keys.Manifest.Value.JobExpiry)
+	if !job.note.isLost && time.Now().Before(expires) {
+		return p.publish(ctx, job, issued)
+	}
+	entry := bus.LedgerEntry{
+		Job: &message.JobID{}, Bridge: keys.Self.Name.ID, Issued: job.note.accepted, Expires: expires, Target: &target.Hint{},
+		Accepted: job.note.name, Unsent: true,
+	}
+	if err := p.Store.record(ctx, bus.JobEntry, job.jid(), entry); err != nil {
+		return err
+	}
+	if !job.note.isLost {
+		why := fault.New("run it again", "it expired while the bridge was away, and was never sent")
+		p.Backlog.noteLost(ctx, why, "jid", job.jid())
+	}
+	p.Unsent(job.jid(), expected.minions)
+	return nil
+}
+
+// lists reports whether the ledger has an entry that was made for the job's note.
+func (s Store) lists(ctx context.Context, job job) (isListed bool, err error) {
+	look := func(m bus.Stored) {
+		entry, err := bus.Decode[bus.LedgerEntry](m.Data)
+		isListed = isListed || err == nil && entry.Accepted == job.note.name
+	}
+	err = s.Conn.Scan(ctx, bus.Reader{Stream: bus.LedgerStream, Filter: bus.Ledger(s.Fleet, bus.JobEntry, job.jid()), Each: look})
+	return isListed, err
+}

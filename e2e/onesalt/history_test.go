@@ -1,0 +1,165 @@
+package onesalt
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
+	"github.com/saltgate/saltgate/internal/shared/admin"
+)
+
+func (p *pair) history() {
+	jid := p.start(p.a, "test.echo", "a secret word")
+	p.want("the lookup on the other master", p.awaitResult(p.b, jid, "web1"), `{"return":[{"web1":"a secret word"}]}`)
+	p.Admin("ca", "fleet", labtest.Fleet, "--rotate")
+	here := p.runner(p.a, "jobs.list_job", jid)
+	p.wantIn("the job", here, `"Function":"test.echo","Minions":["web1"],"Result":{"web1":{"retcode":0,"return":"a secret word","success":true}}`)
+	p.want("the job on the other master, under new keys", p.runner(p.b, "jobs.list_job", jid), here)
+	listed := p.runner(p.b, "jobs.list_jobs")
+	p.wantIn("the list", listed, `"`+jid+`":{"Arguments":["a secret word"],"Function":"test.echo"`)
+	p.wantIn("the list", listed, `"runner.jobs.list_job"`)
+	if strings.Contains(listed, "wheel.saltgate") {
+		p.Errorf("the bridges' own calls are listed: %.900s", listed)
+	}
+
+	job := p.job(jid)
+	p.want("an admin's view", fmt.Sprintf("%s %s", job.Function, job.Minions[0].Return), `"test.echo" "a secret word"`)
+	for _, secret := range []string{"a secret word", p.client.token} {
+		p.want("the files of NATS that hold "+secret, p.Try("grep", "-rlF", secret, p.CADir).Out, "")
+	}
+}
+
+func (p *pair) hardHistory() {
+	p.Write(filepath.Join(p.Files(labtest.Fleet), "failing.sls"), "broken:\n  test.fail_without_changes\n")
+	bus := p.b.Listen()
+	failed := p.start(p.a, "state.apply", "failing")
+	bus.Await("salt/job/" + failed + "/sub/web1/error/state.apply")
+	large := p.start(p.a, "cmd.run", "head -c 3000000 /dev/urandom | base64 -w0; echo end")
+	if got := p.awaitResult(p.b, large, "end"); len(got) < 4_000_000 {
+		p.Errorf("a large return has %d bytes", len(got))
+	}
+	p.Write(p.Path("binary"), "\xff\xfe")
+	binary := p.a.Async("web1", "file.read", p.Path("binary"), "binary=True")
+	bus.Await("salt/job/" + binary + "/ret/web1")
+	p.web1.Call("test.echo", "of its own")
+	for _, args := range [][]string{
+		{"jobs.print_job", failed}, {"jobs.exit_success", failed}, {"jobs.lookup_jid", large}, {"jobs.last_run", "function=state.apply"},
+		{"jobs.lookup_jid", binary, "--out=raw"}, {"jobs.last_run", "function=test.echo"},
+	} {
+		here := run(p.a, args...)
+		p.wantIn(args[0], here, "web1")
+		p.want(fmt.Sprint(args, " on the other master"), run(p.b, args...), here)
+	}
+
+	answer := p.must(p.on(p.a).first("/", `[{"client": "local_async", "tgt": "web1", "fun": "test.ping", "nocache": true}]`, "jid"))
+	bus.Await("salt/job/" + answer + "/ret/web1")
+	p.want("a job that asks not to be cached", run(p.b, "jobs.lookup_jid", answer), "{}")
+
+	// A survivor takes the return of a job that it has not published.
+	gate := p.Path("survivor")
+	orphan := p.start(p.a, "cmd.run", "touch "+gate+".reached; until [ -e "+gate+" ]; do sleep 0.2; done; echo late")
+	p.awaitFile(gate + ".reached")
+	p.a.Bridge.Kill()
+	p.Write(gate, "")
+	p.awaitResult(p.b, orphan, "late")
+	p.wantIn("its record of the job", p.runner(p.b, "jobs.list_job", orphan), `"Target":"web1","Target-type":"glob","User":"ops"`)
+	p.restartBridge(p.a)
+	p.Settle()
+}
+
+func (p *pair) awaitFile(path string) {
+	p.Helper()
+	p.Until(path+" is there", func() error {
+		_, err := os.Stat(path)
+		return err
+	})
+}
+
+func (p *pair) bridgeRestart() {
+	before := p.start(p.a, "test.echo", "before")
+	p.awaitResult(p.b, before, "before")
+	p.a.Bridge.Kill()
+	p.want("a lookup with no bridge", run(p.a, "jobs.lookup_jid", before), `{"web1":"before"}`)
+	waited := p.a.Async("web1", "test.echo", "meanwhile")
+	p.restartBridge(p.a)
+	p.awaitResult(p.b, waited, "meanwhile")
+	p.wantIn("what was spooled", p.runner(p.b, "jobs.list_job", waited), `"Function":"test.echo"`)
+
+	p.a.Bridge.Kill()
+	p.Admin("ca", "fleet", labtest.Fleet, "--job-expiry", "1s")
+	bus := p.b.Listen()
+	late := p.a.Async("web1", "file.touch", p.Path("late"))
+	run(p.a, "test.sleep", "1")
+	p.restartBridge(p.a)
+	bus.Await("saltgate/job/" + late + "/unsent")
+	p.want("the verdict of a job that expired meanwhile", string(p.job(late).Minions[0].Verdict), "unsent")
+	p.Admin("ca", "fleet", labtest.Fleet, "--job-expiry", "1m")
+	p.Settle()
+	p.a.AwaitPing(p.web1)
+	if _, err := os.Stat(p.Path("late")); err == nil {
+		p.Errorf("it has run all the same")
+	}
+}
+
+func (p *pair) restartsUnderLoad() {
+	const jobs = 60
+	p.Admin("ca", "fleet", labtest.Fleet, "--job-expiry", "5m")
+	p.Write(p.Path("load.py"), fmt.Sprintf(`import salt.client, time
+client = salt.client.LocalClient(%q)
+for n in range(%d):
+    print(client.cmd_async("web1", "cmd.run", ["echo %%d >> %s" %% n]), flush=True)
+    time.sleep(0.3)
+`, filepath.Join(p.a.Dir, "master"), jobs, p.Path("load")))
+	load := p.Daemon("load", p.a.Salt.Python(), p.Path("load.py")).Start()
+	published := func(n int) {
+		p.Until(fmt.Sprint(n, " jobs are published"), func() error { return lab.Unless(strings.Count(load.Log(), "\n") >= n, "%s", load.Log()) })
+	}
+	for _, at := range []int{10, 25, 40} {
+		published(at)
+		p.a.Bridge.Kill()
+		published(at + 3)
+		p.a.Bridge.Start()
+	}
+	load.Wait()
+	p.Until("all have run", func() error {
+		ran := strings.Fields(read(p.Path("load")))
+		return lab.Unless(len(ran) >= jobs, "%d have: %v", len(ran), ran)
+	})
+	p.a.AwaitPing(p.web1)
+	for n := range jobs {
+		p.want(fmt.Sprint("the runs of job ", n), fmt.Sprint(strings.Count("\n"+strings.ReplaceAll(read(p.Path("load")), "\n", "\n\n")+"\n", fmt.Sprint("\n", n, "\n"))), "1")
+	}
+}
+
+func (p *pair) withoutNATS() {
+	p.Centre.Kill()
+	p.want("a runner", run(p.a, "note.write", "alone"), `"written"`)
+	p.wantIn("its own history", run(p.a, "jobs.last_run", "function=runner.note.write"), `"alone"`)
+	local := p.login(p.urlOf(p.a))
+	p.wantIn("a login there", p.must(local.call("/", lowstate("runner", "", "test.arg", "works"))), "works")
+	p.Centre.Start()
+	p.comesToHave("the other master's history", `"alone"`, func() string { return run(p.b, "jobs.last_run", "function=runner.note.write") })
+	p.Settle()
+	p.awaitBalanced(true, p.a, p.b)
+}
+
+// removal has the master that scaleIn has left.
+func (p *pair) removal() {
+	p.Run(p.Saltgate, "master", "remove", "--master-config", p.b.Dir)
+	p.b.AwaitPing(p.web1)
+	lookup := func(when string) {
+		jid := p.b.Async("web1", "test.echo", when)
+		p.comesToHave("a lookup "+when, when, func() string { return run(p.b, "jobs.lookup_jid", jid) })
+	}
+	lookup("before its restart")
+	p.b.Daemon.Stop()
+	p.b.Daemon.Start()
+	p.b.AwaitBridge("ready, with no notice", func(b admin.Bridge) bool { return b.Ready && b.Notice == "" })
+	p.b.AwaitPing(p.web1)
+	lookup("after its restart")
+	left, _ := filepath.Glob(filepath.Join(p.b.Dir, "master.d", "*saltgate*"))
+	p.want("what is left in master.d", fmt.Sprint(left), "[]")
+}

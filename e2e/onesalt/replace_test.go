@@ -1,0 +1,116 @@
+package onesalt
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
+)
+
+// customer keeps starting jobs and looking them up, with one login.
+type customer struct {
+	client client
+	rounds atomic.Int64
+	stop   atomic.Bool
+
+	jids   []string // by round
+	errors []error
+}
+
+func (c *customer) run() {
+	for n := 0; !c.stop.Load(); n++ {
+		if err := c.round(n); err != nil {
+			c.errors = append(c.errors, fmt.Errorf("round %d: %w", n, err))
+		}
+		c.rounds.Add(1)
+	}
+}
+
+func (c *customer) round(n int) error {
+	jid, err := c.client.first("/", lowstate("local_async", "*", "event.send", fmt.Sprintf("deploy/%04d", n)), "jid")
+	c.jids = append(c.jids, jid)
+	if err != nil {
+		return err
+	}
+	job, err := c.client.call("/jobs/"+jid, "")
+	if err != nil || !strings.Contains(job, `"Function":"event.send"`) {
+		return fmt.Errorf("look %s up: %.300s: %w", jid, job, err)
+	}
+	echo, err := c.client.call("/", lowstate("local", "*", "test.echo", "hello"))
+	if err != nil || echo != `{"return":[{"east1":"hello","west1":"hello"}]}` {
+		return fmt.Errorf("wait for a job: %.300s: %w", echo, err)
+	}
+	return nil
+}
+
+func TestEveryMasterIsReplacedUnderAClient(t *testing.T) {
+	labtest.NeedLong(t)
+	s := newSite(t, "rest_cherrypy")
+	regions := []string{"east", "west"}
+	s.Admin("ca", "init", "--url", s.URL)
+	nodes := s.StartCluster(labtest.Fleet)
+	s.StartCA("--nats-url", lab.URLs(nodes, 2))
+	flagsOf := func(region int) []string { return []string{"--region", regions[region], "--nats-url", lab.URLs(nodes, region)} }
+	urls := []string{s.URL, "https://" + s.Addr()}
+	for region, name := range regions {
+		s.Proxy(urls[region], s.AddGateway(append(flagsOf(region), "--plain-http")...))
+		s.NewMinion(labtest.Fleet, name+"1", "").Join("--url", urls[region]).Start()
+	}
+	for i := range 4 {
+		s.addMaster("", flagsOf(i%2)...)
+		s.Settle()
+	}
+	first := s.Masters
+	s.startBalancer(2 * len(first))
+	s.awaitBalanced(true, first...)
+	first[0].AwaitPing(s.Minions...)
+
+	c := &customer{client: s.login(s.apiURL)}
+	events := s.follow(c.client)
+	var working sync.WaitGroup
+	working.Go(c.run)
+	defer working.Wait()
+	defer c.stop.Store(true)
+	awaitRounds := func() {
+		want := c.rounds.Load() + 3
+		s.Until("the client has gone on", func() error { return lab.Unless(c.rounds.Load() >= want, "it has not") })
+	}
+	for i, old := range first {
+		awaitRounds()
+		s.awaitBalanced(true, s.addMaster("", flagsOf(i%2)...))
+		s.want("the exit status of the bridge of "+old.ID, fmt.Sprint(old.Bridge.Stop()), "0")
+		s.remove(old)
+		s.Admin("ca", "revoke", "--role", "bridge", old.ID) // which changes the fleet's keys
+	}
+	awaitRounds()
+	c.stop.Store(true)
+	working.Wait()
+
+	for _, err := range c.errors {
+		s.Errorf("%v", err)
+	}
+	var reactions []string
+	missed := 0
+	for n, jid := range c.jids {
+		tag := fmt.Sprintf("deploy/%04d", n)
+		reactions = append(reactions, tag+" east1", tag+" west1")
+		s.comesToHave("job "+jid, `"return":[{"east1":true,"west1":true}]`, func() string { return s.must(c.client.call("/jobs/"+jid, "")) })
+		if events.count(tag) > len(s.Minions) {
+			s.Errorf("/events has %s %d times", tag, events.count(tag))
+		}
+		missed += len(s.Minions) - events.count(tag)
+	}
+	s.want("the reactions", s.notes("reactions", "deploy/"), strings.Join(reactions, "\n"))
+	s.want("reactions to a loss", s.notes("reactions", "salt/presence/change  "), "")
+	events.update(func() {
+		s.want("refusals of /events", fmt.Sprint(events.refusals), "[]")
+		if reconnects := events.connections - 1; reconnects == 0 || missed > reconnects*len(s.Minions) {
+			s.Errorf("/events has missed %d events, in %d reconnections", missed, reconnects)
+		}
+		t.Logf("%d rounds; /events reconnected %d times, and missed %d of %d events", len(c.jids), events.connections-1, missed, len(reactions))
+	})
+}

@@ -45,6 +45,7 @@ func (r *run) masters() {
 			}
 			if r.groups.MatchString("returns") {
 				s.measureReturns(w, fleet)
+				s.measureHistory(w, fleet)
 			}
 			end()
 			w.master.Daemon.Kill()
@@ -53,7 +54,7 @@ func (r *run) masters() {
 }
 
 func (s *site) throughSaltgate(fleet, fetchers int) (world, func()) {
-	s.master.Daemon.Start()
+	s.master.SetUp().Daemon.Start()
 	s.startBridge()
 	s.grow(fleet)
 	g := s.lab.AddGateway()

@@ -1,6 +1,7 @@
 package saltext
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -35,7 +36,7 @@ func TestTheUsersModuleDirsStay(t *testing.T) {
 	check(t, m.Install(true))
 	options, err := saltconf.Load(m.ConfigDir, "master")
 	check(t, err)
-	if got := options.List("module_dirs"); !slices.Equal(got, []string{"/srv/my: modules", m.moduleDir()}) {
+	if got := options.List("module_dirs"); !slices.Equal(got, []string{"/srv/my: modules", m.moduleDir(), m.FleetDir()}) {
 		t.Errorf("module_dirs is %q", got)
 	}
 }
@@ -72,4 +73,70 @@ func TestWhatIsTurnedOffStaysAway(t *testing.T) {
 	check(t, m.Setup())
 	check(t, m.Install(true))
 	want("after setup", true, true)
+}
+
+func (m Master) loaded(t *testing.T) saltconf.Options {
+	options, err := saltconf.Load(m.ConfigDir, "master")
+	check(t, err)
+	return options
+}
+
+func (m Master) write(t *testing.T, name, text string) {
+	check(t, writeIfChanged(filepath.Join(m.ConfigDir, name), []byte(text)))
+}
+
+func TestTheUsersStoresAreLeftAloneAlsoAfterAnEdit(t *testing.T) {
+	m := newMaster(t, "")
+	for _, c := range []struct{ config, key, want string }{
+		{"", "master_job_cache", "saltgate"},
+		{"", "eauth_tokens.cache_driver", "saltgate"},
+		{"master_job_cache: local_cache", "master_job_cache", "saltgate"},
+		{"master_job_cache: pgjsonb", "master_job_cache", "pgjsonb"},
+		{"ext_job_cache: redis", "master_job_cache", ""},
+		{"job_cache: False", "master_job_cache", ""},
+		{"eauth_tokens: rediscluster", "eauth_tokens", "rediscluster"},
+		{"eauth_tokens.cache_driver: redis", "eauth_tokens.cache_driver", "redis"},
+		{"event_return: [mysql, syslog]", "event_return", "saltgate_events"},
+		{"", "event_return", ""},
+	} {
+		m.write(t, "master.d/own.conf", c.config+"\n")
+		check(t, errors.Join(m.Install(true), m.CheckLoaded()))
+		if got := m.loaded(t).Text(c.key); got != c.want {
+			t.Errorf("with %q, %s is %q", c.config, c.key, got)
+		}
+		if got := m.loaded(t).List("saltgate.event_return"); c.want == "saltgate_events" && !slices.Equal(got, []string{"mysql", "syslog"}) {
+			t.Errorf("the user's event returners are %q", got)
+		}
+	}
+}
+
+func TestNoSettingNamesAModuleThatTheMasterWouldNotFind(t *testing.T) {
+	m := newMaster(t, "include: last.conf\n")
+	check(t, m.Install(true))
+	m.write(t, "last.conf", "module_dirs: [/srv/modules]\n")
+	check(t, m.Install(true))
+	if got := m.loaded(t).Text("master_job_cache"); got != "" || m.CheckLoaded() == nil {
+		t.Errorf("master_job_cache is %q, and the notice %v", got, m.CheckLoaded())
+	}
+}
+
+func TestALaterEventReturnIsReported(t *testing.T) {
+	m := newMaster(t, "")
+	m.write(t, "master.d/zzz.conf", "event_return: mysql\n")
+	check(t, m.Install(true))
+	if err := m.CheckLoaded(); err == nil || !strings.Contains(err.Error(), "zzz.conf") {
+		t.Errorf("the notice is %v", err)
+	}
+}
+
+func TestTheUsersReactorEngineIsLeftAlone(t *testing.T) {
+	m := newMaster(t, "")
+	ours := filepath.Join(m.FleetDir(), "engines", "reactor.py")
+	check(t, m.Install(true))
+	_, before := os.Stat(ours)
+	check(t, writeIfChanged(filepath.Join(m.ExtensionDir, "engines", "reactor.py"), []byte("mine")))
+	check(t, m.Install(true))
+	if _, after := os.Stat(ours); before != nil || after == nil {
+		t.Errorf("ours is missing at first: %v, and then: %v", before, after)
+	}
 }

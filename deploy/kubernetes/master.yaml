@@ -22,7 +22,6 @@ kind: Deployment
 metadata: {name: salt-master}
 spec:
   replicas: 2
-  minReadySeconds: 60 # for a new master to be given grains and mine
   selector:
     matchLabels: {app: salt-master}
   template:
@@ -31,7 +30,7 @@ spec:
     spec:
       serviceAccountName: salt-master
       enableServiceLinks: false # their variables would start with SALTGATE_
-      terminationGracePeriodSeconds: 60
+      terminationGracePeriodSeconds: 660 # outlasts the bridge's --finish and --drain
       # One user for both, as the bridge writes the master's key files.
       securityContext: {runAsUser: 0, seccompProfile: {type: RuntimeDefault}}
       initContainers:
@@ -48,7 +47,8 @@ spec:
           image: salt-master
           command: [salt-master]
           lifecycle:
-            preStop: {sleep: {seconds: 25}} # outlasts the bridge's --drain
+            # The bridge has this socket until the master's work has finished.
+            preStop: {exec: {command: [sh, -c, "while [ -S /var/lib/salt/sock/saltgate/bridge.ipc ]; do sleep 1; done"]}}
           resources:
             requests: {cpu: "1", memory: 2Gi}
           volumeMounts:
@@ -63,6 +63,10 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
+          readinessProbe: # for a Service in front of salt-api, and for rollouts
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+            failureThreshold: 1
           resources:
             requests: {cpu: 250m, memory: 256Mi}
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}

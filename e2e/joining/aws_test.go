@@ -1,14 +1,18 @@
 package joining
 
 import (
+	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/saltgate/saltgate/e2e/lab"
 	"github.com/saltgate/saltgate/e2e/lab/cloud"
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/shared/admin"
 )
 
@@ -19,6 +23,7 @@ func TestAWSRules(t *testing.T) {
 		`{account: "`+ours+`", group: edge, role: gateway, iam-role: salt-gateway}`,
 		`{account: "`+customer+`", prefix: acme-, fleet: acme}`))
 	s.step(t, "gateway and bridge", gatewayAndBridge)
+	s.step(t, "a hook waits for a master's work", hookWaitsForTheMaster)
 	s.step(t, "bad STS proofs", badSTSProofs)
 	s.step(t, "one key for a document", oneKeyForADocument)
 	s.step(t, "unlisted", unlisted)
@@ -44,6 +49,36 @@ func gatewayAndBridge(t *testing.T, s *site) {
 	}
 	gateway.Kill()
 	master.Bridge.Kill()
+}
+
+func hookWaitsForTheMaster(t *testing.T, s *site) {
+	instance := s.aws.Boot(cloud.Instance{Account: ours, Group: "masters", Role: "salt-master"})
+	s.tell(launch(instance).SNS())
+	master, other := s.bridged(idOf(instance), byAWS(instance)...), s.addMaster("")
+	for _, m := range []*lab.Master{master, other} {
+		m.AwaitBridge("ready", func(b admin.Bridge) bool { return b.Ready })
+	}
+	var call net.Conn // as salt-api makes one for each request
+	s.Until("the bridge listens to its master", func() (err error) {
+		call, err = new(net.Dialer).DialContext(t.Context(), "unix", filepath.Join(master.Dir, "sock", "saltgate", "bridge.ipc"))
+		return err
+	})
+	defer call.Close()
+	hold := salt.Map{{Key: "version", Value: salt.Int(1)}, {Key: "op", Value: salt.Str("hold")}}.Pack()
+	_, err := call.Write(append([]byte{0, 0, 0, byte(len(hold))}, hold...))
+	s.Check(err)
+
+	hook := s.hook(terminate(instance), terminateHook)
+	s.tell(hook.SNS())
+	master.AwaitBridge("on the roster, and leaving", func(b admin.Bridge) bool { return strings.Contains(b.Why, "shutting down") })
+	if result := s.aws.Scaling.Result(hook.Action); result != "" {
+		t.Errorf("in the middle of a call, the hook's result is %q", result)
+	}
+	call.Close()
+	s.awaitCompleted(hook)
+	s.awaitRemoved(idOf(instance))
+	master.Bridge.Kill()
+	other.Bridge.Kill()
 }
 
 func badSTSProofs(t *testing.T, s *site) {

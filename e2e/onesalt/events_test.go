@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/saltgate/saltgate/e2e/lab"
-	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 // burst has a job fire numbered events. Two such jobs from different masters take turns, by a file that both count in.
@@ -19,7 +18,7 @@ def fire(counter, rest, count):
             fcntl.flock(file, fcntl.LOCK_EX)
             n = file.seek(0, 2)
             if n % 2 == int(rest):
-                __salt__["event.send"]("deploy/%02d" % n)
+                __salt__["event.fire_master"]({}, "deploy/%02d" % n, preload={"n": n})  # from this process
                 file.write(".")
                 fired += 1
         time.sleep(0.005)
@@ -28,11 +27,7 @@ def fire(counter, rest, count):
 
 func (p *pair) events() {
 	const each = 10
-	p.Write(filepath.Join(p.Files(labtest.Fleet), "_modules", "burst.py"), burst)
-	p.comesToHave("the minion's modules", "burst", func() string {
-		p.must(p.client.call("/", lowstate("local", "web1", "saltutil.sync_modules")))
-		return p.must(p.client.call("/", lowstate("local", "web1", "sys.list_functions", "burst")))
-	})
+	p.must(p.client.call("/", lowstate("local", "web1", "saltutil.sync_modules")))
 	buses := []*lab.Events{p.a.Listen(), p.b.Listen()}
 	jids := []string{
 		p.start(p.a, "burst.fire", p.Path("counter"), "0", fmt.Sprint(each)),
@@ -76,8 +71,6 @@ func (p *pair) events() {
 }
 
 func (p *pair) reboot() {
-	p.Write(filepath.Join(p.Files(labtest.Fleet), "wait.sls"),
-		"back:\n  salt.wait_for_event: [{name: salt/minion/*/start}, {id_list: [web1]}, {timeout: 110}]\n")
 	buses := []*lab.Events{p.a.Listen(), p.b.Listen()}
 	var waits []*lab.Process
 	for _, m := range p.Masters {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/saltgate/saltgate/e2e/lab"
@@ -33,10 +34,9 @@ func (p *pair) history() {
 }
 
 func (p *pair) hardHistory() {
-	p.Write(filepath.Join(p.Files(labtest.Fleet), "failing.sls"), "broken:\n  test.fail_without_changes\n")
 	bus := p.b.Listen()
-	failed := p.start(p.a, "state.apply", "failing")
-	bus.Await("salt/job/" + failed + "/sub/web1/error/state.apply")
+	failed := p.start(p.a, "state.sls", "failing")
+	bus.Await("salt/job/" + failed + "/sub/web1/error/state.sls")
 	large := p.start(p.a, "cmd.run", "head -c 3000000 /dev/urandom | base64 -w0; echo end")
 	if got := p.awaitResult(p.b, large, "end"); len(got) < 4_000_000 {
 		p.Errorf("a large return has %d bytes", len(got))
@@ -46,7 +46,7 @@ func (p *pair) hardHistory() {
 	bus.Await("salt/job/" + binary + "/ret/web1")
 	p.web1.Call("test.echo", "of its own")
 	for _, args := range [][]string{
-		{"jobs.print_job", failed}, {"jobs.exit_success", failed}, {"jobs.lookup_jid", large}, {"jobs.last_run", "function=state.apply"},
+		{"jobs.print_job", failed}, {"jobs.exit_success", failed}, {"jobs.lookup_jid", large}, {"jobs.last_run", "function=state.sls"},
 		{"jobs.lookup_jid", binary, "--out=raw"}, {"jobs.last_run", "function=test.echo"},
 	} {
 		here := run(p.a, args...)
@@ -83,9 +83,16 @@ func (p *pair) bridgeRestart() {
 	p.awaitResult(p.b, before, "before")
 	p.a.Bridge.Kill()
 	p.want("a lookup with no bridge", run(p.a, "jobs.lookup_jid", before), `{"web1":"before"}`)
+	_, err := p.on(p.a).call("/", lowstate("local", "web1", "test.ping"))
+	p.wantIn("a call with a token that cannot be checked", fmt.Sprint(err), "401")
+	_, err = p.on(p.a).call("/events", "")
+	p.wantIn("/events with it", fmt.Sprint(err), "401")
 	waited := p.a.Async("web1", "test.echo", "meanwhile")
 	p.restartBridge(p.a)
 	p.awaitResult(p.b, waited, "meanwhile")
+	if strings.Contains(p.a.Daemon.Log()+p.apis[p.a].Log(), p.client.token) {
+		p.Errorf("a good token is in a log")
+	}
 	p.wantIn("what was spooled", p.runner(p.b, "jobs.list_job", waited), `"Function":"test.echo"`)
 
 	p.a.Bridge.Kill()
@@ -110,7 +117,7 @@ func (p *pair) restartsUnderLoad() {
 	p.Write(p.Path("load.py"), fmt.Sprintf(`import salt.client, time
 client = salt.client.LocalClient(%q)
 for n in range(%d):
-    print(client.cmd_async("web1", "cmd.run", ["echo %%d >> %s" %% n]), flush=True)
+    print(client.cmd_async("web1", "cmd.run", ["echo %%02d >> %s" %% n]), flush=True)
     time.sleep(0.3)
 `, filepath.Join(p.a.Dir, "master"), jobs, p.Path("load")))
 	load := p.Daemon("load", p.a.Salt.Python(), p.Path("load.py")).Start()
@@ -129,9 +136,11 @@ for n in range(%d):
 		return lab.Unless(len(ran) >= jobs, "%d have: %v", len(ran), ran)
 	})
 	p.a.AwaitPing(p.web1)
+	var each []string
 	for n := range jobs {
-		p.want(fmt.Sprint("the runs of job ", n), fmt.Sprint(strings.Count("\n"+strings.ReplaceAll(read(p.Path("load")), "\n", "\n\n")+"\n", fmt.Sprint("\n", n, "\n"))), "1")
+		each = append(each, fmt.Sprintf("%02d", n))
 	}
+	p.want("the runs", fmt.Sprint(slices.Sorted(slices.Values(strings.Fields(read(p.Path("load")))))), fmt.Sprint(each))
 }
 
 func (p *pair) withoutNATS() {

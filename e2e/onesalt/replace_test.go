@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/saltgate/saltgate/e2e/lab"
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
@@ -47,6 +48,11 @@ func (c *customer) round(n int) error {
 	return nil
 }
 
+const (
+	period   = 15 * time.Second
+	schedule = "schedule: {tick: {function: saltgate.once, args: [note.write, tick], seconds: 15}}\n"
+)
+
 func TestEveryMasterIsReplacedUnderAClient(t *testing.T) {
 	labtest.NeedLong(t)
 	s := newSite(t, "rest_cherrypy")
@@ -54,14 +60,17 @@ func TestEveryMasterIsReplacedUnderAClient(t *testing.T) {
 	s.Admin("ca", "init", "--url", s.URL)
 	nodes := s.StartCluster(labtest.Fleet)
 	s.StartCA("--nats-url", lab.URLs(nodes, 2))
-	flagsOf := func(region int) []string { return []string{"--region", regions[region], "--nats-url", lab.URLs(nodes, region)} }
+	flagsOf := func(region int) []string {
+		return []string{"--region", regions[region], "--nats-url", lab.URLs(nodes, region)}
+	}
 	urls := []string{s.URL, "https://" + s.Addr()}
 	for region, name := range regions {
 		s.Proxy(urls[region], s.AddGateway(append(flagsOf(region), "--plain-http")...))
 		s.NewMinion(labtest.Fleet, name+"1", "").Join("--url", urls[region]).Start()
 	}
+	began := time.Now()
 	for i := range 4 {
-		s.addMaster("", flagsOf(i%2)...)
+		s.addMaster(schedule, flagsOf(i%2)...)
 		s.Settle()
 	}
 	first := s.Masters
@@ -81,7 +90,7 @@ func TestEveryMasterIsReplacedUnderAClient(t *testing.T) {
 	}
 	for i, old := range first {
 		awaitRounds()
-		s.awaitBalanced(true, s.addMaster("", flagsOf(i%2)...))
+		s.awaitBalanced(true, s.addMaster(schedule, flagsOf(i%2)...))
 		s.want("the exit status of the bridge of "+old.ID, fmt.Sprint(old.Bridge.Stop()), "0")
 		s.remove(old)
 		s.Admin("ca", "revoke", "--role", "bridge", old.ID) // which changes the fleet's keys
@@ -106,6 +115,12 @@ func TestEveryMasterIsReplacedUnderAClient(t *testing.T) {
 	}
 	s.want("the reactions", s.notes("reactions", "deploy/"), strings.Join(reactions, "\n"))
 	s.want("reactions to a loss", s.notes("reactions", "salt/presence/change  "), "")
+	// Each master's start may add a run, as it does on stock Salt. Without saltgate.once there would be four times as many.
+	runs, periods := strings.Count(s.notes("ran", "tick"), "tick"), int(time.Since(began)/period)
+	if runs < periods/4 || runs > periods+len(s.Masters) {
+		s.Errorf("the schedule has run %d times in %d periods", runs, periods)
+	}
+	t.Logf("the schedule has run %d times in %d periods", runs, periods)
 	events.update(func() {
 		s.want("refusals of /events", fmt.Sprint(events.refusals), "[]")
 		if reconnects := events.connections - 1; reconnects == 0 || missed > reconnects*len(s.Minions) {

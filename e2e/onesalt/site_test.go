@@ -75,7 +75,12 @@ func newSite(t *testing.T, server string) *site {
 	s.Write(s.Path("note.sls"), noteSLS)
 	s.Write(s.Path("modules", "returners", "notes.py"), notesReturner)
 	s.Write(s.Path("modules", "runners", "note.py"), noteRunner)
-	s.Write(filepath.Join(s.Files(labtest.Fleet), "gated.sls"), gatedSLS)
+	for name, text := range map[string]string{
+		"gated.sls": gatedSLS, "_modules/burst.py": burst, "failing.sls": "broken:\n  test.fail_without_changes\n",
+		"wait.sls": "back:\n  salt.wait_for_event: [{name: salt/minion/*/start}, {id_list: [web1]}, {timeout: 110}]\n",
+	} {
+		s.Write(filepath.Join(s.Files(labtest.Fleet), name), text)
+	}
 	s.Run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=salt-api",
 		"-keyout", s.Path("api.key"), "-out", s.Path("api.pem"))
 	s.Write(s.Path("both.pem"), read(s.Path("api.pem"))+"\n"+read(s.Path("api.key"))+"\n")

@@ -45,6 +45,18 @@ func events() []check {
 			}
 			return fmt.Sprintf("%d in all, %d here", len(s.events(tag)), len(s.buses[slices.Index(s.Masters, s.master)].Tagged(tag)))
 		}},
+		{name: "a job's events, on another master", has: []string{"/new", "/ret/web1", "'user'"}, do: func(s seat) string {
+			jid := s.async("web1", "test.echo", "seen")
+			var shown []string
+			for _, end := range []string{"/new", "/ret/web1"} {
+				there := func() []salt.Map { return s.buses[slices.Index(s.Masters, s.other)].Tagged("salt/job/" + jid + end) }
+				eventually("true", func() string { return fmt.Sprint(len(there()) > 0) })
+				for _, event := range there() {
+					shown = append(shown, end+" "+fieldsOf(event))
+				}
+			}
+			return lines(shown...)
+		}},
 		{
 			name: "A minion's event with a tag of the master's",
 			want: "1 fired",
@@ -61,6 +73,19 @@ func events() []check {
 			},
 		},
 	}
+}
+
+// fieldsOf shows an event, less what must differ between two runs, and what belongs to Salt's own envelope.
+func fieldsOf(event salt.Map) string {
+	var fields []string
+	for _, field := range event.Without("saltgate_copy", "jid", "nonce", "ts", "tok") {
+		if field.Key == "_stamp" {
+			field.Value = salt.Int(int64(len(field.Value.Text())))
+		}
+		fields = append(fields, fmt.Sprintf("'%s': %s", field.Key, field.Value.JSON()))
+	}
+	slices.Sort(fields)
+	return strings.Join(fields, ", ")
 }
 
 func keys() []check {

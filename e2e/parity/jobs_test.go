@@ -63,10 +63,13 @@ func jobs() []check {
 			name: "`jobs.lookup_jid` on another master",
 			want: "{'web1': 'later'}",
 			do:   func(s seat) string { return lookup(s, s.across()) },
-			differs: &difference{
-				"{}",
-				"there is one job cache",
-				"empty: a return goes to the master that published the job. `saltgate jobs` knows every master's",
+		},
+		{
+			name: "`jobs.list_job` on another master",
+			has:  []string{"'Function': 'test.echo'", "'Minions': ['web1']", "'return': 'listed'"},
+			do: func(s seat) string {
+				jid := s.async("web1", "test.echo", "listed")
+				return eventually("'return'", func() string { return s.across().run("jobs.list_job", jid) })
 			},
 		},
 		{
@@ -148,7 +151,7 @@ func daemonDown() []check {
 				signIns := func() int {
 					return len(slices.DeleteFunc(s.events("salt/auth"), func(e salt.Map) bool { return !from("web2")(e) }))
 				}
-				s.salt("web2", "test.ping") // a bridge signs in once, at the minion's first message to its master
+				s.salt("web2", "test.ping") // a bridge signs in once by itself, at the minion's first message to its master
 				s.across().salt("web2", "test.ping")
 				before := signIns()
 				s.minion("web2").Daemon.Kill()
@@ -157,7 +160,6 @@ func daemonDown() []check {
 				}
 				return fmt.Sprint("fired: ", signIns() > before)
 			},
-			differs: &difference{"fired: false", "fired", "not fired, since the minion signs in to its shim. React to `salt/minion/ID/start`"},
 		},
 	}
 }

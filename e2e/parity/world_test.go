@@ -166,12 +166,12 @@ func (s seat) async(args ...string) string {
 	return jids.FindString(s.master.Try("salt", append([]string{"--async"}, args...)...).Out)
 }
 
-// events returns those of all masters.
+// events returns those of all masters, less the copies.
 func (w *world) events(prefix string) (all []salt.Map) {
 	for _, bus := range w.buses {
 		all = append(all, bus.Tagged(prefix)...)
 	}
-	return all
+	return slices.DeleteFunc(all, func(event salt.Map) bool { return event.Get("saltgate_copy") != nil })
 }
 
 // await returns the first such event that fits, or nil if none comes.

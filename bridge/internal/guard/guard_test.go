@@ -101,8 +101,14 @@ func TestAJobsStartPassesOnlyWithTheMinionsOwnID(t *testing.T) {
 }
 
 func TestAPeersMarkNeverReachesTheTopOfAnEvent(t *testing.T) {
-	marked := texts(peerKey, "x")
-	disguised := slices.Concat(salt.Value{0x81, 0xc7, byte(len(peerKey)), 1}, salt.Value(peerKey), salt.Str("x"))
+	for _, mark := range []string{peerKey, CopyMark} {
+		t.Run(mark, func(t *testing.T) { checkMarkIsKeptOut(t, mark) })
+	}
+}
+
+func checkMarkIsKeptOut(t *testing.T, mark string) {
+	marked := texts(mark, "x")
+	disguised := slices.Concat(salt.Value{0x81, 0xc7, byte(len(mark)), 1}, salt.Value(mark), salt.Str("x"))
 	listed := func(pretag string, event salt.Map) salt.Map {
 		return eventList(pretag).With("events", salt.List(event.With("tag", salt.Str("myco/x")).Pack()))
 	}
@@ -117,11 +123,11 @@ func TestAPeersMarkNeverReachesTheTopOfAnEvent(t *testing.T) {
 		"a state of a syndic": forwarded(someJID, "below", texts().With("return", failedState)),
 	}
 	for _, cmd := range commands {
-		loads[cmd] = texts("cmd", cmd, "tag", "myco/x", "jid", someJID, peerKey, "x")
+		loads[cmd] = texts("cmd", cmd, "tag", "myco/x", "jid", someJID, mark, "x")
 	}
 	for where, load := range loads {
 		guarded, err := Check("me", identity.Syndic, load, func(error) {})
-		if err == nil && strings.Contains(string(guarded.Pack()), peerKey) {
+		if err == nil && strings.Contains(string(guarded.Pack()), mark) {
 			t.Errorf("it passed in %s", where)
 		}
 	}

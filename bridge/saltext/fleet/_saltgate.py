@@ -5,6 +5,7 @@ Installed by `saltgate bridge`, which overwrites any change.
 """
 
 import importlib.util
+import logging
 import os
 import socket
 import struct
@@ -24,6 +25,16 @@ _rest_ends = 0.0
 
 class Unreachable(OSError):
     """The fleet cannot be asked now. Salt takes an OSError for a passing fault, and so keeps the token that it asked for."""
+
+
+def _hide_token(record: logging.LogRecord) -> bool:
+    """Salt logs the token that it could not check, and that one is still good."""
+    if isinstance(record.args, tuple) and len(record.args) == 2 and isinstance(record.args[1], Unreachable):
+        record.args = ("(hidden)", record.args[1])
+    return True
+
+
+logging.getLogger("salt.auth").addFilter(_hide_token)
 
 
 def stock(name: str, opts: Map) -> Any:

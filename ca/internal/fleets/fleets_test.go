@@ -1,6 +1,7 @@
 package fleets
 
 import (
+	"maps"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -65,6 +66,28 @@ func TestARestoredFleetUsesNoEpochAgain(t *testing.T) {
 		}
 		if keys, _ := s.keyring(identity.DefaultFleet, live); len(keys) != record.MaxSecrets {
 			t.Errorf("%d secrets are kept", len(keys))
+		}
+	})
+}
+
+func TestHistorysKeysOutlastTheKeyring(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &Service{Store: store.New("", testca.New(t).Trust)}
+		var f fleet
+		made := record.SharingKeys{}
+		for range 20 {
+			time.Sleep(24 * time.Hour)
+			if err := s.rotate(identity.DefaultFleet, &f); err != nil {
+				t.Fatal(err)
+			}
+			ring, _ := s.keyring(identity.DefaultFleet, f)
+			maps.Copy(made, ring.SharingKeys())
+		}
+		ring, _ := s.keyring(identity.DefaultFleet, f)
+		kept, err := s.archived(identity.DefaultFleet, f)
+		maps.Copy(kept, ring.SharingKeys())
+		if err != nil || len(ring) >= len(made) || !maps.Equal(kept, made) {
+			t.Errorf("of %d keys, %d are in the keyring and %d are kept: %v", len(made), len(ring), len(kept), err)
 		}
 	})
 }

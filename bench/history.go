@@ -1,0 +1,83 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+)
+
+const listedJobs = 10_000
+
+// These scripts take a master's configuration, and then their own arguments.
+const (
+	// fillScript stores jobs as the master does when it publishes one.
+	fillScript = `import sys, salt.config, salt.minion
+opts = salt.config.master_config(sys.argv[1])
+returners = salt.minion.MasterMinion(opts, states=False, rend=False).returners
+for n in range(int(sys.argv[2])):
+    jid = returners[opts["master_job_cache"] + ".prep_jid"]()
+    load = {"jid": jid, "fun": "test.echo", "arg": [n], "tgt": "web1", "tgt_type": "glob", "ret": "", "user": "root"}
+    returners[opts["master_job_cache"] + ".save_load"](jid, load, ["web1"])
+`
+	// timeScript prints the size of a runner's result, and the median of the seconds that it takes once it is loaded.
+	timeScript = `import statistics, sys, time, salt.config, salt.runner
+client = salt.runner.RunnerClient(salt.config.master_config(sys.argv[1]))
+times = []
+for _ in range(6):
+    began = time.monotonic()
+    result = client.cmd(sys.argv[2], sys.argv[3:], print_event=False)
+    times.append(time.monotonic() - began)
+print(len(result), statistics.median(times[1:]))
+`
+)
+
+func (s *site) python(m *lab.Master, script string, args ...string) string {
+	return s.lab.Run(append([]string{m.Salt.Python(), "-c", script, m.Dir + "/master"}, args...)...)
+}
+
+// timeRunner fails unless the result has so many entries.
+func (s *site) timeRunner(m *lab.Master, entries int, args ...string) float64 {
+	count, seconds, _ := strings.Cut(s.python(m, timeScript, args...), " ")
+	if got, _ := strconv.Atoi(count); got < entries {
+		s.Fatalf("%s on %s has %s entries, and not %d", args[0], m.ID, count, entries)
+	}
+	took, err := strconv.ParseFloat(seconds, 64)
+	s.check(err)
+	return took
+}
+
+// measureHistory reads, behind Saltgate, on a master that has not published the jobs.
+func (s *site) measureHistory(w world, fleet int) {
+	reader := w.master
+	if w.master.Bridge.Running() {
+		reader = s.lab.NewMaster(identity.DefaultFleet).Start()
+		defer reader.Daemon.Kill()
+		defer reader.Bridge.Kill()
+		s.lab.Settle()
+	}
+	seen := s.countReturns(s.lab, reader)
+	readersCPU := s.masterCPU(world{master: reader})
+	var jid string
+	ping := func() float64 {
+		s.calm(0.1, readersCPU)
+		return cost(readersCPU, func() {
+			jid = w.master.Async("*", "test.ping")
+			w.answer(jid, false)
+			s.until("all have returned", fleet, func() int { return seen.of(jid) })
+			s.calm(0.1, readersCPU)
+		})
+	}
+	if reader == w.master {
+		ping()
+	} else {
+		s.record(w.name+": s for copies", repeat(s.rounds, ping))
+	}
+	s.record(w.name+": s to look up", s.timeRunner(reader, fleet, "jobs.lookup_jid", jid))
+	s.python(w.master, fillScript, fmt.Sprint(s.size(listedJobs)))
+	s.record(w.name+": s to list jobs", s.timeRunner(reader, s.size(listedJobs), "jobs.list_jobs"))
+}

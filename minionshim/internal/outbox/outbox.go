@@ -45,7 +45,7 @@ func (e Entry) lane() lane {
 	return lane{bridge: e.Bridge, large: len(e.Load) > message.PieceSize, start: e.Start}
 }
 
-// lane is a queue of entries. A large or paced one, or a dead bridge, holds up only its own lane.
+// lane is a queue of entries. A large or paced one, or a dead bridge, holds up other lanes only for stuckAfter.
 type lane struct {
 	bridge string
 	large  bool
@@ -89,6 +89,7 @@ type Outbox struct {
 	mu        sync.Mutex
 	lanes     map[lane][]item
 	sending   map[lane]bool
+	heads     map[lane]head
 	postponed []item
 	aside     map[uint64]int64     // sizes, by number
 	untaken   map[string]time.Time // by bridge: since when it has turned every entry away
@@ -103,7 +104,7 @@ func Open(config Config) (*Outbox, error) {
 	o := &Outbox{
 		config: config, files: directory(config.Dir),
 		lanes: map[lane][]item{}, sending: map[lane]bool{}, aside: map[uint64]int64{}, untaken: map[string]time.Time{},
-		unstored: map[uint64]Entry{},
+		unstored: map[uint64]Entry{}, heads: map[lane]head{},
 	}
 	if err := os.MkdirAll(config.Dir, 0o700); err != nil {
 		return nil, err

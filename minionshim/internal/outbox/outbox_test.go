@@ -43,6 +43,9 @@ func (m *master) Choose(_ context.Context, id string, _, _ bool) (wire.Bridge, e
 }
 
 func (m *master) Send(_ context.Context, _ wire.Bridge, e Entry) (message.Reply, error) {
+	if e.Bridge == "far" {
+		time.Sleep(time.Second)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if status := m.statuses[string(e.Load)]; status != "" && status != message.OK {
@@ -207,5 +210,30 @@ func TestDeletingFreesOnlyWhatIsSetAside(t *testing.T) {
 		_, err := Delete(r.config.Dir, nil)
 		must(t, err)
 		r.after(time.Minute, nil, Size{Waiting: 1, Bytes: diskBlock})
+	})
+}
+
+func TestEntriesForDifferentMastersKeepTheirOrderUnlessOneIsStuck(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.config.Limit = 10 * diskBlock
+		r.reopen()
+		r.master.answer("stuck", message.Untaken)
+		for _, e := range []Entry{
+			{Bridge: "far", Load: []byte("1")}, {Bridge: "near", Load: []byte("2")}, {Bridge: "far", Load: []byte("3")},
+			{Bridge: "dead", Load: []byte("stuck")}, {Bridge: "near", Load: []byte("4")},
+			{Bridge: "other", Load: []byte("return"), JID: "1"},
+		} {
+			must(t, r.Put(e, true))
+		}
+		defer r.run()()
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		r.master.mu.Lock()
+		defer r.master.mu.Unlock()
+		events := slices.DeleteFunc(slices.Clone(r.master.taken), func(load string) bool { return load == "return" })
+		if !slices.Equal(events, []string{"1", "2", "3", "4"}) || slices.Index(r.master.taken, "return") > slices.Index(r.master.taken, "3") {
+			t.Errorf("the masters took %q", r.master.taken)
+		}
 	})
 }

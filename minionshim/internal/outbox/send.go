@@ -81,13 +81,16 @@ func (o *Outbox) claimLanes() []lane {
 func (o *Outbox) next(l lane) (item, bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	defer o.changed.Fire()
 	queue := o.lanes[l]
 	if len(queue) == 0 {
+		delete(o.heads, l)
 		delete(o.lanes, l)
 		delete(o.sending, l)
 		return item{}, false
 	}
 	o.lanes[l] = queue[1:]
+	o.heads[l] = head{number: queue[0].number}
 	return queue[0], true
 }
 
@@ -112,6 +115,7 @@ func (o *Outbox) send(ctx context.Context, it item) error {
 		o.postpone(it, time.Minute)
 		return err
 	}
+	o.awaitEarlier(ctx, it, e.JID != "")
 	backoff := retry.Backoff{Min: 50 * time.Millisecond, Max: 5 * time.Second}
 	moveOn := false
 	for ctx.Err() == nil {

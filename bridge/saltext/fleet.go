@@ -68,15 +68,21 @@ func (m Master) installFleetModules() error {
 	return nil
 }
 
-// removeUnusedModules waits for the restart of a daemon that has started with them, as it loads them again and again.
+// removeUnusedModules waits for the restart of each daemon that has started with them, as it loads them again and again.
 func (m Master) removeUnusedModules() error {
 	if _, err := os.Stat(m.FleetDir()); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if m.isRunning() && m.startedBefore(m.removedFlag()) && m.MayHaveFleetModules() {
+	if m.isRunning() && m.startedBefore(m.removedFlag()) && m.MayHaveFleetModules() || m.apiStartedBefore(m.removedFlag()) {
 		return nil
 	}
 	return masterfs.RemoveAll(m.FleetDir())
+}
+
+func (m Master) apiStartedBefore(path string) bool {
+	api, err1 := os.Stat(m.Options.Path("api_pidfile", "/var/run/salt-api.pid"))
+	other, err2 := os.Stat(path)
+	return err1 == nil && err2 == nil && api.ModTime().Before(other.ModTime())
 }
 
 func (m Master) isRunning() bool {

@@ -169,6 +169,11 @@ func (p *pair) removal() {
 	p.b.AwaitBridge("ready, with no notice", func(b admin.Bridge) bool { return b.Ready && b.Notice == "" })
 	p.b.AwaitPing(p.web1)
 	lookup("after its restart")
-	left, _ := filepath.Glob(filepath.Join(p.b.Dir, "master.d", "*saltgate*"))
-	p.want("what is left in master.d", fmt.Sprint(left), "[]")
+	ping := `[{"client": "local", "tgt": "web1", "fun": "test.ping", ` + strings.TrimPrefix(credentials, "{") + `]`
+	p.wantIn("salt-api, which has not been restarted", p.must(p.on(p.b).call("/run", ping)), `"web1":true`)
+	p.apis[p.b].Stop()
+	p.comesToHave("what is left in master.d", "[]", func() string {
+		left, _ := filepath.Glob(filepath.Join(p.b.Dir, "master.d", "*saltgate*"))
+		return fmt.Sprint(left)
+	})
 }

@@ -22,7 +22,7 @@ func newPair(t *testing.T, server string) *pair {
 	p := &pair{site: s, a: s.addMaster(""), b: s.addMaster("")}
 	s.startBalancer(2)
 	s.awaitBalanced(true, p.a, p.b)
-	p.web1 = s.AddMinions("web1")[0]
+	p.web1 = s.NewMinion(labtest.Fleet, "web1", "max_event_size: 8000000\n").Join().Start() // or it trims its own returns
 	s.Settle()
 	p.a.AwaitPing(p.web1)
 	p.client = s.login(s.apiURL)

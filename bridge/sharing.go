@@ -53,7 +53,10 @@ func (b *bridge) startSharing() *sharing {
 		Features: b.bus.Features, IsConnected: b.roster.IsPresent, List: s.history.StoreStart, StateRuns: b.Finish,
 	}
 	secrets := &state.Secrets{Store: s.store}
-	once := state.Once{Store: s.store, MasterStarted: func() time.Time { return b.master.Config().Started() }}
+	once := state.Once{
+		Store: s.store, MasterStarted: func() time.Time { return b.master.Config().Started() },
+		IsReplaced: func() bool { return b.isLeaving.Load() && b.hasSuccessor() },
+	}
 	s.link = &link.Server{
 		SockDir: func() string { return b.master.Config().SockDir }, AwaitMaster: b.keyDir.AwaitMaster, Tally: b.tally,
 		Handlers: map[string]link.Handler{

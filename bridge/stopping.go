@@ -44,7 +44,7 @@ func (b *bridge) finish(w work) {
 		} else {
 			b.health.Set(health.Staying, nil)
 		}
-		if !b.health.Passes(health.Events) { // the master has gone first
+		if !b.health.Passes(health.Events) && !b.health.Passes(health.Ping) { // the master has gone first
 			return true
 		}
 		unfinished := w.running.Unfinished()

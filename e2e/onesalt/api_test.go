@@ -35,7 +35,9 @@ func (p *pair) api() {
 	}
 	p.want("reactions to webhooks", p.notes("reactions", "salt/netapi/hook/build"), "salt/netapi/hook/build/0\nsalt/netapi/hook/build/1")
 
-	if p.server == "rest_tornado" { // it has no logout
+	refusal := "401"
+	if p.server == "rest_tornado" { // it has no logout, and sends a stranger to /login
+		refusal = "302"
 		p.Run(p.a.Salt.Python(), "-c", "import sys, salt.auth, salt.config; "+
 			"salt.auth.LoadAuth(salt.config.master_config(sys.argv[1])).rm_token(sys.argv[2])", filepath.Join(p.a.Dir, "master"), c.token)
 	} else {
@@ -43,7 +45,7 @@ func (p *pair) api() {
 	}
 	for _, m := range p.Masters {
 		_, err := client{p.urlOf(m), c.token}.call("/", lowstate("local", "web1", "test.ping"))
-		p.wantIn("a call on "+m.ID+" after the logout", fmt.Sprint(err), "401")
+		p.wantIn("a call on "+m.ID+" after the logout", fmt.Sprint(err), refusal)
 	}
 }
 

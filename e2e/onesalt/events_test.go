@@ -94,7 +94,7 @@ func (p *pair) reboot() {
 }
 
 func (p *pair) once() {
-	const written, skipped = `"written"`, `"Another master has run it."`
+	const written, skipped = `"written"`, `"Another master runs it."`
 	tick := func(m *lab.Master, want string) {
 		p.Helper()
 		p.want("a run on "+m.ID, run(m, "saltgate.once", "note.write", "tick"), want)

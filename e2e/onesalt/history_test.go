@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/saltgate/saltgate/e2e/lab"
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
@@ -38,7 +39,8 @@ func (p *pair) hardHistory() {
 	failed := p.start(p.a, "state.sls", "failing")
 	bus.Await("salt/job/" + failed + "/sub/web1/error/state.sls")
 	large := p.start(p.a, "cmd.run", "head -c 3000000 /dev/urandom | base64 -w0; echo end")
-	if got := p.awaitResult(p.b, large, "end"); len(got) < 4_000_000 {
+	lookUp := func() string { return run(p.b, "jobs.lookup_jid", large) } // salt-api gets a runner's result trimmed, as an event
+	if got := p.comesToHave("a large return", "end", lookUp); len(got) < 4_000_000 {
 		p.Errorf("a large return has %d bytes", len(got))
 	}
 	p.Write(p.Path("binary"), "\xff\xfe")
@@ -52,6 +54,14 @@ func (p *pair) hardHistory() {
 		here := run(p.a, args...)
 		p.wantIn(args[0], here, "web1")
 		p.want(fmt.Sprint(args, " on the other master"), run(p.b, args...), here)
+	}
+
+	for _, fields := range []string{`"jid": "99999999999999999999", "fun": "a.b"`, `"jid": "20200101000000000001", "fun": 5`} {
+		p.web1.Call("forge.send", `{"cmd": "_return", "return": 1, `+fields+`}`)
+	}
+	bus.Await("salt/job/20200101000000000001/ret/web1")
+	for _, m := range p.Masters {
+		p.wantIn("a search after a minion has made jobs up", run(m, "jobs.list_jobs", "search_function=state.*"), failed)
 	}
 
 	answer := p.must(p.on(p.a).first("/", `[{"client": "local_async", "tgt": "web1", "fun": "test.ping", "nocache": true}]`, "jid"))
@@ -141,6 +151,17 @@ for n in range(%d):
 		each = append(each, fmt.Sprintf("%02d", n))
 	}
 	p.want("the runs", fmt.Sprint(slices.Sorted(slices.Values(strings.Fields(read(p.Path("load")))))), fmt.Sprint(each))
+}
+
+// frozenBridge needs the master to answer in time, or the client sends its job again.
+func (p *pair) frozenBridge() {
+	p.a.Bridge.Signal(syscall.SIGSTOP)
+	p.a.Async("web1", "cmd.run", "echo ran >> "+p.Path("frozen"))
+	p.a.Bridge.Signal(syscall.SIGCONT)
+	p.awaitFile(p.Path("frozen"))
+	p.Settle()
+	p.a.AwaitPing(p.web1)
+	p.want("the runs", read(p.Path("frozen")), "ran")
 }
 
 func (p *pair) withoutNATS() {

@@ -59,6 +59,7 @@ func TestTwoMastersAreOneSalt(t *testing.T) {
 		p.step("an orchestration hears a minion come back", p.reboot)
 		p.step("a scheduled run happens once", p.once)
 		p.step("jobs under load outlive their bridge", p.restartsUnderLoad)
+		p.step("a frozen bridge doubles no job", p.frozenBridge)
 		p.step("a master works without NATS, and catches up", p.withoutNATS)
 		p.step("a master that dies leaves its orchestration interrupted", p.death)
 	}

@@ -115,9 +115,9 @@ func TestEveryMasterIsReplacedUnderAClient(t *testing.T) {
 	}
 	s.want("the reactions", s.notes("reactions", "deploy/"), strings.Join(reactions, "\n"))
 	s.want("reactions to a loss", s.notes("reactions", "salt/presence/change  "), "")
-	// Each master's start may add a run, as it does on stock Salt. Without saltgate.once there would be four times as many.
+	// Without saltgate.once there would be four times as many.
 	runs, periods := strings.Count(s.notes("ran", "tick"), "tick"), int(time.Since(began)/period)
-	if runs < periods/4 || runs > periods+len(s.Masters) {
+	if runs < periods/4 || runs > periods*10/9+1 {
 		s.Errorf("the schedule has run %d times in %d periods", runs, periods)
 	}
 	t.Logf("the schedule has run %d times in %d periods", runs, periods)

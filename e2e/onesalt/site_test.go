@@ -47,6 +47,12 @@ const (
         file.write(line + "\n")
     return "written"
 `
+	// forge sends a master whatever it is given.
+	forge = `import salt.channel.client
+def send(load):
+    with salt.channel.client.ReqChannel.factory(__opts__) as channel:
+        channel.send({"id": __opts__["id"], **load})
+`
 	// gatedSLS is an orchestration that stands still until a minion finds a file.
 	gatedSLS = `gate:
   salt.function:
@@ -76,8 +82,9 @@ func newSite(t *testing.T, server string) *site {
 	s.Write(s.Path("modules", "returners", "notes.py"), notesReturner)
 	s.Write(s.Path("modules", "runners", "note.py"), noteRunner)
 	for name, text := range map[string]string{
-		"gated.sls": gatedSLS, "_modules/burst.py": burst, "failing.sls": "broken:\n  test.fail_without_changes\n",
-		"wait.sls": "back:\n  salt.wait_for_event: [{name: salt/minion/*/start}, {id_list: [web1]}, {timeout: 110}]\n",
+		"gated.sls": gatedSLS, "_modules/burst.py": burst, "_modules/forge.py": forge,
+		"failing.sls": "broken:\n  test.fail_without_changes\n",
+		"wait.sls":    "back:\n  salt.wait_for_event: [{name: salt/minion/*/start}, {id_list: [web1]}, {timeout: 110}]\n",
 	} {
 		s.Write(filepath.Join(s.Files(labtest.Fleet), name), text)
 	}

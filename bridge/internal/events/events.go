@@ -34,8 +34,9 @@ type batch struct {
 
 // localPrefixes start the tags by which a master's own processes talk to each other, or tell of their own state.
 var localPrefixes = []string{
-	"salt/event/", "salt/event_listen/", "salt/reactors/", "salt/stats/", "salt/fileserver/", "salt/batch/", "salt/master/",
-	"salt/cluster/", "cluster/", "rotate_", "minion/refresh/", "resource/refresh/", master.MarkerTag,
+	"salt/event/", "salt/event_listen/", "salt/stats/", "salt/fileserver/", "salt/batch/", "salt/master/", "salt/cluster/",
+	"cluster/peer", "cluster/event", "cluster/runner/", "cluster/raft/", "rotate_aes_key", "rotate_cluster_aes_key",
+	"minion/refresh/", "resource/refresh/", master.MarkerTag,
 }
 
 // IsCopy reports whether another master had the event first.

@@ -13,7 +13,7 @@ func TestWhichEventsAreCopied(t *testing.T) {
 	narrow := all
 	narrow.Tags = []string{"salt/minion/*", "deploy/*"}
 	for _, c := range []struct {
-		event            salt.Event
+		event           salt.Event
 		byAll, byNarrow bool
 	}{
 		{salt.Event{Tag: "salt/job/1/ret/web1", Data: with("id", "web1")}, true, false},
@@ -23,6 +23,7 @@ func TestWhichEventsAreCopied(t *testing.T) {
 		{salt.Event{Tag: "salt/auth", Data: with("pub", "the bridge's key")}, false, false},
 		{SignIn("web1", key, salt.Field{Key: "_stamp", Value: salt.Nil()}), true, false},
 		{salt.Event{Tag: "salt/job/1/publish", Data: with("fun", "cmd.run")}, false, false},
+		{salt.Event{Tag: "cluster/node/joined", Data: with("", "")}, true, false},
 		{salt.Event{Tag: "salt/event/exit", Data: with("", "")}, false, false},
 		{salt.Event{Tag: "deploy/salt/reactors/manage/add", Data: with("", "")}, false, false},
 		{salt.Event{Tag: "salt/wheel/1/new", Data: with("fun", "wheel.saltgate.flush")}, false, false},

@@ -35,7 +35,7 @@ func (p *Publisher) publishMissed(ctx context.Context, job job, issued time.Time
 		return err
 	}
 	expires := job.note.accepted.Add(keys.Manifest.Value.JobExpiry)
-	if !job.note.isLost && time.Now().Before(expires) {
+	if !job.note.isLost && !job.note.isPartial && time.Now().Before(expires) {
 		return p.publish(ctx, job, issued)
 	}
 	entry := bus.LedgerEntry{
@@ -46,7 +46,7 @@ func (p *Publisher) publishMissed(ctx context.Context, job job, issued time.Time
 		return err
 	}
 	if !job.note.isLost {
-		why := fault.New("run it again", "it expired while the bridge was away, and was never sent")
+		why := fault.New("run it again", "the master published it while the bridge was away, and it was never sent")
 		p.Backlog.noteLost(ctx, why, "jid", job.jid())
 	}
 	p.Unsent(job.jid(), expected.minions)

@@ -45,11 +45,12 @@ type Notes struct {
 
 // note is one file.
 type note struct {
-	name     string
-	key      string
-	accepted time.Time
-	isTaken  bool // into the backlog
-	isLost   bool // it has been counted as that
+	name      string
+	key       string
+	accepted  time.Time
+	isPartial bool // it lacks something of the job, so it can only be reported
+	isTaken   bool // into the backlog
+	isLost    bool // it has been counted as that
 }
 
 // keyOf tells a job from the others of its batch, which share its jid.
@@ -61,20 +62,29 @@ func (n *Notes) path(name string) string {
 	return filepath.Join(n.CacheDir(), "saltgate", "accepted", name)
 }
 
-func (n *Notes) read(name string) (load salt.Map, minions salt.Value, err error) {
-	content, err := masterfs.ReadFile(n.path(name))
+// content is what a note says.
+type content struct {
+	load      salt.Map
+	minions   salt.Value
+	isPartial bool
+}
+
+func (n *Notes) read(name string) (c content, err error) {
+	packed, err := masterfs.ReadFile(n.path(name))
 	if err != nil {
-		return nil, nil, err
+		return c, err
 	}
-	fields, err := salt.ParseMap(content)
+	fields, err := salt.ParseMap(packed)
 	if err != nil {
-		return nil, nil, err
+		return c, err
 	}
 	if version, _ := fields.Get("version").Int(); version != 1 {
-		return nil, nil, fmt.Errorf("its version is %d", version)
+		return c, fmt.Errorf("its version is %d", version)
 	}
-	load, err = salt.ParseMap(fields.Get("load"))
-	return load, fields.Get("minions"), err
+	c.minions = fields.Get("minions")
+	c.isPartial, _ = fields.Get("partial").Bool()
+	c.load, err = salt.ParseMap(fields.Get("load"))
+	return c, err
 }
 
 // untaken returns the notes of jobs that are not in the backlog, oldest first. The caller holds mu.
@@ -104,7 +114,7 @@ func (n *Notes) learn(ctx context.Context, name string) *note {
 	if err != nil { // the master is still writing it
 		return nil
 	}
-	load, _, err := n.read(name)
+	c, err := n.read(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -113,7 +123,7 @@ func (n *Notes) learn(ctx context.Context, name string) *note {
 		n.Tally.NoteError(ctx, "note of a job not removed", masterfs.Remove(n.path(name)))
 		return &note{name: name, isTaken: true}
 	}
-	return &note{name: name, key: keyOf(load), accepted: time.Unix(0, nanoseconds)}
+	return &note{name: name, key: keyOf(c.load), accepted: time.Unix(0, nanoseconds), isPartial: c.isPartial}
 }
 
 // claim returns the note of a job that the master has just published, or nil if it has none. The job is not new if it has
@@ -141,12 +151,13 @@ func (n *Notes) recover(ctx context.Context, before time.Time) {
 	}
 	maps.DeleteFunc(n.recovered, func(_ string, when time.Time) bool { return time.Since(when) > lateFor })
 	for _, missed := range n.untaken(ctx) {
-		if missed.accepted.After(before) {
+		// One that can only be reported gets every chance to come from the master.
+		if missed.accepted.After(before) || missed.isPartial && time.Since(missed.accepted) < publishLag {
 			continue
 		}
-		load, minions, err := n.read(missed.name)
+		c, err := n.read(missed.name)
 		if err == nil {
-			err = n.Backlog.push(job{load: load, read: time.Now(), note: missed, wasMissed: true, minions: minions})
+			err = n.Backlog.push(job{load: c.load, read: time.Now(), note: missed, wasMissed: true, minions: c.minions})
 		}
 		if err != nil { // it is tried again
 			return

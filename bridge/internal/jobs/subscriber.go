@@ -80,7 +80,11 @@ func (s *Subscriber) subscribe(ctx context.Context) error {
 			return errors.New("the master's key directory is gone")
 		}
 		err = s.take(ctx, frames[len(frames)-1])
-		if err != nil && !errors.Is(err, keydir.ErrNoMinion) {
+		switch {
+		case err == nil, errors.Is(err, keydir.ErrNoMinion):
+		case s.LeavesNotes():
+			s.Tally.NoteError(ctx, "job not heard", fault.WithHint(err, "if the master has accepted it, it is queued from its note, or reported"))
+		default:
 			s.Backlog.noteLost(ctx, err)
 		}
 	}
@@ -106,7 +110,7 @@ func (s *Subscriber) take(ctx context.Context, frame []byte) error {
 	}
 	err = s.Backlog.push(job)
 	if err != nil {
-		s.Notes.giveBack(job.note, true)
+		s.Notes.giveBack(job.note, false)
 	}
 	return err
 }

@@ -30,6 +30,7 @@ type Request struct {
 	Data    msgpack.RawMessage `msgpack:"data"`
 	Keep    int64              `msgpack:"keep"` // seconds
 	Seen    *uint64            `msgpack:"seen"`
+	Period  float64            `msgpack:"period"` // seconds
 }
 
 // KeepFor returns Keep, within what NATS takes.

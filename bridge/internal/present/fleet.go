@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/internal/base/pack"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/shared/bus"
@@ -56,7 +57,11 @@ func (r *Reporter) fireForFleet(ctx context.Context) error {
 	if err != nil && !errors.Is(err, bus.ErrUnsure) {
 		return err
 	}
-	return r.tell(ctx, told, present)
+	err = r.tell(ctx, told, present)
+	if master.IsUntaken(err) { // so that this bridge, or the next to lead, tells of it again
+		return errors.Join(err, r.Store.Set(ctx, toldName, stored.Data, 0))
+	}
+	return err
 }
 
 // fireForDirect stands in for the master's own presence_events, which would leave out every shim.

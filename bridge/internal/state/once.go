@@ -12,11 +12,12 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/sealed"
 )
 
-// Once grants a scheduled run to a master, unless another has had one since this one last asked. That needs no leader and
-// no common clock, and it holds whether or not the masters' timers are in step.
+// Once grants a scheduled run to a master, unless another has had one since this one last asked. That needs no leader,
+// and it holds whether or not the masters' timers are in step.
 type Once struct {
 	Store         sealed.Store
 	MasterStarted func() time.Time
+	IsReplaced    func() bool // the master is about to go, and another stays
 }
 
 // Serve answers the version that the master must name the next time.
@@ -30,7 +31,7 @@ func (o Once) Serve(ctx context.Context, r link.Request, reply link.Reply) error
 		if err != nil {
 			return err
 		}
-		if !o.isDue(r.Seen, last) {
+		if !o.isDue(r, last) || o.IsReplaced() {
 			return reply(link.Answer{Seen: last.Version})
 		}
 		// Whose claim has won is read back, as a write that was sent twice does not know.
@@ -47,9 +48,13 @@ func (o Once) Serve(ctx context.Context, r link.Request, reply link.Reply) error
 	})
 }
 
-func (o Once) isDue(seen *uint64, last sealed.Value) bool {
-	if seen == nil {
-		return !last.Stored.After(o.MasterStarted())
+func (o Once) isDue(r link.Request, last sealed.Value) bool {
+	const early = 0.9 // of a period, as no timer is exact
+	switch {
+	case last.Version == 0, r.Seen != nil && *r.Seen == last.Version:
+		return true
+	case r.Period > 0: // the master is new, or has missed its last turn
+		return time.Since(last.Stored).Seconds() > early*r.Period
 	}
-	return last.Version == *seen || last.Version == 0
+	return last.Stored.Before(o.MasterStarted())
 }

@@ -17,10 +17,12 @@ import salt.payload
 Map = Dict[str, Any]
 
 _VERSION = 1
-_TIMEOUT_SECONDS = 5.0
-# A bridge that hangs costs each process one timeout in this time, and not one for each call.
-_REST_SECONDS = 15.0
-_rest_ends = 0.0
+
+# How long a call waits for the bridge. A client sends its job again if the master takes five seconds to publish it.
+PATIENT = 5.0
+HURRIED = 2.0
+# A bridge that hangs is then left alone for as long, so that the master does not wait for it at each call.
+_rest_ends = {PATIENT: 0.0, HURRIED: 0.0}
 
 
 class Unreachable(OSError):
@@ -28,9 +30,9 @@ class Unreachable(OSError):
 
 
 def _hide_token(record: logging.LogRecord) -> bool:
-    """Salt logs the token that it could not check, and that one is still good."""
-    if isinstance(record.args, tuple) and len(record.args) == 2 and isinstance(record.args[1], Unreachable):
-        record.args = ("(hidden)", record.args[1])
+    """Salt logs each token that it cannot check, or does not know. Here that may be good later, or on another master."""
+    if str(record.msg).startswith("Token ") and isinstance(record.args, tuple) and record.args:
+        record.args = ("(hidden)", *record.args[1:])
     return True
 
 
@@ -60,35 +62,34 @@ def read_frame(file: IO[bytes]) -> Map:
     return salt.payload.loads(body, encoding="utf-8")
 
 
-def send(opts: Map, request: Map) -> socket.socket:
-    if time.monotonic() < _rest_ends:
+def send(opts: Map, request: Map, wait: float) -> socket.socket:
+    if time.monotonic() < _rest_ends[wait]:
         raise Unreachable("the bridge did not answer a moment ago")
     connection = socket.socket(socket.AF_UNIX)
     try:
-        connection.settimeout(_TIMEOUT_SECONDS)
+        connection.settimeout(wait)
         connection.connect(os.path.join(opts["sock_dir"], "saltgate", "bridge.ipc"))
         connection.sendall(frame(request))
     except OSError as error:
         connection.close()
-        raise _unreachable(error) from error
+        raise _unreachable(error, wait) from error
     return connection
 
 
-def _unreachable(error: Exception) -> Unreachable:
-    global _rest_ends
+def _unreachable(error: Exception, wait: float) -> Unreachable:
     if isinstance(error, socket.timeout):
-        _rest_ends = time.monotonic() + _REST_SECONDS
+        _rest_ends[wait] = time.monotonic() + wait
     return Unreachable(f"the Saltgate bridge does not answer: {error}")
 
 
-def answers(opts: Map, request: Map) -> Iterator[Map]:
+def answers(opts: Map, request: Map, wait: float) -> Iterator[Map]:
     """Yields each part of the bridge's answer."""
-    with send(opts, request) as connection, connection.makefile("rb") as file:
+    with send(opts, request, wait) as connection, connection.makefile("rb") as file:
         while True:
             try:
                 answer = read_frame(file)
             except (OSError, EOFError) as error:
-                raise _unreachable(error) from error
+                raise _unreachable(error, wait) from error
             if "error" in answer:
                 raise Unreachable(f"the Saltgate bridge says: {answer['error']}")
             yield answer
@@ -96,8 +97,8 @@ def answers(opts: Map, request: Map) -> Iterator[Map]:
                 return
 
 
-def ask(opts: Map, request: Map) -> Map:
-    return {key: value for answer in answers(opts, request) for key, value in answer.items()}
+def ask(opts: Map, request: Map, wait: float = PATIENT) -> Map:
+    return {key: value for answer in answers(opts, request, wait) for key, value in answer.items()}
 
 
 def get_secret(opts: Map, kind: str, name: Any) -> Optional[Map]:

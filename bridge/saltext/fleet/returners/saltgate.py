@@ -30,7 +30,19 @@ _local: Any = None
 _CREDENTIALS = ("key", "token", "password")
 # What a master publishes of a job's load, and of its kwargs.
 _PUBLISHED = ("fun", "arg", "tgt", "jid", "ret", "tgt_type", "to", "user")
-_PUBLISHED_KWARGS = ("master_id", "delimiter", "id", "ret_config", "metadata", "module_executors", "executor_opts", "ret_kwargs", "start_event")
+_PUBLISHED_KWARGS = (
+    "master_id",
+    "delimiter",
+    "id",
+    "ret_config",
+    "metadata",
+    "module_executors",
+    "executor_opts",
+    "ret_kwargs",
+    "start_event",
+)
+# What a lookup returns is in the history already, and a client that polls would push the jobs out with its copies.
+_KEEP_LOOKUP_SECONDS = 600
 
 
 def __init__(opts: Map) -> None:
@@ -54,29 +66,30 @@ def _leave_for_bridge(directory: str, content: bytes) -> None:
         log.error("Cannot leave a file for the Saltgate bridge: %s", error)
 
 
-def _share(jid: str, *records: Map) -> None:
+def _share(jid: str, *records: Map, is_lookup: bool = False) -> None:
+    keep = int(salt.utils.job.get_keep_jobs_seconds(__opts__))
     request = {
         "op": "store",
         "records": [{"jid": str(jid), **record} for record in records],
-        "keep": int(salt.utils.job.get_keep_jobs_seconds(__opts__)),
+        "keep": min(keep or _KEEP_LOOKUP_SECONDS, _KEEP_LOOKUP_SECONDS) if is_lookup else keep,
     }
     if _has_file(jid, _local.LOAD_P) and not _has_file(jid, "nocache") and not __opts__.get("job_cache_store_endtime"):
         request["jid"] = str(jid)  # the bridge may store its returns by itself
     try:
-        _saltgate.ask(__opts__, request)
+        _saltgate.ask(__opts__, request, _saltgate.HURRIED)
     except _saltgate.Unreachable as error:
         log.debug("Job %s waits in the spool: %s", jid, error)
         _leave_for_bridge("spool", _saltgate.frame(request))
 
 
-def _read(group: str, jid: str = "", level: int = logging.WARNING) -> Optional[List[Map]]:
-    """Returns the fleet's records, or None if it cannot be asked."""
+def _read(group: str, jid: str = "", level: int = logging.WARNING, wait: float = _saltgate.PATIENT) -> List[Map]:
+    """Returns the fleet's records, or none if it cannot be asked."""
     try:
-        answers = _saltgate.answers(__opts__, {"op": "read", "kind": group, "jid": str(jid)})
+        answers = _saltgate.answers(__opts__, {"op": "read", "kind": group, "jid": str(jid)}, wait)
         return [record for answer in answers for record in answer.get("records", ())]
     except _saltgate.Unreachable as error:
         log.log(level, "This is only what this master knows, and not the fleet's history: %s", error)
-        return None
+        return []
 
 
 def _loads(records: Iterable[Map]) -> Dict[str, Map]:
@@ -92,8 +105,8 @@ def _end_times(records: Iterable[Map]) -> Dict[str, str]:
     return {record["jid"]: record["data"] for record in records if record["kind"] == "end"}
 
 
-def _fleets_load(jid: str) -> Map:
-    records = _read("jobs", jid, logging.DEBUG) or []  # each `salt` command asks
+def _fleets_load(jid: str, wait: float) -> Map:
+    records = _read("jobs", jid, logging.DEBUG, wait)  # each `salt` command asks
     load = _loads(records).get(str(jid), {})
     minions = {minion for record in records if record["kind"] == "minions" for minion in record["data"]}
     if load and minions:
@@ -112,7 +125,9 @@ def _note_accepted(load: Map, minions: List[str]) -> None:
     if "master_id" in __opts__:
         job["master_id"] = __opts__["master_id"]
     job.update({key: kwargs[key] for key in _PUBLISHED_KWARGS if key in kwargs})
-    _leave_for_bridge("accepted", salt.payload.dumps({"version": 1, "load": job, "minions": minions}))
+    # A master of syndics later adds the user's rights, without which those would run the job as root's.
+    note = {"version": 1, "load": job, "minions": minions, "partial": bool(__opts__["order_masters"])}
+    _leave_for_bridge("accepted", salt.payload.dumps(note))
 
 
 def _adopt(jid: str, load: Map) -> None:
@@ -121,6 +136,16 @@ def _adopt(jid: str, load: Map) -> None:
     minions = load.pop("Minions", [])
     _local.save_minions(jid, minions)
     _local.save_load(jid, load, minions)
+
+
+def _is_listable(jid: str, load: Map) -> bool:
+    """Tells whether the runners can list and search a job that a minion has described. One that they cannot would break every listing."""
+    try:
+        job = salt.utils.jid.format_jid_instance(jid, load)
+    except Exception:
+        return False
+    targets = job["Target"] if isinstance(job["Target"], list) else [job["Target"]]
+    return all(isinstance(text, str) for text in [job["Function"], *targets]) and isinstance(job.get("Metadata", {}), dict)
 
 
 def prep_jid(nocache: bool = False, passed_jid: Optional[str] = None) -> str:
@@ -138,9 +163,12 @@ def save_load(jid: str, load: Map, minions: Optional[List[str]] = None) -> None:
     elif "_ssh_version" in __opts__:  # salt-ssh names its targets to local_cache alone
         minions = []
     else:
-        known = _fleets_load(jid)
+        known = _fleets_load(jid, _saltgate.HURRIED)
         if known:
             _adopt(jid, known)
+            return
+        if not _is_listable(jid, load):
+            log.warning("Job %r of %r is malformed, and is not listed", jid, load.get("id"))
             return
     if not load.get("tgt"):  # local_cache raises on a job with no list of minions
         _local.save_minions(jid, [load["id"]] if "id" in load else [])
@@ -167,7 +195,8 @@ def returner(load: Map) -> None:
         save_minions(load["jid"], [load["id"]])
     if not _has_file(load["jid"], "nocache"):
         data = {key: load[key] for key in ("return", "retcode", "success", "out") if key in load}
-        _share(load["jid"], {"kind": "return", "minion": load["id"], "data": data})
+        is_lookup = str(load.get("fun")).startswith("runner.jobs.")
+        _share(load["jid"], {"kind": "return", "minion": load["id"], "data": data}, is_lookup=is_lookup)
 
 
 def update_endtime(jid: str, when: str) -> None:
@@ -176,11 +205,11 @@ def update_endtime(jid: str, when: str) -> None:
 
 
 def get_endtime(jid: str) -> Any:
-    return _end_times(_read("heads", jid) or []).get(str(jid)) or _local.get_endtime(jid)
+    return _end_times(_read("heads", jid)).get(str(jid)) or _local.get_endtime(jid)
 
 
 def get_load(jid: str) -> Map:
-    return _fleets_load(jid) or _local.get_load(jid)
+    return _fleets_load(jid, _saltgate.PATIENT) or _local.get_load(jid)
 
 
 def _left_by_bridge(jid: str) -> List[Map]:
@@ -197,24 +226,21 @@ def _left_by_bridge(jid: str) -> List[Map]:
 
 
 def get_jid(jid: str) -> Dict[str, Map]:
-    records = _read("results", jid)
-    if records is None:
-        records = _left_by_bridge(jid)
     returns: Dict[str, Map] = {}
-    for record in records:
+    for record in _read("results", jid) + _left_by_bridge(jid):
         returns.setdefault(record["minion"], record["data"])
     return {**_local.get_jid(jid), **returns}
 
 
 def get_jids() -> Dict[str, Map]:
-    records = _read("heads") or []
+    records = _read("heads")
     end_times = _end_times(records) if __opts__.get("job_cache_store_endtime") else {}
     jobs = _local.get_jids() if os.path.isdir(os.path.join(__opts__["cachedir"], "jobs")) else {}
     for jid, load in _loads(records).items():
         try:
             jobs[jid] = salt.utils.jid.format_jid_instance(jid, load)
-        except (AttributeError, TypeError) as error:  # a minion has made it up, and must not hide the others
-            log.warning("Job %s is malformed: %s", jid, error)
+        except Exception as error:  # one job must not hide the others
+            log.warning("Job %r is malformed: %r", jid, error)
             continue
         if jid in end_times:
             jobs[jid]["EndTime"] = end_times[jid]

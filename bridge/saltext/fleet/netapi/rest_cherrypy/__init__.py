@@ -22,7 +22,11 @@ _RENEW_SECONDS = 60
 
 
 class _Sessions:
-    """Takes the place of the dict in which CherryPy keeps sessions. Those that have not logged in stay in this process."""
+    """
+    Takes the place of the dict in which CherryPy keeps sessions.
+
+    Those that have not logged in stay in this process, and so do those that did while the fleet could not be reached.
+    """
 
     def __init__(self, opts: Map) -> None:
         self._opts = opts
@@ -46,14 +50,14 @@ class _Sessions:
 
     def __setitem__(self, id_: str, session: _Session) -> None:
         data, ends = session[0], session[1].timestamp()
-        if not isinstance(data.get("token"), str):
+        if not isinstance(data.get("token"), str) or (id_ in self._local and not _is_login()):
             self._local[id_] = session
             return
         shared = self._shared(id_)
         if shared and shared["data"] == data and ends - shared["ends"] < _RENEW_SECONDS:
             return
         # A request that was under way at a logout must not bring the session back, here or on other masters.
-        if not shared and not _is_login() and id_ not in self._local:
+        if not shared and not _is_login():
             return
         try:
             _saltgate.set_secret(self._opts, "session", id_, {"data": data, "ends": ends}, ends - time.time())
@@ -99,7 +103,7 @@ def start() -> None:
     def hold() -> None:
         """A bridge that is told to stop waits until this connection is closed."""
         try:
-            cherrypy.request.saltgate_hold = _saltgate.send(opts, {"op": "hold"})
+            cherrypy.request.saltgate_hold = _saltgate.send(opts, {"op": "hold"}, _saltgate.HURRIED)
         except _saltgate.Unreachable as error:
             log.debug("No bridge waits for this request: %s", error)
 

@@ -57,8 +57,9 @@ func (b *bridge) finish(w work) {
 	if ctx.Err() == nil {
 		return
 	}
+	why := fault.New("give the bridge a longer --finish", "it has not ended within %s", b.Finish)
 	for _, jid := range w.running.Unfinished() {
-		b.tally.Note("job left unfinished", fault.New("give the bridge a longer --finish", "it has not ended within %s", b.Finish), "jid", jid)
+		b.tally.Note("job left unfinished", why, "jid", jid)
 	}
 }
 

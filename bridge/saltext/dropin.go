@@ -97,7 +97,8 @@ func (m Master) CheckLoaded() error {
 	}
 	for _, dir := range []string{m.moduleDir(), m.FleetDir()} {
 		if !slices.Contains(now.List("module_dirs"), dir) {
-			return fault.New("add "+dir+" to the master's module_dirs", "the master does not read %s, or a later file replaces its list", m.dropIn())
+			hint := "add " + dir + " to the master's module_dirs"
+			return fault.New(hint, "the master does not read %s, or a later file replaces its list", m.dropIn())
 		}
 	}
 	for _, s := range settingsFor(now) { // ours are in force, so any that is still called for has been overridden

@@ -29,7 +29,7 @@ func bridgeFlags(cmd *cobra.Command, c *bridge.Config, masterConfig string) {
 	cmd.Flags().BoolVar(&c.NoShortcuts, "no-shortcuts", false, "batch no returns, and share and cache no files; the master needs more CPU")
 	anyGlob := func(string) error { return nil }
 	cli.Strings(cmd, &c.CopyEvents, "copy-events", "`glob` of the tags of the events that the other masters get too (default: all)", anyGlob)
-	cli.Duration(cmd, &c.Finish, "finish", bridge.DefaultFinish, "time in which the master's orchestrations and clients may finish on SIGTERM")
+	cli.Duration(cmd, &c.Finish, "finish", bridge.DefaultFinish, "time in which the master's own work may finish on SIGTERM")
 	c.StartRate = bridge.DefaultStartRate
 	cmd.Flags().Var((*perSecond)(&c.StartRate), "start-rate", "`number` of start events a second that the master gets at most")
 }

@@ -71,5 +71,6 @@ func fleetRow(f caapi.Fleet) []string {
 		requests = "spread"
 	}
 	keys := fmt.Sprintf("%d.%d", f.FleetEpoch, f.JobEpoch)
-	return []string{f.Name, expiry.String(), keys, cli.Time(f.Rotated), strings.Join(f.URLs, " "), requests, fmt.Sprint(f.HistoryBytes>>20, " MiB")}
+	history := fmt.Sprint(f.HistoryBytes>>20, " MiB")
+	return []string{f.Name, expiry.String(), keys, cli.Time(f.Rotated), strings.Join(f.URLs, " "), requests, history}
 }

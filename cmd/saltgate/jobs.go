@@ -18,7 +18,7 @@ import (
 
 func jobsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "jobs [JID]", Short: "List recent jobs, or show what became of one at each minion, and what it returned", Args: cobra.MaximumNArgs(1),
+		Use: "jobs [JID]", Short: "List recent jobs, or show each minion's verdict and return for one", Args: cobra.MaximumNArgs(1),
 		Example: "  saltgate jobs\n  saltgate jobs 20260301120000123456",
 	}
 	o, asJSON := consoleFlags(cmd), jsonFlag(cmd)

@@ -24,7 +24,6 @@ type Master struct {
 	Port           int    // for requests; jobs use the one below
 	Salt           Salt
 	Daemon, Bridge *Process
-	Bare           bool // it meets Saltgate only when its bridge starts
 	extraConfigs   int
 	lab            *Lab
 }
@@ -116,10 +115,10 @@ func (m *Master) SetUp() *Master {
 	return m
 }
 
-// Start runs the master, and a bridge with these flags that joins by token. Real Salt is set up first, unless it is Bare.
+// Start runs the master, and a bridge with these flags that joins by token. Real Salt is set up first.
 func (m *Master) Start(flags ...string) *Master {
 	m.lab.Helper()
-	if m.lab.Real && !m.lab.isReleased && !m.Bare {
+	if m.lab.Real && !m.lab.isReleased {
 		m.SetUp()
 	}
 	m.Daemon.Start()

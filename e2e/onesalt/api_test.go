@@ -25,7 +25,7 @@ func (p *pair) api() {
 		tags = append(tags, fmt.Sprint("salt/netapi/hook/build/", n))
 	}
 	for range 2 {
-		curl := p.Run("curl", "-ksSf", p.apiURL, "-H", "X-Auth-Token: "+c.token, "-d", "client=local", "-d", "tgt=web1", "-d", "fun=test.ping")
+		curl := p.Run("curl", "-ksSf", p.apiURL, "-H", "X-Auth-Token: "+c.token, "-d", "client=local&tgt=web1&fun=test.ping")
 		p.want("curl", sorted(curl), `{"return":[{"web1":true}]}`)
 	}
 	p.wantIn("pepper", p.pepper("web1", "test.echo", "hot"), `"web1": "hot"`)
@@ -71,7 +71,7 @@ func (p *pair) scaleIn() {
 	jid := p.startGated(p.a, gate)
 	answered := make(chan string, 1)
 	go func() {
-		text, err := p.on(p.a).call("/", lowstate("local", "web1", "cmd.run", "touch "+gate+"2.reached; until [ -e "+gate+"2 ]; do sleep 0.2; done; echo done"))
+		text, err := p.on(p.a).call("/", lowstate("local", "web1", "cmd.run", standStill(gate+"2", "done")))
 		answered <- fmt.Sprint(text, err)
 	}()
 	p.awaitFile(gate + "2.reached")

@@ -19,7 +19,10 @@ import (
 
 const credentials = `{"username": "ops", "sharedsecret": "open sesame", "password": "open sesame", "eauth": "sharedsecret"}`
 
-var transport = &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}} //nolint:gosec // the lab's own
+var transport = &http.Transport{
+	DisableKeepAlives: true,
+	TLSClientConfig:   &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // the lab's own
+}
 
 // client is one of salt-api's.
 type client struct{ url, token string }

@@ -52,7 +52,8 @@ func (p *pair) events() {
 		}
 		p.want("the events on "+p.Masters[i].ID, fmt.Sprint(heard), fmt.Sprint(tags))
 		p.want("those that it had first", fmt.Sprint(own), fmt.Sprint(each))
-		p.want("the events of a job", fmt.Sprint(len(bus.Tagged("salt/job/"+jids[0]+"/ret/")), len(bus.Tagged("salt/job/"+jids[0]+"/new"))), "1 1")
+		job := "salt/job/" + jids[0]
+		p.want("the events of a job", fmt.Sprint(len(bus.Tagged(job+"/ret/")), len(bus.Tagged(job+"/new"))), "1 1")
 	}
 
 	// Each master works through its bus in order, so a last event of its own shows that it has passed all the others.

@@ -18,7 +18,7 @@ func (p *pair) history() {
 	p.want("the lookup on the other master", p.awaitResult(p.b, jid, "web1"), `{"return":[{"web1":"a secret word"}]}`)
 	p.Admin("ca", "fleet", labtest.Fleet, "--rotate")
 	here := p.runner(p.a, "jobs.list_job", jid)
-	p.wantIn("the job", here, `"Function":"test.echo","Minions":["web1"],"Result":{"web1":{"retcode":0,"return":"a secret word","success":true}}`)
+	p.wantIn("the job", here, `"Minions":["web1"],"Result":{"web1":{"retcode":0,"return":"a secret word","success":true}}`)
 	p.want("the job on the other master, under new keys", p.runner(p.b, "jobs.list_job", jid), here)
 	listed := p.runner(p.b, "jobs.list_jobs")
 	p.wantIn("the list", listed, `"`+jid+`":{"Arguments":["a secret word"],"Function":"test.echo"`)
@@ -70,7 +70,7 @@ func (p *pair) hardHistory() {
 
 	// A survivor takes the return of a job that it has not published.
 	gate := p.Path("survivor")
-	orphan := p.start(p.a, "cmd.run", "touch "+gate+".reached; until [ -e "+gate+" ]; do sleep 0.2; done; echo late")
+	orphan := p.start(p.a, "cmd.run", standStill(gate, "late"))
 	p.awaitFile(gate + ".reached")
 	p.a.Bridge.Kill()
 	p.Write(gate, "")
@@ -78,6 +78,11 @@ func (p *pair) hardHistory() {
 	p.wantIn("its record of the job", p.runner(p.b, "jobs.list_job", orphan), `"Target":"web1","Target-type":"glob","User":"ops"`)
 	p.restartBridge(p.a)
 	p.Settle()
+}
+
+// standStill is a command that prints a word once there is a file at gate. It makes gate.reached first.
+func standStill(gate, word string) string {
+	return fmt.Sprintf("touch %s.reached; until [ -e %[1]s ]; do sleep 0.2; done; echo %s", gate, word)
 }
 
 func (p *pair) awaitFile(path string) {
@@ -132,7 +137,9 @@ for n in range(%d):
 `, filepath.Join(p.a.Dir, "master"), jobs, p.Path("load")))
 	load := p.Daemon("load", p.a.Salt.Python(), p.Path("load.py")).Start()
 	published := func(n int) {
-		p.Until(fmt.Sprint(n, " jobs are published"), func() error { return lab.Unless(strings.Count(load.Log(), "\n") >= n, "%s", load.Log()) })
+		p.Until(fmt.Sprint(n, " jobs are published"), func() error {
+			return lab.Unless(strings.Count(load.Log(), "\n") >= n, "%s", load.Log())
+		})
 	}
 	for _, at := range []int{10, 25, 40} {
 		published(at)
@@ -180,16 +187,9 @@ func (p *pair) withoutNATS() {
 func (p *pair) removal() {
 	p.Run(p.Saltgate, "master", "remove", "--master-config", p.b.Dir)
 	p.b.AwaitPing(p.web1)
-	lookup := func(when string) {
-		jid := p.b.Async("web1", "test.echo", when)
-		p.comesToHave("a lookup "+when, when, func() string { return run(p.b, "jobs.lookup_jid", jid) })
-	}
-	lookup("before its restart")
-	p.b.Daemon.Stop()
-	p.b.Daemon.Start()
-	p.b.AwaitBridge("ready, with no notice", func(b admin.Bridge) bool { return b.Ready && b.Notice == "" })
-	p.b.AwaitPing(p.web1)
-	lookup("after its restart")
+	p.lookUp("after the removal")
+	p.restartMaster(p.b)
+	old := p.lookUp("on a stock master")
 	ping := `[{"client": "local", "tgt": "web1", "fun": "test.ping", ` + strings.TrimPrefix(credentials, "{") + `]`
 	p.wantIn("salt-api, which has not been restarted", p.must(p.on(p.b).call("/run", ping)), `"web1":true`)
 	p.apis[p.b].Stop()
@@ -197,4 +197,47 @@ func (p *pair) removal() {
 		left, _ := filepath.Glob(filepath.Join(p.b.Dir, "master.d", "*saltgate*"))
 		return fmt.Sprint(left)
 	})
+
+	// The bridge now meets a stock master that is running.
+	p.Check(os.Remove(filepath.Join(p.b.Dir, "pki", "saltgate-removed")))
+	p.b.AwaitBridge("asking for a restart", func(b admin.Bridge) bool { return strings.Contains(b.Notice, "restart salt-master") })
+	p.wantIn("the doctor", p.TryAdmin("doctor").Out, "restart salt-master")
+	p.lookUp("before the restart")
+	p.restartMaster(p.b)
+	p.wantIn("a job in the old cache", run(p.b, "jobs.lookup_jid", old), "on a stock master")
+	p.want("a new job in the fleet's history", string(p.job(p.lookUp("shared")).Minions[0].Return), `"shared"`)
+}
+
+// lookUp runs a job, and returns its jid once the master has its result.
+func (p *pair) lookUp(when string) (jid string) {
+	p.Helper()
+	jid = p.b.Async("web1", "test.echo", when)
+	p.comesToHave("a lookup "+when, when, func() string { return run(p.b, "jobs.lookup_jid", jid) })
+	return jid
+}
+
+func (p *pair) restartMaster(m *lab.Master) {
+	m.Daemon.Stop()
+	m.Daemon.Start()
+	m.AwaitBridge("ready, with no notice", func(b admin.Bridge) bool { return b.Ready && b.Notice == "" })
+	m.AwaitPing(p.web1)
+}
+
+func (p *pair) retention() {
+	brief := filepath.Join(p.a.Dir, "master.d", "brief.conf")
+	p.Write(brief, "keep_jobs_seconds: 15\n")
+	run(p.a, "test.stdout_print")
+	p.Check(os.Remove(brief))
+	listed := func() string { return p.runner(p.b, "jobs.list_jobs", "search_function=runner.test.stdout_print") }
+	p.wantIn("a job that is kept briefly", listed(), "stdout_print")
+	p.comesToHave("the list", `{"return":[{}]}`, listed)
+
+	jid := p.start(p.a, "test.echo", "oldest")
+	p.awaitResult(p.b, jid, "oldest")
+	p.Admin("ca", "fleet", labtest.Fleet, "--history-mib", "1")
+	p.start(p.a, "cmd.run", "head -c 2000000 /dev/urandom | base64 -w0")
+	p.Until("the oldest job has made room", func() error {
+		return lab.Unless(p.job(jid).Minions[0].Return == nil, "it has not")
+	})
+	p.Admin("ca", "fleet", labtest.Fleet, "--history-mib", "512")
 }

@@ -56,6 +56,7 @@ func TestTwoMastersAreOneSalt(t *testing.T) {
 	p.step("a job outlives its bridge", p.bridgeRestart)
 	if labtest.Long {
 		p.step("history holds what is large, odd or old", p.hardHistory)
+		p.step("history keeps to its time and its room", p.retention)
 		p.step("an orchestration hears a minion come back", p.reboot)
 		p.step("a scheduled run happens once", p.once)
 		p.step("jobs under load outlive their bridge", p.restartsUnderLoad)
@@ -65,7 +66,7 @@ func TestTwoMastersAreOneSalt(t *testing.T) {
 	}
 	p.step("a master that is told to go finishes first", p.scaleIn)
 	if labtest.Long {
-		p.step("remove leaves a stock master", p.removal)
+		p.step("remove leaves a stock master, and a bridge sets that up", p.removal)
 	}
 }
 

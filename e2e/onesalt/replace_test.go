@@ -126,6 +126,6 @@ func TestEveryMasterIsReplacedUnderAClient(t *testing.T) {
 		if reconnects := events.connections - 1; reconnects == 0 || missed > reconnects*len(s.Minions) {
 			s.Errorf("/events has missed %d events, in %d reconnections", missed, reconnects)
 		}
-		t.Logf("%d rounds; /events reconnected %d times, and missed %d of %d events", len(c.jids), events.connections-1, missed, len(reactions))
+		t.Logf("/events reconnected %d times, and missed %d of %d events", events.connections-1, missed, len(reactions))
 	})
 }

@@ -144,7 +144,8 @@ func (o *Order) Run(ctx context.Context) {
 		}
 		if time.Now().After(restUntil) {
 			if err := o.awaitCopies(ctx); err != nil {
-				o.tally.NoteError(ctx, "events may be out of order", fault.New("mend NATS, or narrow --copy-events", "wait for copies: %w", err))
+				why := fault.New("mend NATS, or narrow --copy-events", "wait for copies: %w", err)
+				o.tally.NoteError(ctx, "events may be out of order", why)
 				restUntil = time.Now().Add(restAfterFailure)
 			}
 		}

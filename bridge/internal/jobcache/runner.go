@@ -3,6 +3,7 @@ package jobcache
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/pack"
@@ -36,8 +37,8 @@ func (k *Keeper) StoreStart(ctx context.Context, jid, function, user string) err
 
 // texts makes a map of keys and values in turn.
 func texts(pairs ...string) (m salt.Map) {
-	for i := 0; i < len(pairs); i += 2 {
-		m = append(m, salt.Field{Key: pairs[i], Value: salt.Str(pairs[i+1])})
+	for pair := range slices.Chunk(pairs, 2) {
+		m = append(m, salt.Field{Key: pair[0], Value: salt.Str(pair[1])})
 	}
 	return m
 }

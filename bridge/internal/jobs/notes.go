@@ -119,7 +119,8 @@ func (n *Notes) learn(ctx context.Context, name string) *note {
 		return nil
 	}
 	if err != nil {
-		n.Backlog.noteLost(ctx, fault.New("see `salt-run jobs.list_jobs`, and run it again", "the master's note %s is unreadable: %w", name, err))
+		const hint = "see `salt-run jobs.list_jobs`, and run it again"
+		n.Backlog.noteLost(ctx, fault.New(hint, "the master's note %s is unreadable: %w", name, err))
 		n.Tally.NoteError(ctx, "note of a job not removed", masterfs.Remove(n.path(name)))
 		return &note{name: name, isTaken: true}
 	}

@@ -1,7 +1,8 @@
 // Package jobs takes a master's jobs to the fleet's queue in NATS.
 //
 // A Subscriber reads each job from the master into a Backlog. A Publisher seals it and stores it. Targets records
-// whom the master expects to answer. Notes brings back the jobs that were missed. Each of the four has a Run, which the bridge gives a goroutine.
+// whom the master expects to answer. Notes brings back the jobs that were missed. Each of the four has a Run,
+// which the bridge gives a goroutine.
 package jobs
 
 import (
@@ -83,7 +84,7 @@ func (s *Subscriber) subscribe(ctx context.Context) error {
 		switch {
 		case err == nil, errors.Is(err, keydir.ErrNoMinion):
 		case s.LeavesNotes():
-			s.Tally.NoteError(ctx, "job not heard", fault.WithHint(err, "if the master has accepted it, it is queued from its note, or reported"))
+			s.Tally.NoteError(ctx, "job not heard", fault.WithHint(err, "it is queued from the master's note, if there is one"))
 		default:
 			s.Backlog.noteLost(ctx, err)
 		}

@@ -47,7 +47,8 @@ func (t *Targets) TakeEvent(event salt.Event) {
 	select {
 	case t.waiting <- job:
 	default:
-		t.store.Tally.Note("job's targets not recorded", errors.New("NATS is behind, so `saltgate jobs` will go by the roster"), "jid", job.jid)
+		why := errors.New("NATS is behind, so `saltgate jobs` will go by the roster")
+		t.store.Tally.Note("job's targets not recorded", why, "jid", job.jid)
 	}
 }
 

@@ -65,7 +65,7 @@ func deliverAll(t *testing.T, to *fakeMaster, minions int, isKnownJob bool) {
 	to.batcher = &Batcher{Master: to, Turns: turns, HearsEvents: func() bool { return true }, Tally: tally.New(log)}
 	d := &Deliverer{
 		Master: to, IsFiled: func(string) bool { return true }, JobCache: &JobCache{}, Batcher: to.batcher,
-		Taken: new(atomic.Uint64), Tasks: tasks, Log: log,
+		Direct: NewDirect(nil, func() bool { return false }), Taken: new(atomic.Uint64), Tasks: tasks, Log: log,
 	}
 	if isKnownJob {
 		d.JobCache.Add("1")

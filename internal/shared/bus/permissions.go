@@ -26,7 +26,11 @@ func PermissionsOf(name identity.Name) (Permissions, bool) {
 		pub("$JS.API.STREAM.PURGE."+string(PresenceStream), "$JS.API.STREAM.PURGE."+string(FactsStream))
 		pub(CANews(Any), Questions(Any))
 		sub(Vouches(Any, "")+"*", Bridges(Any), Gateways)
-		tail(Any, ">") // a permission cannot match a part of a name, such as that of each fleet's history
+		tail(RosterStream, ">")
+		tail(PrivateStream, ">")
+		tail(PresenceStream, ">")
+		tail(AuditStream, ">")
+		tail(Any, History.Subject(Any, ">")) // a permission cannot match a part of a stream's name
 	case identity.Gateway:
 		pub("sg.call.>", "sg.presence.>", Joins(Any), RollCall, "$JS.API.DIRECT.GET."+string(PieceStream)+".>")
 		sub("sg.answer.>", Bridges(Any), Gateways, Joins(Any), RollCall)

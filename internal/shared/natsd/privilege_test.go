@@ -59,6 +59,16 @@ func TestEachRoleHasItsSubjectsAndNoOthers(t *testing.T) {
 		consumer(bus.PresenceStream, bus.AllPresence("b")): "ca admin",
 		consumer(bus.LedgerStream, "sg.ledger.>"):          "admin",
 
+		in(bus.History.Subject("a", "x")): "bridge", in(bus.History.Subject("b", "x")): "",
+		in(bus.Events.Subject("a", "x")): "bridge", in(bus.Events.Subject("b", "x")): "",
+		in(bus.State.Subject("a", "x")): "bridge", in(bus.State.Subject("b", "x")): "",
+		consumer(bus.History.Stream("a"), bus.History.Subject("a", "x")): "ca bridge",
+		consumer(bus.History.Stream("b"), bus.History.Subject("b", "x")): "ca",
+		consumer(bus.Events.Stream("a"), bus.Events.Subject("a", "x")):   "bridge",
+		consumer(bus.Events.Stream("b"), bus.Events.Subject("b", "x")):   "",
+		"$JS.API.CONSUMER.MSG.NEXT.SG_history_b.c":                       "ca",
+		"$JS.API.STREAM.MSG.GET.SG_state_a":                              "bridge", "$JS.API.STREAM.MSG.GET.SG_state_b": "",
+
 		"$JS.API.DIRECT.GET.SG_PIECES.sg.pieces.b.0.0": "gateway", "$JS.API.DIRECT.GET.SG_CA.sg.ca.token": "",
 		"$JS.API.STREAM.MSG.GET.SG_ROSTER": "ca", "$JS.API.STREAM.MSG.GET.SG_CA": "ca", "$JS.API.STREAM.MSG.GET.SG_FACTS": "",
 		"$JS.API.STREAM.UPDATE.SG_JOBS": "ca", "$JS.API.STREAM.PURGE.SG_ROSTER": "", "$JS.API.STREAM.DELETE.SG_ROSTER": "",

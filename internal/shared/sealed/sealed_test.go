@@ -21,7 +21,8 @@ func TestDataOpensOnlyWholeAndWhereItWasStored(t *testing.T) {
 		t.Fatal(err)
 	}
 	piece := func(index int) part {
-		return part{Epoch: 1, ID: "id", Index: index, More: index < 2, Sealed: [][]byte{whole.Sealed[:5], whole.Sealed[5:9], whole.Sealed[9:]}[index]}
+		pieces := [][]byte{whole.Sealed[:5], whole.Sealed[5:9], whole.Sealed[9:]}
+		return part{Epoch: 1, ID: "id", Index: index, More: index < 2, Sealed: pieces[index]}
 	}
 	for _, c := range []struct {
 		name, subject string

@@ -6,9 +6,8 @@ One that is made while the fleet cannot be reached lies in Salt's own store, and
 Installed by `saltgate bridge`, which overwrites any change.
 """
 
-import hashlib
 import logging
-import os
+import secrets
 import time
 from typing import Iterable
 
@@ -20,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def mk_token(opts: Map, tdata: Map) -> Map:
-    token = hashlib.new(opts["hash_type"], os.urandom(512)).hexdigest()
+    token = secrets.token_hex(32)
     try:
         _saltgate.set_secret(opts, "token", token, tdata, tdata["expire"] - time.time())
     except _saltgate.Unreachable as error:

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net"
 	"os"
+	"os/user"
 	"path/filepath"
 	"sync"
 	"time"
@@ -43,6 +44,9 @@ func (r *run) startSink(l *lab.Lab, m *lab.Master) *sink {
 	l.Write(filepath.Join(m.Dir, "pki", "master.pub"), string(salt.PublicPEM(&key.PublicKey)))
 	// Signing would slow the sink down, and spread the jobs of a burst out.
 	l.Write(filepath.Join(m.Dir, "master.d", "sink.conf"), "sign_pub_messages: False\n")
+	me, err := user.Current()
+	r.check(err)
+	l.Write(filepath.Join(m.Dir, "cache", "."+me.Username+"_key"), "for wheel calls")
 	for _, dir := range []string{"pki/minions", "cache", "sock"} {
 		r.check(os.MkdirAll(filepath.Join(m.Dir, dir), 0o700))
 	}
@@ -106,6 +110,9 @@ func (s *sink) answer(frame []byte) ([]byte, error) {
 	if in, err := e.SignIn(); err == nil {
 		s.count("_auth")
 		return s.wire.Accept(in, s.session, 0)
+	}
+	if e.Clear && e.Load.Get("cmd").Text() == "wheel" { // by which the bridge removes the data of a host that has gone
+		return salt.Map{{Key: "data", Value: salt.Map{{Key: "success", Value: salt.Bool(true)}}.Pack()}}.Pack(), nil
 	}
 	if e.Clear {
 		return e.Load, nil // the bridge's ping

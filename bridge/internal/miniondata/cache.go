@@ -19,6 +19,8 @@ const (
 	// seededFile lies in the master's cachedir, so that it is lost with what it lists.
 	seededFile = "saltgate-seeded.json"
 	saveEvery  = 2 * time.Second
+	// maxFlushed bounds one call, however many minions have gone while the master could not flush.
+	maxFlushed = 1000
 )
 
 // cacheRecord is what the master has been given.
@@ -175,6 +177,10 @@ func (s *Seeder) takeFlushes() map[string][]Bank {
 	}
 	banks := map[string][]Bank{}
 	for id := range s.flushes {
+		if len(banks) == maxFlushed {
+			s.cache.flushAfter = time.Time{}
+			break
+		}
 		if !s.queue.busy[id] {
 			banks[id], s.queue.busy[id] = s.flushes[id], true
 			delete(s.flushes, id)

@@ -49,13 +49,13 @@ func (c MasterCache) Flush(ctx context.Context, banks map[string][]Bank) error {
 		}
 		byMinion = append(byMinion, salt.Field{Key: id, Value: salt.List(names...)})
 	}
-	_, err := c.wheel(ctx, "saltgate.flush", salt.Map{{Key: "banks", Value: byMinion.Pack()}})
+	_, err := c.CallWheel(ctx, "saltgate.flush", salt.Map{{Key: "banks", Value: byMinion.Pack()}})
 	return err
 }
 
 // Inventory implements Master.
 func (c MasterCache) Inventory(ctx context.Context) (map[Bank][]string, error) {
-	answer, err := c.wheel(ctx, "saltgate.inventory", nil)
+	answer, err := c.CallWheel(ctx, "saltgate.inventory", nil)
 	inventory := map[Bank][]string{}
 	for name, ids := range answer.Pairs() {
 		bank := Bank(name.Text())
@@ -64,8 +64,4 @@ func (c MasterCache) Inventory(ctx context.Context) (map[Bank][]string, error) {
 		}
 	}
 	return inventory, err
-}
-
-func (c MasterCache) wheel(ctx context.Context, fun string, arguments salt.Map) (salt.Value, error) {
-	return c.CallWheel(ctx, fun, arguments)
 }

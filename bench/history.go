@@ -51,32 +51,44 @@ func (s *site) timeRunner(m *lab.Master, entries int, args ...string) float64 {
 	return took
 }
 
+// measureCopies counts them at the bridge, as one more listener on the bus would be a part of the cost.
+func (s *site) measureCopies(w world, other *lab.Master, fleet int) {
+	address := s.lab.Addr()
+	other.Start("--metrics-listen", address)
+	s.lab.Settle()
+	copies := func() int {
+		_, rest, _ := strings.Cut(s.lab.Fetch("http://"+address+"/metrics"), "\nsaltgate_bridge_copies_total ")
+		count, _, _ := strings.Cut(rest, "\n")
+		n, err := strconv.Atoi(count)
+		s.check(err)
+		return n
+	}
+	cpu := s.masterCPU(world{master: other})
+	s.record(w.name+": s for copies", repeat(s.rounds, func() float64 {
+		s.calm(0.1, cpu)
+		before := copies()
+		return cost(cpu, func() {
+			w.master.Async("*", "test.ping")
+			s.until("all have been copied", before+fleet, copies)
+			s.calm(0.1, cpu)
+		})
+	}))
+}
+
 // measureHistory reads, behind Saltgate, on a master that has not published the jobs.
 func (s *site) measureHistory(w world, fleet int) {
 	reader := w.master
 	if w.master.Bridge.Running() {
-		reader = s.lab.NewMaster(identity.DefaultFleet).Start()
+		reader = s.lab.NewMaster(identity.DefaultFleet)
 		defer reader.Daemon.Kill()
 		defer reader.Bridge.Kill()
-		s.lab.Settle()
+		s.measureCopies(w, reader, fleet)
 	}
 	seen := s.countReturns(s.lab, reader)
-	readersCPU := s.masterCPU(world{master: reader})
-	var jid string
-	ping := func() float64 {
-		s.calm(0.1, readersCPU)
-		return cost(readersCPU, func() {
-			jid = w.master.Async("*", "test.ping")
-			w.answer(jid, false)
-			s.until("all have returned", fleet, func() int { return seen.of(jid) })
-			s.calm(0.1, readersCPU)
-		})
-	}
-	if reader == w.master {
-		ping()
-	} else {
-		s.record(w.name+": s for copies", repeat(s.rounds, ping))
-	}
+	jid := w.master.Async("*", "test.ping")
+	w.answer(jid, false)
+	s.until("all have returned", fleet, func() int { return seen.of(jid) })
+	s.calm(0.1, s.masterCPU(w))
 	s.record(w.name+": s to look up", s.timeRunner(reader, fleet, "jobs.lookup_jid", jid))
 	s.python(w.master, fillScript, fmt.Sprint(s.size(listedJobs)))
 	s.record(w.name+": s to list jobs", s.timeRunner(reader, s.size(listedJobs), "jobs.list_jobs"))

@@ -29,6 +29,8 @@ const (
 	storeWait = 3 * time.Second
 	// restAfterFailure spares the master a wait for each job, while NATS takes nothing.
 	restAfterFailure = 5 * time.Second
+	// partSize is how much of an answer the module gets at once, as each part costs it a call.
+	partSize = 64 << 10
 )
 
 // Keeper stores and reads one fleet's history. Its exported fields are set before its first use.
@@ -61,15 +63,13 @@ func (k *Keeper) add(ctx context.Context, keep time.Duration, records []history.
 	if err := k.check(); err != nil {
 		return err
 	}
-	size := 0
 	for _, r := range records {
 		if err := r.Check(); err != nil {
 			return err
 		}
-		size += len(r.Data)
 	}
 	const bytesPerSecond = 4 << 20
-	ctx, cancel := context.WithTimeout(ctx, storeWait+time.Duration(size/bytesPerSecond)*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, storeWait+time.Duration(sizeOf(records)/bytesPerSecond)*time.Second)
 	defer cancel()
 	err := k.History.Add(ctx, keep, records...)
 	if err != nil {
@@ -77,6 +77,13 @@ func (k *Keeper) add(ctx context.Context, keep time.Duration, records []history.
 		k.Tally.NoteError(ctx, "history waits for NATS", err)
 	}
 	return err
+}
+
+func sizeOf(records []history.Record) (size int) {
+	for _, r := range records {
+		size += len(r.Data)
+	}
+	return size
 }
 
 // Store serves the module.
@@ -130,8 +137,17 @@ func (k *Keeper) Read(ctx context.Context, r link.Request, reply link.Reply) err
 		return err
 	}
 	runner := k.watchRunner()
+	var part []history.Record
+	size := 0
 	unreadable, err := k.History.Read(ctx, group, r.JID, func(records []history.Record) error {
-		return reply(link.Answer{Records: runner.sift(records)})
+		part = append(part, runner.sift(records)...)
+		size += sizeOf(records)
+		if size < partSize {
+			return nil
+		}
+		err := reply(link.Answer{Records: part})
+		part, size = nil, 0
+		return err
 	})
 	if unreadable > 0 {
 		lost := errors.New("it is forged, or its key was lost when the CA was restored")
@@ -140,5 +156,5 @@ func (k *Keeper) Read(ctx context.Context, r link.Request, reply link.Reply) err
 	if err != nil {
 		return err
 	}
-	return reply(link.Answer{Records: runner.verdict()})
+	return reply(link.Answer{Records: append(part, runner.verdict()...)})
 }

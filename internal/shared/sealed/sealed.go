@@ -20,7 +20,6 @@ import (
 )
 
 const (
-	label seal.Label = "shared by masters"
 	// partSize leaves room in a NATS message for the rest of a part.
 	partSize = 1000 << 10
 	// maxUnfinished bounds the data of which a reader has seen only some parts.
@@ -55,12 +54,15 @@ type part struct {
 	More   bool   `msgpack:"more,omitempty"`
 }
 
+// labelOf ties data to its subject.
+func labelOf(subject string) seal.Label { return seal.Label("shared by masters at " + subject) }
+
 func (s Store) seal(subject string, plain []byte) (part, error) {
 	epoch, key, err := s.Keys.Newest()
 	if err != nil {
 		return part{}, err
 	}
-	sealed, err := message.SealBody(key.Derive(label, []byte(subject)), label, plain)
+	sealed, err := message.SealBody(key, labelOf(subject), plain)
 	return part{Epoch: epoch, Sealed: sealed}, err
 }
 
@@ -69,7 +71,7 @@ func (s Store) open(ctx context.Context, subject string, whole part) ([]byte, er
 	if err != nil {
 		return nil, err
 	}
-	return message.OpenBody(key.Derive(label, []byte(subject)), label, whole.Sealed)
+	return message.OpenBody(key, labelOf(subject), whole.Sealed)
 }
 
 // lasting has a message go away after that time, unless it is 0.

@@ -59,6 +59,27 @@ def _has_file(jid: str, name: str) -> bool:
     return os.path.exists(os.path.join(job_dir, name))
 
 
+def _other_local_loads(known: Iterable[str]) -> Dict[str, Map]:
+    """Returns the jobs that only this master has. Reading the others too would double the time for a listing."""
+    root = os.path.join(__opts__["cachedir"], "jobs")
+    directories = set(glob.glob(os.path.join(glob.escape(root), "*", "*")))
+    if directories:
+        digest = getattr(hashlib, __opts__["hash_type"])
+        hashes = {digest(jid.encode()).hexdigest() for jid in known}
+        directories = {path for path in directories if path[len(root) :].replace(os.sep, "") not in hashes}
+    loads = {}
+    for directory in directories:
+        try:
+            with open(os.path.join(directory, _local.LOAD_P), "rb") as file:
+                load = salt.payload.load(file)
+            loads[load["jid"]] = load
+        except FileNotFoundError:  # it has a jid, and no load
+            pass
+        except Exception as error:
+            log.warning("Cannot read the job in %s: %r", directory, error)
+    return loads
+
+
 def _leave_for_bridge(directory: str, content: bytes) -> None:
     try:
         _saltgate.write_file(_own_dir(directory), f"{time.time_ns()}-{os.getpid()}-{threading.get_ident()}", content)
@@ -172,13 +193,15 @@ def save_load(jid: str, load: Map, minions: Optional[List[str]] = None) -> None:
             return
     if not load.get("tgt"):  # local_cache raises on a job with no list of minions
         _local.save_minions(jid, [load["id"]] if "id" in load else [])
+    kind = "outline" if "return" in load else "load"
+    load = {key: value for key, value in load.items() if key != "return"}  # or each listing would read it
     _local.save_load(jid, load, minions)
-    shared = {key: value for key, value in load.items() if key not in (*_CREDENTIALS, "return")}
+    shared = {key: value for key, value in load.items() if key not in _CREDENTIALS}
     if isinstance(shared.get("kwargs"), dict):
         shared["kwargs"] = {key: value for key, value in shared["kwargs"].items() if key not in _CREDENTIALS}
     if minions is None:
         minions = _local.get_load(jid).get("Minions", [])
-    _share(jid, {"kind": "outline" if "return" in load else "load", "data": shared}, {"kind": "minions", "data": minions})
+    _share(jid, {"kind": kind, "data": shared}, {"kind": "minions", "data": minions})
 
 
 def save_minions(jid: str, minions: Iterable[str], syndic_id: Optional[str] = None) -> None:
@@ -234,16 +257,20 @@ def get_jid(jid: str) -> Dict[str, Map]:
 
 def get_jids() -> Dict[str, Map]:
     records = _read("heads")
-    end_times = _end_times(records) if __opts__.get("job_cache_store_endtime") else {}
-    jobs = _local.get_jids() if os.path.isdir(os.path.join(__opts__["cachedir"], "jobs")) else {}
-    for jid, load in _loads(records).items():
+    loads = _loads(records)
+    loads = {**_other_local_loads(loads), **loads}
+    jobs = {}
+    for jid, load in loads.items():
         try:
             jobs[jid] = salt.utils.jid.format_jid_instance(jid, load)
         except Exception as error:  # one job must not hide the others
             log.warning("Job %r is malformed: %r", jid, error)
-            continue
-        if jid in end_times:
-            jobs[jid]["EndTime"] = end_times[jid]
+    if __opts__.get("job_cache_store_endtime"):
+        end_times = _end_times(records)
+        for jid, job in jobs.items():
+            end_time = end_times.get(jid) or _local.get_endtime(jid)
+            if end_time:
+                job["EndTime"] = end_time
     return jobs
 
 

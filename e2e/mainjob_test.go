@@ -111,7 +111,11 @@ func checkLargeFile(t *testing.T, l *lab.Lab, secret string) {
 }
 
 func checkCalls(t *testing.T, l *lab.Lab, secret string) {
-	buses := []*lab.Events{l.Masters[0].Listen(), l.Masters[1].Listen()}
+	buses := []*lab.Events{l.Masters[0].ListenWithCopies(), l.Masters[1].ListenWithCopies()}
+	shown := 1 // stand-ins take no copies
+	if l.Real {
+		shown = len(buses)
+	}
 	for _, m := range l.Minions {
 		if got := lab.Decode[map[string]string](l, m.Call("pillar.items")); got["secret"] != secret {
 			t.Fatalf("%s has the pillar %v", m.ID, got)
@@ -121,13 +125,17 @@ func checkCalls(t *testing.T, l *lab.Lab, secret string) {
 		var events []salt.Map
 		l.Until("the event arrives", func() error {
 			events = append(buses[0].Tagged(tag), buses[1].Tagged(tag)...)
-			return lab.Unless(len(events) > 0, "it has not")
+			return lab.Unless(len(events) >= shown, "it has %d times", len(events))
 		})
+		events = slices.DeleteFunc(events, func(event salt.Map) bool { return event.Get("saltgate_copy") != nil })
+		if len(events) == 0 {
+			t.Fatalf("no master had the event of %s first", m.ID)
+		}
 		data, _ := salt.ParseMap(events[0].Get("data"))
 		if len(events) != 1 || events[0].Get("id").Text() != m.ID || data.Get("colour").Text() != "green" {
 			t.Fatalf("%s fired %q", m.ID, events)
 		}
-		t.Logf("%s: salt-call pillar.items has the secret, and event.send fired on one master", m.ID)
+		t.Logf("%s: salt-call pillar.items has the secret, and one master had event.send first", m.ID)
 	}
 }
 

@@ -85,7 +85,8 @@ func TestAClusterLooksAfterItself(t *testing.T) {
 		}
 		s.Until("the new node has every stream", func() error {
 			streams := monitor[server.JSInfo](s, heir, "jsz").Streams
-			return lab.Unless(streams == 8 && lab.Get(heir.Health) == http.StatusOK, "it has %d", streams)
+			const shared, ofTheFleet = 8, 3
+			return lab.Unless(streams == shared+ofTheFleet && lab.Get(heir.Health) == http.StatusOK, "it has %d", streams)
 		})
 		nodes[1].Kill() // the new one is now needed for a majority
 		master.AwaitPing(web1)

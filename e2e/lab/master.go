@@ -201,8 +201,19 @@ type Events struct {
 	all []salt.Event
 }
 
-// Listen records the master's events until it stops.
+// Listen records the events that this master has first, until it stops.
 func (m *Master) Listen() *Events {
+	m.lab.Helper()
+	return m.listen(func(event salt.Event) bool { return event.Data.Get("saltgate_copy") == nil })
+}
+
+// ListenWithCopies also records those that the other masters had first.
+func (m *Master) ListenWithCopies() *Events {
+	m.lab.Helper()
+	return m.listen(func(salt.Event) bool { return true })
+}
+
+func (m *Master) listen(wants func(salt.Event) bool) *Events {
 	m.lab.Helper()
 	var conn net.Conn
 	m.lab.Until(m.ID+" has an event bus", func() (err error) {
@@ -216,6 +227,9 @@ func (m *Master) Listen() *Events {
 			event, err := salt.ReadEvent(r)
 			if err != nil {
 				return
+			}
+			if !wants(event) {
+				continue
 			}
 			e.mu.Lock()
 			e.all = append(e.all, event)

@@ -28,7 +28,7 @@ def fire(counter, rest, count):
 func (p *pair) events() {
 	const each = 10
 	p.must(p.client.call("/", lowstate("local", "web1", "saltutil.sync_modules")))
-	buses := []*lab.Events{p.a.Listen(), p.b.Listen()}
+	buses := []*lab.Events{p.a.ListenWithCopies(), p.b.ListenWithCopies()}
 	jids := []string{
 		p.start(p.a, "burst.fire", p.Path("counter"), "0", fmt.Sprint(each)),
 		p.start(p.b, "burst.fire", p.Path("counter"), "1", fmt.Sprint(each)),
@@ -72,7 +72,7 @@ func (p *pair) events() {
 }
 
 func (p *pair) reboot() {
-	buses := []*lab.Events{p.a.Listen(), p.b.Listen()}
+	buses := []*lab.Events{p.a.ListenWithCopies(), p.b.ListenWithCopies()}
 	var waits []*lab.Process
 	for _, m := range p.Masters {
 		wait := p.Daemon("orchestration", filepath.Join(m.Salt.Dir, "salt-run"), "-c", m.Dir, "-l", "info", "state.orchestrate", "wait")

@@ -35,7 +35,7 @@ func (p *pair) history() {
 }
 
 func (p *pair) hardHistory() {
-	bus := p.b.Listen()
+	bus := p.b.ListenWithCopies()
 	failed := p.start(p.a, "state.sls", "failing")
 	bus.Await("salt/job/" + failed + "/sub/web1/error/state.sls")
 	large := p.start(p.a, "cmd.run", "head -c 3000000 /dev/urandom | base64 -w0; echo end")
@@ -112,7 +112,7 @@ func (p *pair) bridgeRestart() {
 
 	p.a.Bridge.Kill()
 	p.Admin("ca", "fleet", labtest.Fleet, "--job-expiry", "1s")
-	bus := p.b.Listen()
+	bus := p.b.ListenWithCopies()
 	late := p.a.Async("web1", "file.touch", p.Path("late"))
 	run(p.a, "test.sleep", "1")
 	p.restartBridge(p.a)

@@ -81,7 +81,7 @@ func startDirect(t *testing.T) *world {
 
 func listenOnceStarted(m *lab.Master) *lab.Events {
 	m.Daemon.Start()
-	return m.Listen()
+	return m.ListenWithCopies()
 }
 
 func startGated(t *testing.T) *world {
@@ -92,7 +92,7 @@ func startGated(t *testing.T) *world {
 		m.Start()
 	}
 	for _, m := range w.Masters {
-		w.buses = append(w.buses, m.Listen())
+		w.buses = append(w.buses, m.ListenWithCopies())
 	}
 	for _, m := range w.Minions {
 		m.Join().Start()

@@ -134,6 +134,9 @@ func (s *site) startBalancer(masters int) {
 func (s *site) awaitBalanced(isUp bool, masters ...*lab.Master) {
 	s.Helper()
 	for _, m := range masters {
+		if isUp {
+			s.AwaitStatus(s.urlOf(m), 200)
+		}
 		s.Until(fmt.Sprint("the balancer has ", m.ID, " up: ", isUp), func() error {
 			state := s.balancerState(m.ID)
 			return lab.Unless((state == "UP") == isUp && state != "", "it is %q", state)

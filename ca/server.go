@@ -124,6 +124,7 @@ func (s *server) run(ctx context.Context, listener net.Listener) error {
 		return err
 	}
 	tasks.Go(s.everySecond("cannot keep the records up", s.maintain))
+	tasks.Go(keepMemoryLow)
 	tasks.Go(s.loops...)
 	s.serving.Store(true)
 	s.Log.Info("ca is serving", "listen", listener.Addr(), "nats", s.fleets.Addresses.NATS)

@@ -55,24 +55,25 @@ func yamlList(items []string) string {
 // configure writes the modules first, so that no master finds a setting without its module.
 func (m Master) configure() error {
 	err := m.installFleetModules()
+	var hasChanged bool
 	if err == nil {
-		err = m.writeDropIn()
+		hasChanged, err = m.writeDropIn()
 	}
-	if err == nil { // again, as only the file that is in place shows whether the master takes its module_dirs
-		err = m.writeDropIn()
+	if err == nil && hasChanged { // again, as only the file that is in place shows whether the master takes its module_dirs
+		_, err = m.writeDropIn()
 	}
 	return fault.WithHint(err, "run `saltgate master setup` where the master's configuration can be written")
 }
 
 // writeDropIn carries the main file's module_dirs, which a list in master.d replaces. Salt merges those of master.d itself.
-func (m Master) writeDropIn() error {
+func (m Master) writeDropIn() (hasChanged bool, err error) {
 	main, err := saltconf.ReadFile(filepath.Join(m.ConfigDir, "master"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+		return false, err
 	}
 	user, err := saltconf.LoadWithout(m.ConfigDir, "master", dropInName)
 	if err != nil {
-		return err
+		return false, err
 	}
 	text := "# " + mark + "`, which overwrites any change. `saltgate master remove` undoes it.\n" +
 		"# The bridge copies module_dirs and event_return here from your own files, as this one replaces them.\n" +
@@ -83,7 +84,10 @@ func (m Master) writeDropIn() error {
 			text += s.key + ": " + s.value + "\n"
 		}
 	}
-	return writeIfChanged(m.dropIn(), []byte(text))
+	if holds(m.dropIn(), []byte(text)) {
+		return false, nil
+	}
+	return true, writeIfChanged(m.dropIn(), []byte(text))
 }
 
 // CheckLoaded reports why a master that started now would not use the modules.

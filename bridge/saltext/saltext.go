@@ -136,8 +136,13 @@ func writeModule(dir, name string) error {
 	return writeIfChanged(filepath.Join(dir, name), text)
 }
 
+func holds(path string, text []byte) bool {
+	old, _ := masterfs.ReadFile(path) // one that cannot be read is written anew
+	return bytes.Equal(old, text)
+}
+
 func writeIfChanged(path string, text []byte) error {
-	if old, _ := masterfs.ReadFile(path); bytes.Equal(old, text) {
+	if holds(path, text) {
 		return nil
 	}
 	if err := masterfs.MkdirAll(filepath.Dir(path), 0o755); err != nil {

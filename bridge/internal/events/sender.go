@@ -33,8 +33,7 @@ type Sender struct {
 	mu        sync.Mutex
 	queue     []salt.Event
 	bytes     int
-	taken     uint64 // events in all
-	stored    uint64
+	stored    uint64 // events in all
 	isFailing bool
 }
 
@@ -53,7 +52,6 @@ func (s *Sender) TakeEvent(event salt.Event) {
 	}
 	s.queue = append(s.queue, event)
 	s.bytes += sizeOf(event)
-	s.taken++
 	s.changed.Fire()
 }
 
@@ -67,7 +65,7 @@ func (s *Sender) IsIdle() bool {
 // flush returns once all that has been taken in so far is stored, or NATS is failing.
 func (s *Sender) flush(ctx context.Context) error {
 	s.mu.Lock()
-	taken := s.taken
+	taken := s.stored + uint64(len(s.queue))
 	s.mu.Unlock()
 	return s.changed.Until(ctx, func() bool {
 		s.mu.Lock()

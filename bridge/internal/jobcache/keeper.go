@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	// storeWait is less than the module waits, so that it hears why.
+	// storeWait may outlast the module, which then spools its records. Storing them twice does no harm.
 	storeWait = 3 * time.Second
 	// restAfterFailure spares the master a wait for each job, while NATS takes nothing.
 	restAfterFailure = 5 * time.Second
@@ -63,16 +63,11 @@ func (k *Keeper) add(ctx context.Context, keep time.Duration, records []history.
 	if err := k.check(); err != nil {
 		return err
 	}
-	for _, r := range records {
-		if err := r.Check(); err != nil {
-			return err
-		}
-	}
 	const bytesPerSecond = 4 << 20
 	ctx, cancel := context.WithTimeout(ctx, storeWait+time.Duration(sizeOf(records)/bytesPerSecond)*time.Second)
 	defer cancel()
 	err := k.History.Add(ctx, keep, records...)
-	if err != nil {
+	if err != nil && !errors.Is(err, history.ErrMalformed) {
 		k.failed.Store(new(time.Now()))
 		k.Tally.NoteError(ctx, "history waits for NATS", err)
 	}

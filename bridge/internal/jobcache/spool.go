@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -60,7 +59,7 @@ func (k *Keeper) catchUp(ctx context.Context, path string) error {
 	}
 	if err == nil {
 		err = k.History.Add(ctx, r.KeepFor(), r.Records...)
-		if err != nil && !errors.Is(err, message.ErrTooLarge) {
+		if err != nil && !errors.Is(err, message.ErrTooLarge) && !errors.Is(err, history.ErrMalformed) {
 			return err
 		}
 	}
@@ -73,9 +72,5 @@ func readSpooled(path string) (link.Request, error) {
 	if err != nil {
 		return link.Request{}, err
 	}
-	r, err := link.ReadRequest(bytes.NewReader(content))
-	if i := slices.IndexFunc(r.Records, func(record history.Record) bool { return record.Check() != nil }); i >= 0 {
-		return r, r.Records[i].Check()
-	}
-	return r, err
+	return link.ReadRequest(bytes.NewReader(content))
 }

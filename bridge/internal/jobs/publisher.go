@@ -36,7 +36,7 @@ type Publisher struct {
 	Store   Store
 	Notes   *Notes
 	Targets *Targets
-	// Unsent is told of a job that expired before it could be queued.
+	// Unsent is told of a job that its master has accepted, and that will never be queued.
 	Unsent func(jid string, minions []string)
 	Queued *atomic.Uint64
 	Log    *slog.Logger

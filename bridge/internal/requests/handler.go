@@ -157,7 +157,7 @@ func (h *Handler) forward(ctx context.Context, r *exchange.Request, load salt.Ma
 	if err := h.admit(r, cmd); err != nil {
 		return message.Reply{}, err
 	}
-	if load.Get("tag").Text() == "salt/minion/"+id+"/start" {
+	if cmd == "_minion_event" && load.Get("tag").Text() == "salt/minion/"+id+"/start" {
 		h.announceSignIn(ctx, id)
 	}
 	// Once begun, a call runs to its end, so that the turns show the master's true load.

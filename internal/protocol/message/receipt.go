@@ -10,7 +10,7 @@ const (
 	Returned  Verdict = "returned"
 	Expired   Verdict = "expired"
 	Cancelled Verdict = "cancelled"
-	Unsent    Verdict = "unsent"  // it expired while its master's bridge was away
+	Unsent    Verdict = "unsent"  // its master's bridge was away, and could not queue it later
 	Unknown   Verdict = "unknown" // it may have run: the shim crashed as it handed it over, or has said nothing
 )
 

@@ -195,7 +195,7 @@ type LedgerEntry struct {
 	Receipt *message.Receipt `msgpack:"receipt,omitempty"`
 	// Accepted names the master's own note of the job, so that a bridge which starts again knows what it has queued.
 	Accepted string `msgpack:"accepted,omitempty"`
-	// Unsent says that the job expired before it could be queued.
+	// Unsent says that the job was never queued.
 	Unsent bool `msgpack:"unsent,omitempty"`
 	// AreResources says that the receipt is not the word of Minions themselves, but of whoever manages them.
 	AreResources bool `msgpack:"resources,omitempty"`

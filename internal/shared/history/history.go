@@ -54,17 +54,19 @@ type Record struct {
 	Data   msgpack.RawMessage `msgpack:"data"` // as Salt packs it
 }
 
-// Check reports why a record cannot be stored.
-func (r Record) Check() error {
+// ErrMalformed means that a record can never be stored.
+var ErrMalformed = errors.New("a record is malformed")
+
+func (r Record) check() error {
 	switch {
 	case groups[r.Kind] == "":
 		return fmt.Errorf("%.32q is no kind of record", r.Kind)
 	case r.JID == "" || len(r.JID) > 255:
 		return fmt.Errorf("%.64q is not a jid", r.JID)
 	case r.Kind == Return && r.Minion == "":
-		return errors.New("a return names no minion")
+		return errors.New("it is a return, and names no minion")
 	case len(r.Data) == 0:
-		return errors.New("a record has no data")
+		return errors.New("it has no data")
 	}
 	return nil
 }
@@ -76,8 +78,8 @@ type Store struct{ sealed.Store }
 func (s Store) Add(ctx context.Context, keep time.Duration, records ...Record) error {
 	batches := map[string][]Record{}
 	for _, r := range records {
-		if err := r.Check(); err != nil {
-			return err
+		if err := r.check(); err != nil {
+			return fmt.Errorf("%w: %w", ErrMalformed, err)
 		}
 		name := fmt.Sprintf(string(groups[r.Kind]), record.Token(r.JID))
 		batches[name] = append(batches[name], r)

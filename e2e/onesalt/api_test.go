@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 // api makes each call through the balancer, so that every other one meets a master that has not seen the one before.
@@ -16,7 +17,7 @@ func (p *pair) api() {
 	var tags []string
 	for range 2 {
 		jid := p.must(c.first("/", lowstate("local_async", "web1", "test.echo", "async"), "jid"))
-		p.wantIn("a job that has just been started", p.must(c.call("/jobs/"+jid, "")), `"Function":"test.echo"`)
+		p.WantIn("a job that has just been started", p.must(c.call("/jobs/"+jid, "")), `"Function":"test.echo"`)
 		p.comesToHave("its result", `"web1":`, func() string { return p.must(c.call("/jobs/"+jid, "")) })
 		tags = append(tags, "salt/job/"+jid+"/new", "salt/job/"+jid+"/ret/web1")
 	}
@@ -26,14 +27,14 @@ func (p *pair) api() {
 	}
 	for range 2 {
 		curl := p.Run("curl", "-ksSf", p.apiURL, "-H", "X-Auth-Token: "+c.token, "-d", "client=local&tgt=web1&fun=test.ping")
-		p.want("curl", sorted(curl), `{"return":[{"web1":true}]}`)
+		p.Want("curl", labtest.SortedJSON(curl), `{"return":[{"web1":true}]}`)
 	}
-	p.wantIn("pepper", p.pepper("web1", "test.echo", "hot"), `"web1": "hot"`)
-	p.wantIn("pepper's runner", p.pepper("--client=runner", "test.arg", "mild"), `"mild"`)
+	p.WantIn("pepper", p.pepper("web1", "test.echo", "hot"), `"web1": "hot"`)
+	p.WantIn("pepper's runner", p.pepper("--client=runner", "test.arg", "mild"), `"mild"`)
 	for _, tag := range tags {
 		p.Until("/events has "+tag, func() error { return lab.Unless(events.count(tag) == 1, "it has it %d times", events.count(tag)) })
 	}
-	p.want("reactions to webhooks", p.notes("reactions", "salt/netapi/hook/build"), "salt/netapi/hook/build/0\nsalt/netapi/hook/build/1")
+	p.Want("reactions to webhooks", p.notes("reactions", "salt/netapi/hook/build"), "salt/netapi/hook/build/0\nsalt/netapi/hook/build/1")
 
 	refusal := "401"
 	if p.server == "rest_tornado" { // it has no logout, and sends a stranger to /login
@@ -45,7 +46,7 @@ func (p *pair) api() {
 	}
 	for _, m := range p.Masters {
 		_, err := client{p.urlOf(m), c.token}.call("/", lowstate("local", "web1", "test.ping"))
-		p.wantIn("a call on "+m.ID+" after the logout", fmt.Sprint(err), refusal)
+		p.WantIn("a call on "+m.ID+" after the logout", fmt.Sprint(err), refusal)
 	}
 }
 
@@ -77,18 +78,18 @@ func (p *pair) scaleIn() {
 	p.awaitFile(gate + "2.reached")
 	p.Check(syscall.Kill(p.a.Bridge.PID(), syscall.SIGTERM))
 	p.awaitBalanced(false, p.a)
-	p.want("a lookup while it runs", p.runner(p.b, "jobs.lookup_jid", jid), `{"return":[{}]}`)
+	p.Want("a lookup while it runs", p.runner(p.b, "jobs.lookup_jid", jid), `{"return":[{}]}`)
 	p.Write(gate, "")
-	p.wantIn("the orchestration", p.awaitResult(p.b, jid, "the end"), `"opened"`)
+	p.WantIn("the orchestration", p.awaitResult(p.b, jid, "the end"), `"opened"`)
 	if !p.a.Bridge.Running() {
 		p.Errorf("the bridge has ended in the middle of a call")
 	}
 	p.Write(gate+"2", "")
-	p.want("the call", <-answered, `{"return":[{"web1":"done"}]}<nil>`)
-	p.want("the bridge's exit status", fmt.Sprint(p.a.Bridge.Wait()), "0")
+	p.Want("the call", <-answered, `{"return":[{"web1":"done"}]}<nil>`)
+	p.Want("the bridge's exit status", fmt.Sprint(p.a.Bridge.Wait()), "0")
 	p.remove(p.a)
-	p.wantIn("the orchestration, with its master gone", p.must(p.client.call("/jobs/"+jid, "")), "the end")
-	p.wantIn("an admin's view of it", p.Admin("jobs", jid), "returned")
+	p.WantIn("the orchestration, with its master gone", p.must(p.client.call("/jobs/"+jid, "")), "the end")
+	p.WantIn("an admin's view of it", p.Admin("jobs", jid), "returned")
 }
 
 func (p *pair) death() {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 const credentials = `{"username": "ops", "sharedsecret": "open sesame", "password": "open sesame", "eauth": "sharedsecret"}`
@@ -56,7 +57,7 @@ func (c client) call(path, body string) (string, error) {
 	if err == nil && resp.StatusCode/100 != 2 {
 		err = fmt.Errorf("%s %.100s: %s: %.300s", path, body, resp.Status, text)
 	}
-	return sorted(string(text)), err
+	return labtest.SortedJSON(string(text)), err
 }
 
 // first returns one field of the first result of a call.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 // burst has a job fire numbered events. Two such jobs from different masters take turns, by a file that both count in.
@@ -39,7 +40,7 @@ func (p *pair) events() {
 	}
 	for i, bus := range buses {
 		for _, jid := range jids {
-			p.want("the user in a job's event", bus.Await("salt/job/"+jid+"/new").Get("user").Text(), "ops")
+			p.Want("the user in a job's event", bus.Await("salt/job/"+jid+"/new").Get("user").Text(), "ops")
 			bus.Await("salt/job/" + jid + "/ret/web1")
 		}
 		var heard []string
@@ -50,25 +51,25 @@ func (p *pair) events() {
 				own++
 			}
 		}
-		p.want("the events on "+p.Masters[i].ID, fmt.Sprint(heard), fmt.Sprint(tags))
-		p.want("those that it had first", fmt.Sprint(own), fmt.Sprint(each))
+		p.Want("the events on "+p.Masters[i].ID, fmt.Sprint(heard), fmt.Sprint(tags))
+		p.Want("those that it had first", fmt.Sprint(own), fmt.Sprint(each))
 		job := "salt/job/" + jids[0]
-		p.want("the events of a job", fmt.Sprint(len(bus.Tagged(job+"/ret/")), len(bus.Tagged(job+"/new"))), "1 1")
+		p.Want("the events of a job", fmt.Sprint(len(bus.Tagged(job+"/ret/")), len(bus.Tagged(job+"/new"))), "1 1")
 	}
 
 	// Each master works through its bus in order, so a last event of its own shows that it has passed all the others.
 	for _, m := range p.Masters {
-		run(m, "event.send", "deploy/z-"+m.ID)
+		labtest.Runner(m, "event.send", "deploy/z-"+m.ID)
 		tags = append(tags, "deploy/z-"+m.ID)
 	}
 	for _, file := range []string{"reactions", "returned"} {
 		for _, m := range p.Masters {
 			p.comesToHave(file, "deploy/z-"+m.ID, func() string { return p.notes(file, "deploy/") })
 		}
-		p.want(file, strings.ReplaceAll(p.notes(file, "deploy/"), " web1", ""), strings.Join(tags, "\n"))
+		p.Want(file, strings.ReplaceAll(p.notes(file, "deploy/"), " web1", ""), strings.Join(tags, "\n"))
 	}
-	p.want("reactions to the minion's start", p.notes("reactions", "salt/auth"), "salt/auth web1")
-	p.want("reactions to its arrival", p.notes("reactions", "salt/presence"), "salt/presence/change")
+	p.Want("reactions to the minion's start", p.notes("reactions", "salt/auth"), "salt/auth web1")
+	p.Want("reactions to its arrival", p.notes("reactions", "salt/presence"), "salt/presence/change")
 }
 
 func (p *pair) reboot() {
@@ -81,29 +82,30 @@ func (p *pair) reboot() {
 	}
 	p.web1.Daemon.Kill()
 	for _, bus := range buses {
-		p.want("who is lost", string(bus.Await("salt/presence/change").Get("lost").JSON()), `["web1"]`)
+		p.Want("who is lost", string(bus.Await("salt/presence/change").Get("lost").JSON()), `["web1"]`)
 	}
 	p.Check(os.RemoveAll(filepath.Join(p.web1.Dir, "var", "run")))
 	p.web1.Daemon.Start()
 	for i, wait := range waits {
-		p.want("the exit status on "+p.Masters[i].ID, fmt.Sprint(wait.Wait()), "0")
+		p.Want("the exit status on "+p.Masters[i].ID, fmt.Sprint(wait.Wait()), "0")
 	}
 	p.comesToHave("the reactions", "salt/auth web1\nsalt/auth web1", func() string { return p.notes("reactions", "salt/auth") })
+	p.web1.Call("forge.send", `{"cmd": "_mine_flush", "tag": "salt/minion/web1/start"}`) // that is no start
 	p.a.AwaitPing(p.web1)
-	p.want("reactions to two starts", p.notes("reactions", "salt/auth"), "salt/auth web1\nsalt/auth web1")
-	p.want("reactions to the loss", p.notes("reactions", "salt/presence/change  web1"), "salt/presence/change  web1")
+	p.Want("reactions to two starts", p.notes("reactions", "salt/auth"), "salt/auth web1\nsalt/auth web1")
+	p.Want("reactions to the loss", p.notes("reactions", "salt/presence/change  web1"), "salt/presence/change  web1")
 }
 
 func (p *pair) once() {
 	const written, skipped = `"written"`, `"Another master runs it."`
 	tick := func(m *lab.Master, want string) {
 		p.Helper()
-		p.want("a run on "+m.ID, run(m, "saltgate.once", "note.write", "tick"), want)
+		p.Want("a run on "+m.ID, labtest.Runner(m, "saltgate.once", "note.write", "tick"), want)
 	}
 	tick(p.a, written)
 	tick(p.b, skipped)
 	tick(p.b, written) // the next round, in which the other comes first
 	tick(p.a, skipped)
 	tick(p.b, written) // the other has gone
-	p.want("the runs", p.notes("ran", "tick"), "tick\ntick\ntick")
+	p.Want("the runs", p.notes("ran", "tick"), "tick\ntick\ntick")
 }

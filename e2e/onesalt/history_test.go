@@ -15,22 +15,22 @@ import (
 
 func (p *pair) history() {
 	jid := p.start(p.a, "test.echo", "a secret word")
-	p.want("the lookup on the other master", p.awaitResult(p.b, jid, "web1"), `{"return":[{"web1":"a secret word"}]}`)
+	p.Want("the lookup on the other master", p.awaitResult(p.b, jid, "web1"), `{"return":[{"web1":"a secret word"}]}`)
 	p.Admin("ca", "fleet", labtest.Fleet, "--rotate")
 	here := p.runner(p.a, "jobs.list_job", jid)
-	p.wantIn("the job", here, `"Minions":["web1"],"Result":{"web1":{"retcode":0,"return":"a secret word","success":true}}`)
-	p.want("the job on the other master, under new keys", p.runner(p.b, "jobs.list_job", jid), here)
+	p.WantIn("the job", here, `"Minions":["web1"],"Result":{"web1":{"retcode":0,"return":"a secret word","success":true}}`)
+	p.Want("the job on the other master, under new keys", p.runner(p.b, "jobs.list_job", jid), here)
 	listed := p.runner(p.b, "jobs.list_jobs")
-	p.wantIn("the list", listed, `"`+jid+`":{"Arguments":["a secret word"],"Function":"test.echo"`)
-	p.wantIn("the list", listed, `"runner.jobs.list_job"`)
+	p.WantIn("the list", listed, `"`+jid+`":{"Arguments":["a secret word"],"Function":"test.echo"`)
+	p.WantIn("the list", listed, `"runner.jobs.list_job"`)
 	if strings.Contains(listed, "wheel.saltgate") {
 		p.Errorf("the bridges' own calls are listed: %.900s", listed)
 	}
 
 	job := p.job(jid)
-	p.want("an admin's view", fmt.Sprintf("%s %s", job.Function, job.Minions[0].Return), `"test.echo" "a secret word"`)
+	p.Want("an admin's view", fmt.Sprintf("%s %s", job.Function, job.Minions[0].Return), `"test.echo" "a secret word"`)
 	for _, secret := range []string{"a secret word", p.client.token} {
-		p.want("the files of NATS that hold "+secret, p.Try("grep", "-rlF", secret, p.CADir).Out, "")
+		p.Want("the files of NATS that hold "+secret, p.Try("grep", "-rlF", secret, p.CADir).Out, "")
 	}
 }
 
@@ -39,7 +39,7 @@ func (p *pair) hardHistory() {
 	failed := p.start(p.a, "state.sls", "failing")
 	bus.Await("salt/job/" + failed + "/sub/web1/error/state.sls")
 	large := p.start(p.a, "cmd.run", "head -c 3000000 /dev/urandom | base64 -w0; echo end")
-	lookUp := func() string { return run(p.b, "jobs.lookup_jid", large) } // salt-api gets a runner's result trimmed, as an event
+	lookUp := func() string { return labtest.Runner(p.b, "jobs.lookup_jid", large) } // salt-api gets a runner's result trimmed, as an event
 	if got := p.comesToHave("a large return", "end", lookUp); len(got) < 4_000_000 {
 		p.Errorf("a large return has %d bytes", len(got))
 	}
@@ -51,9 +51,9 @@ func (p *pair) hardHistory() {
 		{"jobs.print_job", failed}, {"jobs.exit_success", failed}, {"jobs.lookup_jid", large}, {"jobs.last_run", "function=state.sls"},
 		{"jobs.lookup_jid", binary, "--out=raw"}, {"jobs.last_run", "function=test.echo"},
 	} {
-		here := run(p.a, args...)
-		p.wantIn(args[0], here, "web1")
-		p.want(fmt.Sprint(args, " on the other master"), run(p.b, args...), here)
+		here := labtest.Runner(p.a, args...)
+		p.WantIn(args[0], here, "web1")
+		p.Want(fmt.Sprint(args, " on the other master"), labtest.Runner(p.b, args...), here)
 	}
 
 	for _, fields := range []string{`"jid": "99999999999999999999", "fun": "a.b"`, `"jid": "20200101000000000001", "fun": 5`} {
@@ -61,12 +61,12 @@ func (p *pair) hardHistory() {
 	}
 	bus.Await("salt/job/20200101000000000001/ret/web1")
 	for _, m := range p.Masters {
-		p.wantIn("a search after a minion has made jobs up", run(m, "jobs.list_jobs", "search_function=state.*"), failed)
+		p.WantIn("a search after a minion has made jobs up", labtest.Runner(m, "jobs.list_jobs", "search_function=state.*"), failed)
 	}
 
 	answer := p.must(p.on(p.a).first("/", `[{"client": "local_async", "tgt": "web1", "fun": "test.ping", "nocache": true}]`, "jid"))
 	bus.Await("salt/job/" + answer + "/ret/web1")
-	p.want("a job that asks not to be cached", run(p.b, "jobs.lookup_jid", answer), "{}")
+	p.Want("a job that asks not to be cached", labtest.Runner(p.b, "jobs.lookup_jid", answer), "{}")
 
 	// A survivor takes the return of a job that it has not published.
 	gate := p.Path("survivor")
@@ -75,7 +75,7 @@ func (p *pair) hardHistory() {
 	p.a.Bridge.Kill()
 	p.Write(gate, "")
 	p.awaitResult(p.b, orphan, "late")
-	p.wantIn("its record of the job", p.runner(p.b, "jobs.list_job", orphan), `"Target":"web1","Target-type":"glob","User":"ops"`)
+	p.WantIn("its record of the job", p.runner(p.b, "jobs.list_job", orphan), `"Target":"web1","Target-type":"glob","User":"ops"`)
 	p.restartBridge(p.a)
 	p.Settle()
 }
@@ -97,27 +97,27 @@ func (p *pair) bridgeRestart() {
 	before := p.start(p.a, "test.echo", "before")
 	p.awaitResult(p.b, before, "before")
 	p.a.Bridge.Kill()
-	p.want("a lookup with no bridge", run(p.a, "jobs.lookup_jid", before), `{"web1":"before"}`)
+	p.Want("a lookup with no bridge", labtest.Runner(p.a, "jobs.lookup_jid", before), `{"web1":"before"}`)
 	_, err := p.on(p.a).call("/", lowstate("local", "web1", "test.ping"))
-	p.wantIn("a call with a token that cannot be checked", fmt.Sprint(err), "401")
+	p.WantIn("a call with a token that cannot be checked", fmt.Sprint(err), "401")
 	_, err = p.on(p.a).call("/events", "")
-	p.wantIn("/events with it", fmt.Sprint(err), "401")
+	p.WantIn("/events with it", fmt.Sprint(err), "401")
 	waited := p.a.Async("web1", "test.echo", "meanwhile")
 	p.restartBridge(p.a)
 	p.awaitResult(p.b, waited, "meanwhile")
 	if strings.Contains(p.a.Daemon.Log()+p.apis[p.a].Log(), p.client.token) {
 		p.Errorf("a good token is in a log")
 	}
-	p.wantIn("what was spooled", p.runner(p.b, "jobs.list_job", waited), `"Function":"test.echo"`)
+	p.WantIn("what was spooled", p.runner(p.b, "jobs.list_job", waited), `"Function":"test.echo"`)
 
 	p.a.Bridge.Kill()
 	p.Admin("ca", "fleet", labtest.Fleet, "--job-expiry", "1s")
 	bus := p.b.ListenWithCopies()
 	late := p.a.Async("web1", "file.touch", p.Path("late"))
-	run(p.a, "test.sleep", "1")
+	labtest.Runner(p.a, "test.sleep", "1")
 	p.restartBridge(p.a)
 	bus.Await("saltgate/job/" + late + "/unsent")
-	p.want("the verdict of a job that expired meanwhile", string(p.job(late).Minions[0].Verdict), "unsent")
+	p.Want("the verdict of a job that expired meanwhile", string(p.job(late).Minions[0].Verdict), "unsent")
 	p.Admin("ca", "fleet", labtest.Fleet, "--job-expiry", "1m")
 	p.Settle()
 	p.a.AwaitPing(p.web1)
@@ -149,7 +149,7 @@ for n in range(%d):
 	}
 	load.Wait()
 	p.Until("all have run", func() error {
-		ran := strings.Fields(read(p.Path("load")))
+		ran := strings.Fields(labtest.Read(p.Path("load")))
 		return lab.Unless(len(ran) >= jobs, "%d have: %v", len(ran), ran)
 	})
 	p.a.AwaitPing(p.web1)
@@ -157,7 +157,7 @@ for n in range(%d):
 	for n := range jobs {
 		each = append(each, fmt.Sprintf("%02d", n))
 	}
-	p.want("the runs", fmt.Sprint(slices.Sorted(slices.Values(strings.Fields(read(p.Path("load")))))), fmt.Sprint(each))
+	p.Want("the runs", fmt.Sprint(slices.Sorted(slices.Values(strings.Fields(labtest.Read(p.Path("load")))))), fmt.Sprint(each))
 }
 
 // frozenBridge needs the master to answer in time, or the client sends its job again.
@@ -168,17 +168,17 @@ func (p *pair) frozenBridge() {
 	p.awaitFile(p.Path("frozen"))
 	p.Settle()
 	p.a.AwaitPing(p.web1)
-	p.want("the runs", read(p.Path("frozen")), "ran")
+	p.Want("the runs", labtest.Read(p.Path("frozen")), "ran")
 }
 
 func (p *pair) withoutNATS() {
 	p.Centre.Kill()
-	p.want("a runner", run(p.a, "note.write", "alone"), `"written"`)
-	p.wantIn("its own history", run(p.a, "jobs.last_run", "function=runner.note.write"), `"alone"`)
+	p.Want("a runner", labtest.Runner(p.a, "note.write", "alone"), `"written"`)
+	p.WantIn("its own history", labtest.Runner(p.a, "jobs.last_run", "function=runner.note.write"), `"alone"`)
 	local := p.login(p.urlOf(p.a))
-	p.wantIn("a login there", p.must(local.call("/", lowstate("runner", "", "test.arg", "works"))), "works")
+	p.WantIn("a login there", p.must(local.call("/", lowstate("runner", "", "test.arg", "works"))), "works")
 	p.Centre.Start()
-	p.comesToHave("the other master's history", `"alone"`, func() string { return run(p.b, "jobs.last_run", "function=runner.note.write") })
+	p.comesToHave("the other master's history", `"alone"`, func() string { return labtest.Runner(p.b, "jobs.last_run", "function=runner.note.write") })
 	p.Settle()
 	p.awaitBalanced(true, p.a, p.b)
 }
@@ -191,7 +191,7 @@ func (p *pair) removal() {
 	p.restartMaster(p.b)
 	old := p.lookUp("on a stock master")
 	ping := `[{"client": "local", "tgt": "web1", "fun": "test.ping", ` + strings.TrimPrefix(credentials, "{") + `]`
-	p.wantIn("salt-api, which has not been restarted", p.must(p.on(p.b).call("/run", ping)), `"web1":true`)
+	p.WantIn("salt-api, which has not been restarted", p.must(p.on(p.b).call("/run", ping)), `"web1":true`)
 	p.apis[p.b].Stop()
 	p.comesToHave("what is left in master.d", "[]", func() string {
 		left, _ := filepath.Glob(filepath.Join(p.b.Dir, "master.d", "*saltgate*"))
@@ -201,18 +201,18 @@ func (p *pair) removal() {
 	// The bridge now meets a stock master that is running.
 	p.Check(os.Remove(filepath.Join(p.b.Dir, "pki", "saltgate-removed")))
 	p.b.AwaitBridge("asking for a restart", func(b admin.Bridge) bool { return strings.Contains(b.Notice, "restart salt-master") })
-	p.wantIn("the doctor", p.TryAdmin("doctor").Out, "restart salt-master")
+	p.WantIn("the doctor", p.TryAdmin("doctor").Out, "restart salt-master")
 	p.lookUp("before the restart")
 	p.restartMaster(p.b)
-	p.wantIn("a job in the old cache", run(p.b, "jobs.lookup_jid", old), "on a stock master")
-	p.want("a new job in the fleet's history", string(p.job(p.lookUp("shared")).Minions[0].Return), `"shared"`)
+	p.WantIn("a job in the old cache", labtest.Runner(p.b, "jobs.lookup_jid", old), "on a stock master")
+	p.Want("a new job in the fleet's history", string(p.job(p.lookUp("shared")).Minions[0].Return), `"shared"`)
 }
 
 // lookUp runs a job, and returns its jid once the master has its result.
 func (p *pair) lookUp(when string) (jid string) {
 	p.Helper()
 	jid = p.b.Async("web1", "test.echo", when)
-	p.comesToHave("a lookup "+when, when, func() string { return run(p.b, "jobs.lookup_jid", jid) })
+	p.comesToHave("a lookup "+when, when, func() string { return labtest.Runner(p.b, "jobs.lookup_jid", jid) })
 	return jid
 }
 
@@ -226,10 +226,10 @@ func (p *pair) restartMaster(m *lab.Master) {
 func (p *pair) retention() {
 	brief := filepath.Join(p.a.Dir, "master.d", "brief.conf")
 	p.Write(brief, "keep_jobs_seconds: 15\n")
-	run(p.a, "test.stdout_print")
+	labtest.Runner(p.a, "test.stdout_print")
 	p.Check(os.Remove(brief))
 	listed := func() string { return p.runner(p.b, "jobs.list_jobs", "search_function=runner.test.stdout_print") }
-	p.wantIn("a job that is kept briefly", listed(), "stdout_print")
+	p.WantIn("a job that is kept briefly", listed(), "stdout_print")
 	p.comesToHave("the list", `{"return":[{}]}`, listed)
 
 	jid := p.start(p.a, "test.echo", "oldest")

@@ -50,23 +50,23 @@ func (p *pair) awaitResult(m *lab.Master, jid, part string) string {
 
 func TestTwoMastersAreOneSalt(t *testing.T) {
 	p := newPair(t, "rest_cherrypy")
-	p.step("history is the same on both", p.history)
-	p.step("events show once on both, in order, and one master acts", p.events)
-	p.step("salt-api works behind round robin", p.api)
-	p.step("a job outlives its bridge", p.bridgeRestart)
+	p.Step("history is the same on both", p.history)
+	p.Step("events show once on both, in order, and one master acts", p.events)
+	p.Step("salt-api works behind round robin", p.api)
+	p.Step("a job outlives its bridge", p.bridgeRestart)
 	if labtest.Long {
-		p.step("history holds what is large, odd or old", p.hardHistory)
-		p.step("history keeps to its time and its room", p.retention)
-		p.step("an orchestration hears a minion come back", p.reboot)
-		p.step("a scheduled run happens once", p.once)
-		p.step("jobs under load outlive their bridge", p.restartsUnderLoad)
-		p.step("a frozen bridge doubles no job", p.frozenBridge)
-		p.step("a master works without NATS, and catches up", p.withoutNATS)
-		p.step("a master that dies leaves its orchestration interrupted", p.death)
+		p.Step("history holds what is large, odd or old", p.hardHistory)
+		p.Step("history keeps to its time and its room", p.retention)
+		p.Step("an orchestration hears a minion come back", p.reboot)
+		p.Step("a scheduled run happens once", p.once)
+		p.Step("jobs under load outlive their bridge", p.restartsUnderLoad)
+		p.Step("a frozen bridge doubles no job", p.frozenBridge)
+		p.Step("a master works without NATS, and catches up", p.withoutNATS)
+		p.Step("a master that dies leaves its orchestration interrupted", p.death)
 	}
-	p.step("a master that is told to go finishes first", p.scaleIn)
+	p.Step("a master that is told to go finishes first", p.scaleIn)
 	if labtest.Long {
-		p.step("remove leaves a stock master, and a bridge sets that up", p.removal)
+		p.Step("remove leaves a stock master, and a bridge sets that up", p.removal)
 	}
 }
 

@@ -91,7 +91,7 @@ func TestEveryMasterIsReplacedUnderAClient(t *testing.T) {
 	for i, old := range first {
 		awaitRounds()
 		s.awaitBalanced(true, s.addMaster(schedule, flagsOf(i%2)...))
-		s.want("the exit status of the bridge of "+old.ID, fmt.Sprint(old.Bridge.Stop()), "0")
+		s.Want("the exit status of the bridge of "+old.ID, fmt.Sprint(old.Bridge.Stop()), "0")
 		s.remove(old)
 		s.Admin("ca", "revoke", "--role", "bridge", old.ID) // which changes the fleet's keys
 	}
@@ -113,8 +113,8 @@ func TestEveryMasterIsReplacedUnderAClient(t *testing.T) {
 		}
 		missed += len(s.Minions) - events.count(tag)
 	}
-	s.want("the reactions", s.notes("reactions", "deploy/"), strings.Join(reactions, "\n"))
-	s.want("reactions to a loss", s.notes("reactions", "salt/presence/change  "), "")
+	s.Want("the reactions", s.notes("reactions", "deploy/"), strings.Join(reactions, "\n"))
+	s.Want("reactions to a loss", s.notes("reactions", "salt/presence/change  "), "")
 	// Without saltgate.once there would be four times as many.
 	runs, periods := strings.Count(s.notes("ran", "tick"), "tick"), int(time.Since(began)/period)
 	if runs < periods/4 || runs > periods*10/9+1 {
@@ -122,7 +122,7 @@ func TestEveryMasterIsReplacedUnderAClient(t *testing.T) {
 	}
 	t.Logf("the schedule has run %d times in %d periods", runs, periods)
 	events.update(func() {
-		s.want("refusals of /events", fmt.Sprint(events.refusals), "[]")
+		s.Want("refusals of /events", fmt.Sprint(events.refusals), "[]")
 		if reconnects := events.connections - 1; reconnects == 0 || missed > reconnects*len(s.Minions) {
 			s.Errorf("/events has missed %d events, in %d reconnections", missed, reconnects)
 		}

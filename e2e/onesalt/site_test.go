@@ -3,8 +3,6 @@
 package onesalt
 
 import (
-	"cmp"
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -66,8 +64,7 @@ after:
 
 // site is an installation whose masters run salt-api behind one address.
 type site struct {
-	*lab.Lab
-	t                    *testing.T
+	labtest.Scenario
 	server               string // salt-api's module
 	apiPort, metricsPort int    // of every master, each at an address of its own
 	apiURL               string
@@ -76,7 +73,7 @@ type site struct {
 
 func newSite(t *testing.T, server string) *site {
 	labtest.Need(t, "haproxy", "curl", "openssl")
-	s := &site{Lab: labtest.NewReal(t), t: t, server: server, apis: map[*lab.Master]*lab.Process{}}
+	s := &site{Scenario: labtest.Scenario{Lab: labtest.NewReal(t), Whole: t}, server: server, apis: map[*lab.Master]*lab.Process{}}
 	s.apiPort, s.metricsPort, s.apiURL = s.Port(), s.Port(), "https://"+s.Addr()
 	s.Write(s.Path("note.sls"), noteSLS)
 	s.Write(s.Path("modules", "returners", "notes.py"), notesReturner)
@@ -90,7 +87,7 @@ func newSite(t *testing.T, server string) *site {
 	}
 	s.Run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=salt-api",
 		"-keyout", s.Path("api.key"), "-out", s.Path("api.pem"))
-	s.Write(s.Path("both.pem"), read(s.Path("api.pem"))+"\n"+read(s.Path("api.key"))+"\n")
+	s.Write(s.Path("both.pem"), labtest.Read(s.Path("api.pem"))+"\n"+labtest.Read(s.Path("api.key"))+"\n")
 	return s
 }
 
@@ -117,7 +114,7 @@ func (s *site) readyURL(m *lab.Master) string {
 
 // startBalancer runs the shipped file, with this lab's addresses and room for so many masters.
 func (s *site) startBalancer(masters int) {
-	config, _, _ := strings.Cut(read("../../deploy/haproxy/salt-api.cfg"), "    server master1")
+	config, _, _ := strings.Cut(labtest.Read("../../deploy/haproxy/salt-api.cfg"), "    server master1")
 	for i := range masters {
 		config += fmt.Sprintf("    server master%d %s:%d\n", i+1, hostOf(i), s.apiPort)
 	}
@@ -156,22 +153,6 @@ func (s *site) restartBridge(m *lab.Master) {
 	s.AwaitStatus(s.readyURL(m), 200)
 }
 
-func (s *site) step(name string, run func()) { labtest.Step(s.t, s.Lab, name, run) }
-
-func (s *site) want(what, got, want string) {
-	s.Helper()
-	if got != want {
-		s.Errorf("%s: got %.900s, want %.900s", what, got, want)
-	}
-}
-
-func (s *site) wantIn(what, got, part string) {
-	s.Helper()
-	if !strings.Contains(got, part) {
-		s.Errorf("%s: got %.1500s, want %q in it", what, got, part)
-	}
-}
-
 // comesToHave waits until what get returns has a part.
 func (s *site) comesToHave(what, part string, get func() string) (got string) {
 	s.Helper()
@@ -186,7 +167,7 @@ func (s *site) comesToHave(what, part string, get func() string) (got string) {
 func (s *site) notes(file, prefix string) string {
 	var found []string
 	for _, m := range s.Masters {
-		for line := range strings.Lines(read(m.Dir, file)) {
+		for line := range strings.Lines(labtest.Read(m.Dir, file)) {
 			if strings.HasPrefix(line, prefix) {
 				found = append(found, strings.TrimSpace(line))
 			}
@@ -199,24 +180,4 @@ func (s *site) notes(file, prefix string) string {
 func (s *site) job(jid string) admin.Job {
 	s.Helper()
 	return lab.Decode[admin.Job](s.Lab, s.Admin("jobs", jid, "--json"))
-}
-
-// run returns what salt-run prints, as JSON with sorted keys.
-func run(m *lab.Master, args ...string) string {
-	r := m.Try("salt-run", args...)
-	return cmp.Or(sorted(r.Out), r.Err)
-}
-
-func sorted(text string) string {
-	var value any
-	if json.Unmarshal([]byte(text), &value) != nil {
-		return strings.TrimSpace(text)
-	}
-	again, _ := json.Marshal(value)
-	return string(again)
-}
-
-func read(path ...string) string {
-	text, _ := os.ReadFile(filepath.Join(path...))
-	return strings.TrimSpace(string(text))
 }

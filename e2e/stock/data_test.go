@@ -17,12 +17,12 @@ import (
 const mineConfig = "mine_functions: {address: {mine_function: grains.get, key: id}}\ngrains: {role: web}\n"
 
 func mineOf(m *lab.Master, function string) string {
-	return run(m, "mine.get", "role:web", function, "grain")
+	return labtest.Runner(m, "mine.get", "role:web", function, "grain")
 }
 
 func cachedIDs(m *lab.Master, bank string) string {
 	var cached map[string]map[string]json.RawMessage
-	out := run(m, "cache."+bank, "*")
+	out := labtest.Runner(m, "cache."+bank, "*")
 	if json.Unmarshal([]byte(out), &cached) != nil {
 		return out
 	}
@@ -49,14 +49,14 @@ func TestEveryMasterHasTheSameData(t *testing.T) {
 	}
 	onAll("the mine", addresses, mine("address"))
 
-	s.step("manage.present", func() {
-		s.want("it", run(s.a, "manage.present"), `["web1","web2"]`)
-		s.want("the others", run(s.a, "manage.not_present"), `[]`)
+	s.Step("manage.present", func() {
+		s.Want("it", labtest.Runner(s.a, "manage.present"), `["web1","web2"]`)
+		s.Want("the others", labtest.Runner(s.a, "manage.not_present"), `[]`)
 	})
-	s.step("a clear reaches every master, and a refresh undoes it", func() {
+	s.Step("a clear reaches every master, and a refresh undoes it", func() {
 		s.a.Command("*", "mine.send", "extra", "mine_function=test.echo", "text=old")
 		onAll("the extra value", `{"web1":"old","web2":"old"}`, mine("extra"))
-		s.want("the clear", run(s.a, "cache.clear_all", "*"), "true")
+		s.Want("the clear", labtest.Runner(s.a, "cache.clear_all", "*"), "true")
 		onAll("the cached grains", "", func(m *lab.Master) string { return cachedIDs(m, "grains") })
 
 		s.b.Command("*", "saltutil.refresh_pillar", "wait=True")
@@ -64,26 +64,26 @@ func TestEveryMasterHasTheSameData(t *testing.T) {
 		onAll("the mine", addresses, mine("address"))
 		onAll("the extra value", `{}`, mine("extra"))
 	})
-	s.step("a large mine", func() {
+	s.Step("a large mine", func() {
 		for _, name := range []string{"big1", "big2", "big3"} { // Salt trims any one value above 1 MiB
 			s.a.Command("web1", "mine.send", name, "mine_function=cmd.run", "cmd=head -c 600000 /dev/urandom | base64 -w0", "python_shell=True")
 		}
 		s.a.Command("web1", "mine.send", "small", "mine_function=test.echo", "text=new")
 		onAll("the small value", `{"web1":"new"}`, mine("small"))
 	})
-	s.step("a new master serves no pillar from a part of the mine", func() {
-		s.want("the clear", run(s.a, "cache.clear_mine_func", "web1", "clear_mine_func_flag=small"), "true")
+	s.Step("a new master serves no pillar from a part of the mine", func() {
+		s.Want("the clear", labtest.Runner(s.a, "cache.clear_mine_func", "web1", "clear_mine_func_flag=small"), "true")
 		added := s.AddMaster()
 		added.AwaitBridge("ready", func(b admin.Bridge) bool { return b.Ready })
-		s.want("its cached pillar", run(added, "cache.pillar", "*"), `{"web1":{"backends":"web1+web2"},"web2":{"backends":"web1+web2"}}`)
-		s.want("the large value", fmt.Sprint(len(mineOf(added, "big3"))), fmt.Sprint(len(`{"web1":""}`)+800_000))
-		s.want("the cleared value", mineOf(added, "small"), "{}")
+		s.Want("its cached pillar", labtest.Runner(added, "cache.pillar", "*"), `{"web1":{"backends":"web1+web2"},"web2":{"backends":"web1+web2"}}`)
+		s.Want("the large value", fmt.Sprint(len(mineOf(added, "big3"))), fmt.Sprint(len(`{"web1":""}`)+800_000))
+		s.Want("the cleared value", mineOf(added, "small"), "{}")
 	})
-	s.step("a file is listed as soon as it is there", func() {
+	s.Step("a file is listed as soon as it is there", func() {
 		s.Write(filepath.Join(s.Files(labtest.Fleet), "first"), "")
 		s.TryAdmin("doctor") // which has each bridge list its master's files
 		s.Write(filepath.Join(s.Files(labtest.Fleet), "second"), "")
-		s.want("the list", s.a.Command("web1", "cp.list_master")["web1"], `["first", "second"]`)
+		s.Want("the list", s.a.Command("web1", "cp.list_master")["web1"], `["first", "second"]`)
 	})
 }
 
@@ -113,8 +113,8 @@ func TestAHostsDataEndsWithItInRedis(t *testing.T) {
 	holds := func(id string) string {
 		return fmt.Sprint(strings.Contains(s.Run("redis-cli", "-p", port, "eval", names, "0"), id))
 	}
-	s.want("web2 in redis", holds("web2"), "true")
+	s.Want("web2 in redis", holds("web2"), "true")
 	s.Admin("ca", "revoke", "web2")
 	s.becomes("web2 in redis", "false", func() string { return holds("web2") })
-	s.want("web1 in redis", holds("web1"), "true")
+	s.Want("web1 in redis", holds("web1"), "true")
 }

@@ -40,22 +40,22 @@ func TestKeysMeanWhatTheyMeanInSalt(t *testing.T) {
 	web1, web2 := s.Minions[0], s.Minions[1]
 	standing := func(id string) func() string { return func() string { return s.standing(id) } }
 
-	s.step("all that the bridge writes is the master's user's", func() {
+	s.Step("all that the bridge writes is the master's user's", func() {
 		s.TryAdmin("doctor")
 		find := []string{"find", filepath.Join(master.Dir, "pki"), filepath.Join(master.Dir, "cache"), "!", "-user", "salt"}
 		saltsOwn := []string{"!", "-name", "master.p*", "!", "-name", ".root_key"} // made before it gives up root
-		s.want("root's files", s.Run(slices.Concat(find, saltsOwn)...), "")
+		s.Want("root's files", s.Run(slices.Concat(find, saltsOwn)...), "")
 	})
-	s.step("reject, and accept again", func() {
+	s.Step("reject, and accept again", func() {
 		s.saltKey(master, "-r", "web1", "--include-accepted")
 		s.becomes("its standing", "suspended", standing("web1"))
 		web1.Await("cut off", func(now minionshim.Status) bool { return !now.Connected })
-		s.want("its list", s.listsOf(master, "web1"), "minions_rejected")
+		s.Want("its list", s.listsOf(master, "web1"), "minions_rejected")
 		s.saltKey(master, "-a", "web1", "--include-rejected")
 		s.becomes("its standing", "active", standing("web1"))
-		s.want("its list", s.listsOf(master, "web1"), "minions")
+		s.Want("its list", s.listsOf(master, "web1"), "minions")
 	})
-	s.step("delete while the bridge is stopped", func() {
+	s.Step("delete while the bridge is stopped", func() {
 		master.Bridge.Stop()
 		s.saltKey(master, "-d", "web2")
 		master.Bridge.Start()
@@ -63,16 +63,16 @@ func TestKeysMeanWhatTheyMeanInSalt(t *testing.T) {
 		s.becomes("its list", "minions_pre", func() string { return s.listsOf(master, "web2") })
 		web2.Daemon.Kill()
 	})
-	s.step("a host that first asked the master directly", func() {
+	s.Step("a host that first asked the master directly", func() {
 		m := s.NewMinion(labtest.Fleet, "asked", "").StartStock(master)
 		s.becomes("its list", "minions_pre", func() string { return s.listsOf(master, m.ID) })
 		m.Join().Shim.Start()
 		s.restart(m.Daemon, m.Dir)
 		master.AwaitPing(m)
-		s.want("its list", s.listsOf(master, m.ID), "minions")
+		s.Want("its list", s.listsOf(master, m.ID), "minions")
 		m.Daemon.Kill()
 	})
-	s.step("a token for a host whose own key is accepted", func() {
+	s.Step("a token for a host whose own key is accepted", func() {
 		m := s.NewMinion(labtest.Fleet, "direct", "acceptance_wait_time: 1\n").StartStock(master)
 		s.becomes("its list", "minions_pre", func() string { return s.listsOf(master, m.ID) })
 		s.saltKey(master, "-a", m.ID)
@@ -80,19 +80,19 @@ func TestKeysMeanWhatTheyMeanInSalt(t *testing.T) {
 		m.Join().Shim.Start()
 		s.restart(m.Daemon, m.Dir)
 		master.AwaitPing(m)
-		s.want("the real name", master.Command(m.ID, "grains.get", "saltgate_master")[m.ID], `"127.0.0.1"`)
+		s.Want("the real name", master.Command(m.ID, "grains.get", "saltgate_master")[m.ID], `"127.0.0.1"`)
 		m.Daemon.Kill()
 	})
-	s.step("a token for a new id", func() {
+	s.Step("a token for a new id", func() {
 		labtest.Refused(s.T, web1.TryJoin("--token", s.Token("--id", "new")), `has joined as "web1", and the token is for "new"`)
 	})
-	s.step("the pending key is the one that the operator saw", func() {
+	s.Step("the pending key is the one that the operator saw", func() {
 		root := s.Admin("ca", "fingerprint")
 		first, rival := s.NewMinion(labtest.Fleet, "db", "id: db\n"), s.NewMinion(labtest.Fleet, "db", "id: db\n")
 		asked := first.TryJoin("--url", s.URL, "--root", root)
 		s.becomes("its list", "minions_pre", func() string { return s.listsOf(master, "db") })
 		seen := lab.Decode[map[string]map[string]string](s.Lab, master.Try("salt-key", "-f", "db").Out)["minions_pre"]["db"]
-		s.wantIn("what join printed", asked.Out, cmp.Or(seen, "a fingerprint"))
+		s.WantIn("what join printed", asked.Out, cmp.Or(seen, "a fingerprint"))
 
 		rival.TryJoin("--url", s.URL, "--root", root)
 		own := regexp.MustCompile(`(\w\w:){31}\w\w`).FindString(asked.Out)
@@ -100,19 +100,19 @@ func TestKeysMeanWhatTheyMeanInSalt(t *testing.T) {
 		s.becomes("its list", "minions_rejected", func() string { return s.listsOf(master, "db") })
 		s.saltKey(master, "-a", "db", "--include-rejected")
 		s.becomes("its standing", "active", standing("db"))
-		s.wantIn("the roster", s.Admin("ca", "list", "--role", "minion", "--json"), own)
+		s.WantIn("the roster", s.Admin("ca", "list", "--role", "minion", "--json"), own)
 	})
-	s.step("another fleet's bridge", func() {
+	s.Step("another fleet's bridge", func() {
 		other := []string{s.Saltgate, "bridge", "--dir", s.Path("other-bridge"), "--master-config", master.Dir}
 		other = append(other, "--token", s.Token("--role", "bridge", "--fleet", "other"))
 		master.Bridge.Stop()
 		labtest.Refused(s.T, s.Try(other...), `belongs to fleet "default"`)
-		s.want("the keys", s.listsOf(master, "web1"), "minions")
+		s.Want("the keys", s.listsOf(master, "web1"), "minions")
 
 		s.Run(s.Saltgate, "master", "release", "--master-config", master.Dir)
 		s.Daemon("other bridge", other...).Start().Says("bridge is ready")
-		s.want("the keys", s.listsOf(master, "web1"), "")
-		s.want("the old fleet's minion", s.standing("web1"), "active")
+		s.Want("the keys", s.listsOf(master, "web1"), "")
+		s.Want("the old fleet's minion", s.standing("web1"), "active")
 	})
 }
 
@@ -144,10 +144,10 @@ func TestVault(t *testing.T) {
 			s.NewMinion(labtest.Fleet, "web2", "").Join()
 			s.becomes("web2's key", "minions", func() string { return s.listsOf(s.a, "web2") })
 
-			s.want("the secret", s.a.Command("web1", "vault.read_secret", "secret/db", "password")["web1"], `"opened"`)
+			s.Want("the secret", s.a.Command("web1", "vault.read_secret", "secret/db", "password")["web1"], `"opened"`)
 			forged := `[{"__kwarg__": true, "minion_id": "web2", "signature": "AAAA"}]`
 			runner := map[string]string{"3006": "vault.generate_token", "3008": "vault.generate_new_token"}[line]
-			s.wantIn("a token for another id", s.a.Command("web1", "publish.runner", runner, forged)["web1"], "Could not validate token request")
+			s.WantIn("a token for another id", s.a.Command("web1", "publish.runner", runner, forged)["web1"], "Could not validate token request")
 		})
 	}
 }

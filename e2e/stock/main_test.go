@@ -3,8 +3,6 @@
 package stock
 
 import (
-	"cmp"
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,14 +19,13 @@ func TestMain(m *testing.M) { os.Exit(labtest.Main(m)) }
 
 // site is an installation on real Salt, whose first two masters are a and b.
 type site struct {
-	*lab.Lab
-	t    *testing.T
+	labtest.Scenario
 	a, b *lab.Master
 }
 
 // newSite starts a CA and a gateway, and configures masters that have yet to be started.
 func newSite(t *testing.T, masters int, config string) *site {
-	s := &site{Lab: labtest.NewReal(t), t: t}
+	s := &site{Scenario: labtest.Scenario{Lab: labtest.NewReal(t), Whole: t}}
 	s.StartCA()
 	s.Proxy(s.URL, s.AddGateway("--plain-http"))
 	for range masters {
@@ -51,22 +48,6 @@ func (s *site) start(config string, ids ...string) *site {
 	return s
 }
 
-func (s *site) step(name string, run func()) { labtest.Step(s.t, s.Lab, name, run) }
-
-func (s *site) want(what, got, want string) {
-	s.Helper()
-	if got != want {
-		s.Errorf("%s: got %.600s, want %s", what, got, want)
-	}
-}
-
-func (s *site) wantIn(what, got, part string) {
-	s.Helper()
-	if !strings.Contains(got, part) {
-		s.Errorf("%s: got %.1500s, want %q in it", what, got, part)
-	}
-}
-
 // becomes waits until get returns want.
 func (s *site) becomes(what, want string, get func() string) {
 	s.Helper()
@@ -74,29 +55,6 @@ func (s *site) becomes(what, want string, get func() string) {
 		got := get()
 		return lab.Unless(got == want, "it is %.600s", got)
 	})
-}
-
-// run returns what salt-run prints, as JSON with sorted keys.
-func run(m *lab.Master, args ...string) string {
-	r := m.Try("salt-run", args...)
-	return cmp.Or(sorted(r.Out), r.Err)
-}
-
-func sorted(text string) string {
-	var value any
-	if json.Unmarshal([]byte(text), &value) != nil {
-		return strings.TrimSpace(text)
-	}
-	again, _ := json.Marshal(value)
-	return string(again)
-}
-
-func read(path ...string) string {
-	text, err := os.ReadFile(filepath.Join(path...))
-	if err != nil {
-		return "no such file"
-	}
-	return strings.TrimSpace(string(text))
 }
 
 // restart runs a killed daemon again. Salt takes one that nobody has reaped yet for a running one.

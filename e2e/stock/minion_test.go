@@ -31,20 +31,20 @@ func TestNothingRunsTwiceOrIsLost(t *testing.T) {
 	master, web1, events := s.a, s.Minions[0], s.a.Listen()
 	verdicts := func(jid string) func() string { return func() string { return s.verdicts(jid) } }
 
-	s.step("the shim's probe is no job", func() {
+	s.Step("the shim's probe is no job", func() {
 		web1.Shim.Stop()
 		web1.Shim.Start()
 		master.AwaitPing(web1)
 		cached, _ := os.ReadDir(filepath.Join(web1.Dir, "cache", "minion_jobs"))
-		known := run(master, "jobs.list_jobs")
+		known := labtest.Runner(master, "jobs.list_jobs")
 		for _, job := range cached {
-			s.wantIn("the master's jobs", known, job.Name())
+			s.WantIn("the master's jobs", known, job.Name())
 		}
 		if len(cached) == 0 {
 			s.Errorf("the minion has cached no job")
 		}
 	})
-	s.step("a second bridge", func() {
+	s.Step("a second bridge", func() {
 		second := s.Daemon("second bridge", s.Saltgate, "bridge", "--dir", s.Path("second"), "--master-config", master.Dir,
 			"--token", s.Token("--role", "bridge", "--id", "second")).Start()
 		second.Says("bridge is not ready")
@@ -54,12 +54,12 @@ func TestNothingRunsTwiceOrIsLost(t *testing.T) {
 		master.Bridge.Stop()
 		second.Says("bridge is ready")
 		master.Command("web1", "cmd.run", "echo last >>"+s.Path("ran"))
-		s.want("the runs", read(s.Path("ran")), "0\n1\n2\nlast")
+		s.Want("the runs", labtest.Read(s.Path("ran")), "0\n1\n2\nlast")
 		second.Stop()
 		master.Bridge.Start()
 		s.Settle()
 	})
-	s.step("a late event says when it happened", func() {
+	s.Step("a late event says when it happened", func() {
 		master.Bridge.Stop()
 		before := time.Now()
 		web1.TryCall("--local", "event.fire", `{"data": {}, "tag": "late/news", "events": null, "pretag": null}`, "fire_master")
@@ -73,7 +73,7 @@ func TestNothingRunsTwiceOrIsLost(t *testing.T) {
 		}
 		s.Settle()
 	})
-	s.step("more events than one request carries", func() {
+	s.Step("more events than one request carries", func() {
 		const script = `import sys, salt.config, salt.channel.client, salt.minion
 opts = salt.config.minion_config(sys.argv[1]); opts.update(salt.minion.resolve_dns(opts))
 with salt.channel.client.ReqChannel.factory(opts) as channel:
@@ -81,11 +81,11 @@ with salt.channel.client.ReqChannel.factory(opts) as channel:
 		s.Run(web1.Salt.Python(), "-c", script, filepath.Join(web1.Dir, "minion"))
 		s.becomes("their count", "1001", func() string { return fmt.Sprint(len(events.Tagged("many/"))) })
 	})
-	s.step("a return that is nested too deeply", func() {
+	s.Step("a return that is nested too deeply", func() {
 		master.Command("web1", "saltutil.sync_modules")
-		s.wantIn("it", master.Command("web1", "odd.deep")["web1"], "nested more than 512 deep")
+		s.WantIn("it", master.Command("web1", "odd.deep")["web1"], "nested more than 512 deep")
 	})
-	s.step("a shim that has run a job and is cut off", func() {
+	s.Step("a shim that has run a job and is cut off", func() {
 		s.Admin("ca", "fleet", "default", "--job-expiry", "3s")
 		defer s.Admin("ca", "fleet", "default", "--job-expiry", "1m")
 		master.AwaitPing(web1)
@@ -104,12 +104,12 @@ with salt.channel.client.ReqChannel.factory(opts) as channel:
 		})
 		s.becomes("the verdict of the job that it never got", "web1 expired", verdicts(missed))
 	})
-	s.step("a job outlives its daemon", func() {
+	s.Step("a job outlives its daemon", func() {
 		master.AwaitPing(web1)
 		master.Async("web1", "cmd.run", "ps -o ppid= -p $PPID >"+s.Path("daemon")+"; sleep 100")
 		var daemon int
 		s.Until("the job runs", func() (err error) {
-			daemon, err = strconv.Atoi(read(s.Path("daemon")))
+			daemon, err = strconv.Atoi(labtest.Read(s.Path("daemon")))
 			return err
 		})
 		// Its parent is stopped, so that the group lives on. All are the lab's own.
@@ -128,8 +128,8 @@ func TestAPillarAboveTheLimit(t *testing.T) {
 	s.Write(s.Path("renders"), "")
 	s.Check(os.Chmod(s.Path("renders"), 0o666)) // the master may run as another user
 	s.SetPillar(labtest.Fleet, "#!py\ndef run():\n    open('"+s.Path("renders")+"', 'a').write('x')\n    return {'huge': 'x' * (129 << 20)}\n")
-	s.wantIn("the pillar", s.a.Command("-t", "100", "web1", "state.apply")["web1"], "above the limit of 128 MiB")
-	s.want("the renders", read(s.Path("renders")), "x")
+	s.WantIn("the pillar", s.a.Command("-t", "100", "web1", "state.apply")["web1"], "above the limit of 128 MiB")
+	s.Want("the renders", labtest.Read(s.Path("renders")), "x")
 }
 
 func TestADeltaproxy(t *testing.T) {
@@ -175,11 +175,11 @@ func TestVerdictsOfResourcesAndBatches(t *testing.T) {
 		func() string { return fmt.Sprint(s.a.Command("*", "test.ping")) },
 	)
 
-	s.step("resources", func() {
+	s.Step("resources", func() {
 		jid := s.a.Async("-C", "T@dummy", "test.ping")
 		s.becomes("the verdicts", "thing1 returned, thing2 returned", func() string { return s.verdicts(jid) })
 	})
-	s.step("batches", func() {
+	s.Step("batches", func() {
 		s.a.Command("-b", "1", "web*", "test.echo", "batched")
 		wants := map[string][]string{}
 		for _, e := range events.Tagged("salt/job/") {
@@ -228,5 +228,5 @@ with salt.utils.event.get_master_event(opts, opts["sock_dir"], listen=False) as 
 	s.a.Daemon.Says("discarding slow subscriber")
 	s.a.Bridge.Signal(syscall.SIGCONT)
 	s.a.Bridge.Says("events were missed")
-	s.becomes("the return", `{"web1":"kept"}`, func() string { return run(s.a, "jobs.lookup_jid", jid) })
+	s.becomes("the return", `{"web1":"kept"}`, func() string { return labtest.Runner(s.a, "jobs.lookup_jid", jid) })
 }

@@ -36,14 +36,14 @@ gate:
 
 func (s *site) deployed(run, id string) string {
 	dir := s.Path("deployed", run, id)
-	return read(dir, "pillar") + " " + read(dir, "early") + " " + read(dir, "late")
+	return labtest.Read(dir, "pillar") + " " + labtest.Read(dir, "early") + " " + labtest.Read(dir, "late")
 }
 
 func (s *site) deployUpToTheGate(from *lab.Master, run string) (jid string) {
 	jid = from.Async("*", "state.apply", "deploy", "concurrent=True", "pillar={run: "+run+"}")
 	for _, m := range s.Minions {
 		s.Until(m.ID+" is at the gate", func() error {
-			return lab.Unless(read(s.Path("deployed", run, m.ID, "early")) != "no such file", "it is not")
+			return lab.Unless(labtest.Read(s.Path("deployed", run, m.ID, "early")) != labtest.NoFile, "it is not")
 		})
 	}
 	return jid
@@ -58,7 +58,7 @@ func TestAJobSeesOneMaster(t *testing.T) {
 	s.start("", "web1", "web2")
 	buses := map[*lab.Master]*lab.Events{s.a: s.a.Listen(), s.b: s.b.Listen()}
 
-	s.step("two state runs at once", func() {
+	s.Step("two state runs at once", func() {
 		for _, from := range s.Masters {
 			s.deployUpToTheGate(from, from.ID)
 		}
@@ -66,53 +66,53 @@ func TestAJobSeesOneMaster(t *testing.T) {
 			s.Write(s.Path("deployed", from.ID, "open"), "")
 			for _, m := range s.Minions {
 				s.Until("the run ends", func() error {
-					return lab.Unless(read(s.Path("deployed", from.ID, m.ID, "late")) != "no such file", "it has not")
+					return lab.Unless(labtest.Read(s.Path("deployed", from.ID, m.ID, "late")) != labtest.NoFile, "it has not")
 				})
-				s.want(from.ID+"'s run on "+m.ID, s.deployed(from.ID, m.ID), strings.Repeat(from.ID+" ", 2)+from.ID)
+				s.Want(from.ID+"'s run on "+m.ID, s.deployed(from.ID, m.ID), strings.Repeat(from.ID+" ", 2)+from.ID)
 			}
 		}
 	})
-	s.step("two uploads at once", func() {
+	s.Step("two uploads at once", func() {
 		large, small := s.Path("large"), s.Path("small")
 		content := strings.Repeat(rand.Text(), 20_000_000/26)
 		s.Write(large, content)
 		s.Write(small, "small")
 		uploaded := func(to *lab.Master, name string) string {
-			return read(to.Dir, "cache", "minions", "web1", "files", name)
+			return labtest.Read(to.Dir, "cache", "minions", "web1", "files", name)
 		}
 		jid := s.a.Async("web1", "cp.push", large, "upload_path=/large", "remove_source=True")
-		s.Until("the upload begins", func() error { return lab.Unless(uploaded(s.a, "large") != "no such file", "it has not") })
-		s.want("the small one", s.b.Command("web1", "cp.push", small, "upload_path=/small")["web1"], "true")
+		s.Until("the upload begins", func() error { return lab.Unless(uploaded(s.a, "large") != labtest.NoFile, "it has not") })
+		s.Want("the small one", s.b.Command("web1", "cp.push", small, "upload_path=/small")["web1"], "true")
 		buses[s.a].Await("salt/job/" + jid + "/ret/web1")
-		if uploaded(s.a, "large") != content || uploaded(s.b, "large") != "no such file" || uploaded(s.b, "small") != "small" {
+		if uploaded(s.a, "large") != content || uploaded(s.b, "large") != labtest.NoFile || uploaded(s.b, "small") != "small" {
 			s.Errorf("the large file has %d bytes on its master, and %d on the other", len(uploaded(s.a, "large")), len(uploaded(s.b, "large")))
 		}
 	})
-	s.step("refresh_pillar, and then -I", func() {
+	s.Step("refresh_pillar, and then -I", func() {
 		for _, from := range s.Masters {
 			from.SetPillar("origin: " + from.ID + "\nrelease: by-" + from.ID + "\n")
 			from.Command("*", "saltutil.refresh_pillar", "wait=True")
-			s.want("-I on "+from.ID, fmt.Sprint(from.Command("-I", "release:by-"+from.ID, "test.ping")), "map[web1:true web2:true]")
+			s.Want("-I on "+from.ID, fmt.Sprint(from.Command("-I", "release:by-"+from.ID, "test.ping")), "map[web1:true web2:true]")
 		}
 	})
-	s.step("events and runners", func() {
+	s.Step("events and runners", func() {
 		for _, from := range s.Masters {
 			from.Command("*", "event.send", "hello/"+from.ID)
 			s.becomes("the count of events", "2", func() string { return fmt.Sprint(len(buses[from].Tagged("hello/" + from.ID))) })
-			s.want(
+			s.Want(
 				"the runner",
 				fmt.Sprint(from.Command("*", "publish.runner", "config.get", "origin")),
 				fmt.Sprintf(`map[web1:%q web2:%[1]q]`, from.ID),
 			)
 		}
 	})
-	s.step("a cordoned master serves its own jobs", func() {
+	s.Step("a cordoned master serves its own jobs", func() {
 		s.Run(s.Saltgate, "cordon", "--dir", s.b.BridgeDir)
 		defer s.Run(s.Saltgate, "uncordon", "--dir", s.b.BridgeDir)
 		s.b.AwaitBridge("cordoned", func(b admin.Bridge) bool { return !b.Ready })
-		s.want("the file", fmt.Sprint(s.b.Command("*", "cp.get_file_str", "salt://origin")), `map[web1:"master2" web2:"master2"]`)
+		s.Want("the file", fmt.Sprint(s.b.Command("*", "cp.get_file_str", "salt://origin")), `map[web1:"master2" web2:"master2"]`)
 	})
-	s.step("spreading is a setting of the fleet", func() {
+	s.Step("spreading is a setting of the fleet", func() {
 		s.Admin("ca", "fleet", "default", "--spread-requests")
 		defer s.Admin("ca", "fleet", "default", "--spread-requests=false")
 		s.Until("both masters' jobs see one", func() error {
@@ -120,7 +120,7 @@ func TestAJobSeesOneMaster(t *testing.T) {
 			return lab.Unless(len(a) == 1 && maps.Equal(a, b), "%v and %v", a, b)
 		})
 	})
-	s.step("a run fails when its master goes", func() {
+	s.Step("a run fails when its master goes", func() {
 		s.becomes(
 			"the file",
 			`map[web1:"master1" web2:"master1"]`,
@@ -132,8 +132,8 @@ func TestAJobSeesOneMaster(t *testing.T) {
 		s.Write(s.Path("deployed", "orphan", "open"), "")
 		for _, m := range s.Minions {
 			result := buses[s.b].Await("salt/job/" + jid + "/ret/" + m.ID)
-			s.wantIn("the result", string(result.Get("return")), "the job's master left")
-			s.want("the files", s.deployed("orphan", m.ID), "master1 master1 no such file")
+			s.WantIn("the result", string(result.Get("return")), "the job's master left")
+			s.Want("the files", s.deployed("orphan", m.ID), "master1 master1 no such file")
 		}
 	})
 }

@@ -58,7 +58,10 @@ func (r results) checks() []check {
 			"returns", "The same, with the bridge's CPU added", stock, "s",
 			f("saltgate: s for returns") + f("saltgate: bridge s for returns"), f("stock: s for returns"), 0.1, false,
 		},
-		{"returns", "Another master's CPU for their copies", stock, "s", f("saltgate: s for copies"), f("stock: s for returns"), 0.05, false},
+		{
+			"returns", "Another master's CPU for their copies", stock, "s",
+			f("saltgate: s for copies"), f("stock: s for returns") - f("stock: idle s meanwhile"), 0.05, false,
+		},
 		{"returns", "`lookup_jid` of that job there", stock, "s", f("saltgate: s to look up"), f("stock: s to look up"), 1, false},
 		{"returns", "`list_jobs` of 10,000 there", stock, "s", f("saltgate: s to list jobs"), f("stock: s to list jobs"), 1, false},
 		{"files", "Master CPU, 500 fetch 10 MB", stock, "s", f("saltgate: s for a file"), f("stock: s for a file"), 0.05, false},

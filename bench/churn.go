@@ -17,7 +17,7 @@ const (
 	liveHosts = 5000
 	goneHosts = 200_000
 	batchSize = 500
-	// settleTime outlasts the two collections that empty Go's pools. An idle process makes one each two minutes.
+	// settleTime outlasts the two collections that empty Go's pools. An idle process makes one every two minutes.
 	settleTime = 270 * time.Second
 )
 
@@ -38,21 +38,10 @@ func (r *run) churn() {
 			r.rest(settleTime)
 			fresh.recordMemory("new")
 			old.recordMemory("old")
-			r.timeInTurns("s to list", fresh.list, old.list)
-			r.timeInTurns("s to start", fresh.restart, old.restart)
+			r.inTurns(quickRounds, map[string]func() float64{"new: s to list": fresh.list, "old: s to list": old.list})
+			r.inTurns(quickRounds, map[string]func() float64{"new: s to start": fresh.restart, "old: s to start": old.restart})
 		})
 	})
-}
-
-// timeInTurns lets both meet the same machine.
-func (r *run) timeInTurns(what string, fresh, old func() float64) {
-	var ofFresh, ofOld []float64
-	for range quickRounds {
-		ofFresh = append(ofFresh, fresh())
-		ofOld = append(ofOld, old())
-	}
-	r.record("new: "+what, median(ofFresh))
-	r.record("old: "+what, median(ofOld))
 }
 
 func (r *run) inAutoscaled(do func(*autoscaled)) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/saltgate/saltgate/e2e/lab"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/shared/admin"
 )
 
 const listedJobs = 10_000
@@ -64,10 +65,12 @@ func (s *site) measureCopies(w world, other *lab.Master, fleet int) {
 		return n
 	}
 	cpu := s.masterCPU(world{master: other})
+	idle := s.idleShare(cpu)
 	s.record(w.name+": s for copies", repeat(s.rounds, func() float64 {
 		s.calm(0.1, cpu)
 		before := copies()
-		return cost(cpu, func() {
+		beyondIdle := func() float64 { return cpu() - idle*wall() }
+		return cost(beyondIdle, func() {
 			w.master.Async("*", "test.ping")
 			s.until("all have been copied", before+fleet, copies)
 			s.calm(0.1, cpu)
@@ -75,8 +78,14 @@ func (s *site) measureCopies(w world, other *lab.Master, fleet int) {
 	}))
 }
 
-// measureHistory reads, behind Saltgate, on a master that has not published the jobs.
-func (s *site) measureHistory(w world, fleet int) {
+// jobCache is one that holds a job of the whole fleet, and many others.
+type jobCache struct {
+	reader *lab.Master // it is stopped
+	jid    string
+}
+
+// fillJobCache picks, behind Saltgate, a reader that has not published the jobs.
+func (s *site) fillJobCache(w world, fleet int) jobCache {
 	reader := w.master
 	if w.master.Bridge.Running() {
 		reader = s.lab.NewMaster(identity.DefaultFleet)
@@ -89,7 +98,25 @@ func (s *site) measureHistory(w world, fleet int) {
 	w.answer(jid, false)
 	s.until("all have returned", fleet, func() int { return seen.of(jid) })
 	s.calm(0.1, s.masterCPU(w))
-	s.record(w.name+": s to look up", s.timeRunner(reader, fleet, "jobs.lookup_jid", jid))
 	s.python(w.master, fillScript, fmt.Sprint(s.size(listedJobs)))
-	s.record(w.name+": s to list jobs", s.timeRunner(reader, s.size(listedJobs), "jobs.list_jobs"))
+	return jobCache{reader, jid}
+}
+
+// measureLookups times the two in turns, as the machine's speed drifts by more than they differ.
+func (s *site) measureLookups(ours, stock jobCache, fleet int) {
+	ours.reader.Daemon.Start()
+	ours.reader.Bridge.Start()
+	stock.reader.Daemon.Start()
+	ours.reader.AwaitBridge("ready", func(b admin.Bridge) bool { return b.Ready && b.Warm })
+	s.awaitMaster(stock.reader)
+	s.calm(0.1, s.masterCPU(world{master: ours.reader}))
+	s.calm(0.1, s.masterCPU(world{master: stock.reader}))
+	lookUp := func(c jobCache) func() float64 {
+		return func() float64 { return s.timeRunner(c.reader, fleet, "jobs.lookup_jid", c.jid) }
+	}
+	list := func(c jobCache) func() float64 {
+		return func() float64 { return s.timeRunner(c.reader, s.size(listedJobs), "jobs.list_jobs") }
+	}
+	s.inTurns(s.rounds, map[string]func() float64{"saltgate: s to look up": lookUp(ours), "stock: s to look up": lookUp(stock)})
+	s.inTurns(s.rounds, map[string]func() float64{"saltgate: s to list jobs": list(ours), "stock: s to list jobs": list(stock)})
 }

@@ -38,6 +38,7 @@ func (r *run) masters() {
 		if !r.groups.MatchString("returns") {
 			fleet = fetchers
 		}
+		var caches []jobCache
 		for _, start := range []func(int, int) (world, func()){s.throughSaltgate, s.directly} {
 			w, end := start(fleet, fetchers)
 			if r.groups.MatchString("files") {
@@ -45,10 +46,13 @@ func (r *run) masters() {
 			}
 			if r.groups.MatchString("returns") {
 				s.measureReturns(w, fleet)
-				s.measureHistory(w, fleet)
+				caches = append(caches, s.fillJobCache(w, fleet))
 			}
 			end()
 			w.master.Daemon.Kill()
+		}
+		if r.groups.MatchString("returns") {
+			s.measureLookups(caches[0], caches[1], fleet)
 		}
 	})
 }
@@ -156,6 +160,7 @@ func (s *site) measureReturns(w world, fleet int) {
 	}
 	seen = s.countReturns(s.lab, w.master)
 	var took, bridges []float64
+	idle := s.idleShare(s.masterCPU(w))
 	s.record(w.name+": s for returns", repeat(s.rounds, func() float64 {
 		s.calm(0.1, s.masterCPU(w))
 		began, bridge := wall(), s.bridgeCPU(w)
@@ -163,6 +168,7 @@ func (s *site) measureReturns(w world, fleet int) {
 		return cost(s.masterCPU(w), func() { ping(false) })
 	}))
 	s.record(w.name+": wall s for returns", median(took))
+	s.record(w.name+": idle s meanwhile", idle*median(took))
 	s.record(w.name+": bridge s for returns", median(bridges))
 	s.record(w.name+": s for a restart", repeat(s.rounds, func() float64 {
 		w.master.Daemon.Kill()

@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -97,6 +98,27 @@ func repeat(n int, measure func() float64) float64 {
 		all[i] = measure()
 	}
 	return median(all)
+}
+
+// inTurns records the median of each measurement, by its name. Taking turns lets all meet the same machine.
+func (r *run) inTurns(rounds int, measurements map[string]func() float64) {
+	names := slices.Sorted(maps.Keys(measurements))
+	all := map[string][]float64{}
+	for range rounds {
+		for _, name := range names {
+			all[name] = append(all[name], measurements[name]())
+		}
+	}
+	for _, name := range names {
+		r.record(name, median(all[name]))
+	}
+}
+
+// idleShare returns the share of a core that meter shows while nothing happens.
+func (r *run) idleShare(meter func() float64) float64 {
+	const window = 4 * time.Second
+	r.calm(0.1, meter)
+	return repeat(3, func() float64 { return cost(meter, func() { r.rest(window) }) / window.Seconds() })
 }
 
 // until polls often at first, and then less, so as not to disturb what it waits for.

@@ -18,6 +18,12 @@ import (
 const (
 	maxQueueBytes = 64 << 20
 	maxBatchBytes = 512 << 10
+
+	// An event costs a master a third less when it comes among a hundred than among ten. So after a batch of stormSize,
+	// the next waits up to stormWait to have fullBatch. One minion's events come singly, and never wait.
+	stormSize = 5
+	stormWait = 200 * time.Millisecond
+	fullBatch = 100
 )
 
 // Sender stores the master's events for the other masters. Its exported fields are set before Run.
@@ -56,10 +62,12 @@ func (s *Sender) TakeEvent(event salt.Event) {
 }
 
 // IsIdle reports whether no event waits.
-func (s *Sender) IsIdle() bool {
+func (s *Sender) IsIdle() bool { return s.waiting() == 0 }
+
+func (s *Sender) waiting() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.queue) == 0
+	return len(s.queue)
 }
 
 // flush returns once all that has been taken in so far is stored, or NATS is failing.
@@ -78,12 +86,21 @@ func (s *Sender) flush(ctx context.Context) error {
 func (s *Sender) Run(ctx context.Context) {
 	next := batch{Bridge: s.Bridge, Boot: s.Boot}
 	for range s.changed.Whenever(ctx, func() bool { return !s.IsIdle() }) {
+		if len(next.Events) >= stormSize {
+			s.awaitFullBatch(ctx, next.Sent.Add(stormWait))
+		}
 		next.Number++
 		next.Sent = time.Now()
 		next.Events = s.first()
 		_ = retry.Backoff{Min: time.Second, Max: 5 * time.Second}.Do(ctx, func() error { return s.send(ctx, next) }) // ends with ctx
 		s.pop(next.Events)
 	}
+}
+
+func (s *Sender) awaitFullBatch(ctx context.Context, deadline time.Time) {
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	_ = s.changed.Until(ctx, func() bool { return s.waiting() >= fullBatch }) // or fewer go
 }
 
 func (s *Sender) send(ctx context.Context, b batch) error {

@@ -26,11 +26,15 @@ MIXED  := SALTGATE_SALT=3008,3006,3007 SALTGATE_E2E_USER=salt SALTGATE_E2E_LONG=
 
 SUITE_DIR := bin/salt-suite/$(NEWEST)
 
+# step-ca is of the release whose library the CA uses.
+STEP_CA := bin/tools/step-ca-0.30.2
+MOTO    := bin/tools/moto-5.2.7
+
 RUFF_VERSION := 0.17.8
 MYPY_VERSION := 2.5.0
 LINTERS      := bin/tools/python-$(RUFF_VERSION)-$(MYPY_VERSION)
 
-.PHONY: salt salts salt-suite lint-python build dist test test-all race e2e e2e-all parity compat networks chaos bench demo lint fuzz clean
+.PHONY: salt salts salt-suite lint-python build dist test test-all race e2e e2e-all parity compat networks root-of-trust chaos bench demo lint fuzz clean
 
 build:
 	$(GO) build -ldflags='-s -w' -o bin/ ./cmd/saltgate ./cmd/saltgate-shim
@@ -66,7 +70,7 @@ test-all: salts
 	for lines in 3008,3006,3007 3007,3008,3006 3006,3007,3008; do \
 		SALTGATE_SALT=$$lines SALTGATE_E2E_USER=salt $(TEST) -v -run '^TestMainJob' ./e2e || exit; \
 	done
-	$(MIXED) $(TEST) -v -p 1 -timeout 90m ./e2e/stock ./e2e/onesalt ./e2e/parity ./e2e/kinds
+	$(MIXED) $(TEST) -v -p 1 -timeout 90m ./e2e/stock ./e2e/onesalt ./e2e/customers ./e2e/parity ./e2e/kinds
 
 e2e: salt
 	SALTGATE_E2E_REAL=1 $(TEST) -v -run '^TestMainJob' ./e2e
@@ -83,6 +87,17 @@ compat: salt
 
 networks:
 	SALTGATE_E2E_LONG=1 $(GO) test -count=1 -v -timeout 20m ./e2e/networks
+
+root-of-trust: $(STEP_CA)/step-ca $(MOTO)/bin/moto_server
+	PATH=$(CURDIR)/$(STEP_CA):$(CURDIR)/$(MOTO)/bin:$$PATH SALTGATE_E2E_LONG=1 CI=1 $(TEST) -v ./e2e/rootoftrust
+
+$(STEP_CA)/step-ca:
+	GOBIN=$(CURDIR)/$(STEP_CA) $(GO) install -tags nobadger,nomysql,nopgx,noazurekms \
+		github.com/smallstep/certificates/cmd/step-ca@v$(STEP_CA:bin/tools/step-ca-%=%)
+
+$(MOTO)/bin/moto_server:
+	$(PYTHON) -m venv $(MOTO)
+	$(MOTO)/bin/$(PIP) install 'moto[server]==$(MOTO:bin/tools/moto-%=%)'
 
 chaos: salt
 	SALTGATE_E2E_LONG=1 $(GO) test -count=1 -v -timeout 40m ./e2e/chaos

@@ -4,6 +4,7 @@ go 1.26.0
 
 require (
 	filippo.io/age v1.3.2
+	github.com/agnivade/levenshtein v1.2.2
 	github.com/aws/aws-sdk-go-v2 v1.49.0
 	github.com/aws/aws-sdk-go-v2/config v1.33.26
 	github.com/aws/aws-sdk-go-v2/credentials v1.21.7
@@ -17,6 +18,7 @@ require (
 	github.com/go-jose/go-jose/v4 v4.1.3
 	github.com/gobwas/ws v1.4.0
 	github.com/gofrs/flock v0.12.1
+	github.com/google/jsonschema-go v0.4.4
 	github.com/nats-io/nats-server/v2 v2.15.3
 	github.com/nats-io/nats.go v1.56.0
 	github.com/nats-io/nuid v1.0.1
@@ -37,7 +39,10 @@ require (
 	golang.org/x/time v0.16.0
 )
 
-require filippo.io/hpke v0.4.0 // indirect
+require (
+	filippo.io/hpke v0.4.0 // indirect
+	github.com/aws/aws-sdk-go-v2/service/kms v1.50.3 // indirect
+)
 
 require (
 	cloud.google.com/go/auth v0.18.2 // indirect

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"crypto/rand"
 	"fmt"
 	"maps"
 	"os"
@@ -24,13 +25,13 @@ func (r *run) shares(parts map[string][]int, spent map[string][]float64, do func
 
 // searchPage times the status page's list of minions, when that has to be made anew.
 func (e *edge) searchPage(name string) {
-	address := e.lab.Addr()
-	page := e.lab.Daemon("page", e.programs.Saltgate, "page", "--dir", e.lab.CADir, "--page-listen", address).Start()
+	address, password := e.lab.Addr(), rand.Text()
+	page := e.lab.Daemon("page", e.programs.Saltgate, "page", "--dir", e.lab.CADir, "--page-listen", address, "--page-password", password).Start()
 	defer page.Kill()
 	e.calm(0.25, e.cpuOf(page.PID()))
 	e.record(name+": ms to search the page", 1e3*repeat(e.rounds, func() float64 {
 		e.rest(4 * time.Second)
-		return cost(wall, func() { e.lab.AwaitStatus("http://"+address+"/minions?q=bench+77", 200) })
+		return cost(wall, func() { e.lab.AwaitStatus("http://admin:"+password+"@"+address+"/minions?q=bench+77", 200) })
 	}))
 	e.record(name+": page MiB", e.rss(page.PID())/1024)
 }

@@ -58,6 +58,7 @@ type bridge struct {
 	backlog    *jobs.Backlog
 	data       *miniondata.Copy
 	seeder     *miniondata.Seeder
+	searcher   *enrolment.Searcher
 }
 
 // subscriptions is what the bridge hears from NATS, by subject.
@@ -105,6 +106,7 @@ func (b *bridge) start() (work, error) {
 		Master: b.master, Turns: b.turns, Tally: b.tally,
 		HearsEvents: func() bool { return b.health.Passes(health.Events) },
 	}
+	b.startSearcher(hears)
 	shared := b.startSharing()
 	b.startData(shared)
 	b.startHealth(hears)
@@ -122,7 +124,11 @@ func (b *bridge) start() (work, error) {
 		}
 	}
 	// The roster comes last, as nothing is advertised as up, and so nothing asked, until it has been read.
-	hooks := fleet.Hooks{Minion: b.keyDir.Touch, Forgotten: b.data.Forget, Manifest: b.keyring.Open, Live: b.witness.SetLive}
+	forget := func(id string) {
+		b.data.Forget(id)
+		b.searcher.Forget(id)
+	}
+	hooks := fleet.Hooks{Minion: b.keyDir.Touch, Forgotten: forget, Manifest: b.keyring.Open, Live: b.witness.SetLive}
 	b.tasks.Go(
 		func(ctx context.Context) { b.roster.Run(ctx, b.conn, hooks, b.tally) },
 		func(ctx context.Context) { b.keyring.Run(ctx, b.tally) },
@@ -295,7 +301,7 @@ func (b *bridge) startRequests(jobCache *returns.JobCache, batcher *returns.Batc
 	handler := requests.NewHandler(requests.Config{
 		Roster: b.roster, Keyring: b.keyring, Health: b.health, KeyDir: b.keyDir, Master: b.master, Turns: b.turns,
 		Returns: deliverer, Receipts: receipts, Ledger: returns.NewLedger(b.name.Fleet, b.conn), Files: files, Data: b.data, Seeder: b.seeder,
-		Bus: b.bus, Order: shared.order,
+		Bus: b.bus, Order: shared.order, Searcher: b.searcher,
 		Proxies:   enrolment.Proxies{CA: b.Identity.Client, Roster: b.roster, KeyDir: b.keyDir, Tally: b.tally},
 		StartRate: cmp.Or(b.StartRate, DefaultStartRate), Tasks: b.tasks, Tally: b.tally,
 	})
@@ -306,6 +312,14 @@ func (b *bridge) startRequests(jobCache *returns.JobCache, batcher *returns.Batc
 	hears[bus.Calls(b.name.Fleet, b.name.ID)+"*"] = exchanges.TakeCall
 	b.tasks.Go(exchanges.Run, batcher.Run, receipts.Run, files.Run)
 	return exchanges
+}
+
+// startSearcher answers the CA before that removes a minion as gone.
+func (b *bridge) startSearcher(hears subscriptions) {
+	b.searcher = enrolment.NewSearcher(b.Identity.Current, b.conn)
+	b.searcher.Call = func(ids []string) bool { return b.health.IsUp() && b.backlog.Call(ids) == nil }
+	hears[bus.Searches(b.name.Fleet)] = b.searcher.Take
+	b.tasks.Go(b.searcher.Run)
 }
 
 // startEnrolment keeps the master and the CA in step on who joins and leaves.

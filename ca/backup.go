@@ -85,7 +85,7 @@ func (d Dir) Restore(r io.Reader) (Contents, error) {
 	if err != nil {
 		return contents, err
 	}
-	note := caapi.AuditRecord{Time: time.Now(), Action: "recover", By: offline, Detail: "from a backup of " + fault.Time(contents.Newest)}
+	note := caapi.AuditRecord{Time: time.Now(), Action: "recover", By: offlineUser(), Detail: "from a backup of " + fault.Time(contents.Newest)}
 	if err := staged.leaveInInbox(offlineChange{Audit: note, Restore: true}); err != nil {
 		return contents, err
 	}

@@ -3,6 +3,7 @@ package ca
 import (
 	"cmp"
 	"log/slog"
+	"net"
 	"slices"
 	"time"
 
@@ -71,3 +72,14 @@ func checkLifetimes(lifetimes ...time.Duration) error {
 }
 
 func (c Config) manifestLifetime() time.Duration { return cmp.Or(c.ManifestLifetime, c.Lifetime) }
+
+// hosts returns the names under which a program that checks them reaches the API.
+func (c Config) hosts() (hosts []string) {
+	for _, address := range append([]string{c.Listen, "localhost:", "127.0.0.1:"}, c.Advertise.CA...) {
+		host, _, _ := net.SplitHostPort(address) // the flags have been checked
+		if host != "" && !net.ParseIP(host).IsUnspecified() && !slices.Contains(hosts, host) {
+			hosts = append(hosts, host)
+		}
+	}
+	return hosts
+}

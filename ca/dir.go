@@ -6,20 +6,12 @@
 package ca
 
 import (
-	"crypto"
-	"crypto/ecdsa"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
 	"path/filepath"
-	"slices"
-	"strings"
 	"time"
-
-	"go.step.sm/crypto/pemutil"
 
 	"github.com/saltgate/saltgate/ca/internal/signing"
 	"github.com/saltgate/saltgate/ca/internal/store"
@@ -34,7 +26,8 @@ import (
 const (
 	rootFile     = "ca/root.pem"
 	rootKeyFile  = "ca/root.key"
-	signerFile   = "ca/signer.pem" // certificate and key together, so that they change at once
+	signerFile   = "ca/signer.pem"  // certificate and key together, so that they change at once
+	requestFile  = "ca/request.pem" // the same for an intermediate that another CA has yet to sign
 	storeKeyFile = "ca/store.key"
 	settingsFile = "ca/ca.json"
 	journalDir   = "journal"
@@ -119,11 +112,11 @@ func (d Dir) signer(trust *identity.Trust) (record.Signer, error) {
 	if err != nil {
 		return record.Signer{}, err
 	}
-	key, err := d.ecKey(signerFile)
+	key, err := readKey(d.file(signerFile), d.Password)
 	if err != nil {
 		return record.Signer{}, err
 	}
-	if _, err := trust.Signer(chain[0].Raw); err != nil || !key.PublicKey.Equal(chain[0].PublicKey) {
+	if _, err := trust.Signer(chain[0].Raw); err != nil || !certifies(chain[0], key) {
 		return record.Signer{}, fault.New(
 			"restore it, or make a new one with `saltgate ca rotate`",
 			"%s is not a signer of this CA",
@@ -142,92 +135,3 @@ func (d Dir) issuer(trust *identity.Trust, lifetime time.Duration) (*signing.Iss
 }
 
 func (d Dir) journal() store.Journal { return store.Journal(d.file(journalDir)) }
-
-func (d Dir) ecKey(name string) (*ecdsa.PrivateKey, error) {
-	key, err := readKey(d.file(name), d.Password)
-	if err != nil {
-		return nil, err
-	}
-	ec, ok := key.(*ecdsa.PrivateKey)
-	if !ok || seal.PublicKeyOf(key.Public()) == nil {
-		return nil, fault.New("restore it from a backup", "%s holds no P-256 key", d.file(name))
-	}
-	return ec, nil
-}
-
-func readKey(path, password string) (crypto.Signer, error) {
-	blocks, err := identity.ReadPEM(path)
-	if err != nil {
-		return nil, err
-	}
-	for _, block := range blocks {
-		if !strings.HasSuffix(block.Type, "PRIVATE KEY") {
-			continue
-		}
-		var options []pemutil.Options
-		if isEncrypted(block) {
-			if password == "" {
-				return nil, fault.New("pass its password with --password-file", "%s is encrypted", path)
-			}
-			options = append(options, pemutil.WithPassword([]byte(password)))
-		}
-		parsed, err := pemutil.Parse(pem.EncodeToMemory(block), options...)
-		if key, ok := parsed.(crypto.Signer); ok && err == nil {
-			return key, nil
-		}
-		return nil, fault.New("check the password and the file", "cannot open the key in %s", path)
-	}
-	return nil, fmt.Errorf("%s holds no private key", path)
-}
-
-func isEncrypted(block *pem.Block) bool {
-	return strings.HasPrefix(block.Type, "ENCRYPTED") || block.Headers["Proc-Type"] != ""
-}
-
-// encryptKeys encrypts each key that lies in clear although the CA has a password, and returns their files.
-// The caller has opened the store's key, so the password is that of any key that is encrypted already.
-func (d Dir) encryptKeys() (encrypted []string, err error) {
-	if d.Password == "" {
-		return nil, nil
-	}
-	for _, name := range []string{storeKeyFile, signerFile, rootKeyFile} {
-		blocks, err := identity.ReadPEM(d.file(name))
-		if errors.Is(err, fs.ErrNotExist) { // the root's key may be kept offline
-			continue
-		}
-		if err != nil {
-			return encrypted, err
-		}
-		if slices.ContainsFunc(blocks, isEncrypted) {
-			continue
-		}
-		key, err := d.ecKey(name)
-		if err != nil {
-			return encrypted, err
-		}
-		var certs []*x509.Certificate
-		if name == signerFile {
-			certs, err = identity.ReadChain(d.file(name))
-		}
-		if err != nil {
-			return encrypted, err
-		}
-		if err := d.writeKey(name, key, certs...); err != nil {
-			return encrypted, err
-		}
-		encrypted = append(encrypted, d.file(name))
-	}
-	return encrypted, nil
-}
-
-func (d Dir) writeKey(name string, key *ecdsa.PrivateKey, certs ...*x509.Certificate) error {
-	options := []pemutil.Options{pemutil.WithPKCS8(true)}
-	if d.Password != "" {
-		options = append(options, pemutil.WithPassword([]byte(d.Password)))
-	}
-	block, err := pemutil.Serialize(key, options...)
-	if err != nil {
-		return err
-	}
-	return statedir.Write(d.file(name), append(identity.ChainPEM(certs...), pem.EncodeToMemory(block)...), 0o600)
-}

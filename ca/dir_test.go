@@ -6,7 +6,7 @@ import (
 
 func TestAPasswordEncryptsKeysThatWereInClear(t *testing.T) {
 	bare := Dir{Path: t.TempDir()}
-	if err := bare.Init(t.Context(), nil, Root{}); err != nil {
+	if err := bare.Init(t.Context(), nil, Root{}, ""); err != nil {
 		t.Fatal(err)
 	}
 	locked := Dir{Path: bare.Path, Password: "!Secret-123456"}
@@ -27,7 +27,7 @@ func TestAPasswordEncryptsKeysThatWereInClear(t *testing.T) {
 	if _, err := locked.signer(trust); err != nil {
 		t.Error(err)
 	}
-	if err := locked.Rotate(Root{}); err != nil {
+	if err := locked.Rotate(Root{}, ""); err != nil {
 		t.Error(err)
 	}
 }

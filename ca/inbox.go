@@ -1,10 +1,12 @@
 package ca
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"os/user"
 	"path/filepath"
 	"time"
 
@@ -21,8 +23,15 @@ type offlineChange struct {
 	Restore bool              `json:"restore,omitempty"` // the directory was filled from a backup
 }
 
-// offline is who the audit log says has made it.
-const offline = "offline command"
+// offlineUser is who the audit log says has made it.
+func offlineUser() string {
+	host, _ := os.Hostname() // the rest still tells something
+	name := fmt.Sprint(os.Getuid())
+	if account, err := user.Current(); err == nil {
+		name = account.Username
+	}
+	return fmt.Sprintf("offline command of %s on %s", cmp.Or(os.Getenv("SUDO_USER"), name), host)
+}
 
 func (d Dir) leaveInInbox(change offlineChange) error {
 	if err := os.MkdirAll(d.file(inboxDir), 0o700); err != nil {

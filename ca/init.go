@@ -20,6 +20,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/statedir"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
 )
 
 // Root names the files of a root that Saltgate does not keep.
@@ -30,12 +31,34 @@ type Root struct {
 
 // Init creates a CA and an admin's identity. With the zero Root it makes a root
 // of its own; otherwise it uses that key once, and does not copy it.
-func (d Dir) Init(ctx context.Context, urls []string, existing Root) error {
+func (d Dir) Init(ctx context.Context, urls []string, existing Root, kmsKey string) error {
+	realm := newRealm()
+	return d.create(ctx, urls, realm, func() (*x509.Certificate, error) {
+		key, err := d.nextSigningKey(kmsKey)
+		if err != nil {
+			return nil, err
+		}
+		root, rootKey, err := d.initRoot(realm, existing)
+		if err != nil {
+			return nil, err
+		}
+		return root, d.newSigner(realm, root, rootKey, key)
+	})
+}
+
+func newRealm() string { return strings.ToLower(rand.Text()[:10]) }
+
+func (d Dir) makeKeyDir() error {
+	return fault.WithHint(os.MkdirAll(d.file("ca"), 0o700), "pass a --dir that this user may write to")
+}
+
+// create makes the rest of a CA around writeSigner, which returns the root.
+func (d Dir) create(ctx context.Context, urls []string, realm string, writeSigner func() (*x509.Certificate, error)) error {
 	if err := fleets.CheckURLs(urls); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(d.file("ca"), 0o700); err != nil {
-		return fault.WithHint(err, "pass a --dir that this user may write to")
+	if err := d.makeKeyDir(); err != nil {
+		return err
 	}
 	unlock, err := statedir.Lock(ctx, d.Path, "init")
 	if err != nil {
@@ -48,8 +71,7 @@ func (d Dir) Init(ctx context.Context, urls []string, existing Root) error {
 	if _, err := os.Stat(d.file(journalDir)); err == nil {
 		return fault.New("restore it from a backup, or pass another --dir", "%s has the records of a CA, but %s is missing", d.Path, settingsFile)
 	}
-	realm := strings.ToLower(rand.Text()[:10])
-	root, rootKey, err := d.initRoot(realm, existing)
+	root, err := writeSigner()
 	if err != nil {
 		return err
 	}
@@ -57,11 +79,7 @@ func (d Dir) Init(ctx context.Context, urls []string, existing Root) error {
 	if err != nil {
 		return err
 	}
-	err = errors.Join(
-		d.newSigner(realm, root, rootKey), d.writeKey(storeKeyFile, storeKey),
-		statedir.Write(d.file(rootFile), identity.ChainPEM(root), 0o644),
-	)
-	if err != nil {
+	if err := errors.Join(d.writeKey(storeKeyFile, storeKey), statedir.Write(d.file(rootFile), identity.ChainPEM(root), 0o644)); err != nil {
 		return err
 	}
 	addresses := identity.Addresses{URLs: urls, CA: []string{DefaultListen}, NATS: []string{"tls://" + DefaultNATSListen}}
@@ -94,7 +112,7 @@ func (d Dir) initRoot(realm string, existing Root) (*x509.Certificate, crypto.Si
 
 // Rotate replaces the intermediate. A running CA takes it up by itself, and
 // what the old one signed stays valid.
-func (d Dir) Rotate(root Root) error {
+func (d Dir) Rotate(root Root, kmsKey string) error {
 	trust, err := d.Trust()
 	if err != nil {
 		return err
@@ -102,20 +120,30 @@ func (d Dir) Rotate(root Root) error {
 	if _, err := d.storeKey(); err != nil { // or the new signer could get another password
 		return err
 	}
-	key, err := readKey(cmp.Or(root.Key, d.file(rootKeyFile)), cmp.Or(root.Password, d.Password))
+	rootKey, err := readKey(cmp.Or(root.Key, d.file(rootKeyFile)), cmp.Or(root.Password, d.Password))
 	if errors.Is(err, fs.ErrNotExist) {
-		return fault.WithHint(err, "pass the root's key with --root-key")
-	}
-	if err == nil {
-		err = d.newSigner(trust.Realm, trust.Root, key)
+		return fault.WithHint(err, "pass the root's key with --root-key, or have its CA sign `saltgate ca request`")
 	}
 	if err != nil {
 		return err
 	}
-	return d.leaveInInbox(offlineChange{Audit: caapi.AuditRecord{Time: time.Now(), Action: "rotate", By: offline, Detail: "new intermediate"}})
+	key, err := d.nextSigningKey(kmsKey)
+	if err != nil {
+		return err
+	}
+	if err := d.newSigner(trust.Realm, trust.Root, rootKey, key); err != nil {
+		return err
+	}
+	return d.noteRotation()
 }
 
-func (d Dir) newSigner(realm string, root *x509.Certificate, rootKey crypto.Signer) error {
+func (d Dir) noteRotation() error {
+	return d.leaveInInbox(offlineChange{Audit: caapi.AuditRecord{Time: time.Now(), Action: "rotate", By: offlineUser(), Detail: "new intermediate"}})
+}
+
+func signerName(realm string) string { return "Saltgate signer " + realm }
+
+func (d Dir) newSigner(realm string, root *x509.Certificate, rootKey, key crypto.Signer) error {
 	const hint = "use a root that may sign one more level of CA"
 	switch {
 	case !root.IsCA || root.MaxPathLenZero || root.KeyUsage != 0 && root.KeyUsage&x509.KeyUsageCertSign == 0:
@@ -123,17 +151,37 @@ func (d Dir) newSigner(realm string, root *x509.Certificate, rootKey crypto.Sign
 	case time.Now().After(root.NotAfter):
 		return fault.New(hint, "%.80q expired on %s", root.Subject.CommonName, root.NotAfter.Format(time.DateOnly))
 	}
-	key, err := identity.NewKey()
-	if err != nil {
-		return err
-	}
-	template := authorityTemplate("Saltgate signer "+realm, 0, signing.Earlier(time.Now().Add(10*signing.Year), root.NotAfter))
+	template := authorityTemplate(signerName(realm), 0, signing.Earlier(time.Now().Add(10*signing.Year), root.NotAfter))
 	template.URIs = []*url.URL{identity.SignerURI(realm)}
 	cert, err := certify(template, root, key.Public(), rootKey)
 	if err != nil {
 		return fault.New("check that the key is that of the root", "sign the intermediate: %w", err)
 	}
-	return d.writeKey(signerFile, key, cert)
+	return d.writeSigner(&identity.Trust{Root: root, Realm: realm}, record.Signer{Cert: cert, Key: key})
+}
+
+// writeSigner first issues a certificate on trial, so that no running CA takes up an intermediate that is of no use.
+func (d Dir) writeSigner(trust *identity.Trust, signer record.Signer) error {
+	issuer, err := signing.NewIssuer(signer, trust, DefaultLifetime)
+	if err != nil {
+		return err
+	}
+	trial, err := issuer.Credential(context.Background(), identity.NATS)
+	if err != nil {
+		return fault.WithHint(err, "use an intermediate with no constraint on names, and a key that this host may sign with")
+	}
+	// NATS and other programs check a chain as Go does.
+	options := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
+	options.Roots.AddCert(trust.Root)
+	options.Intermediates.AddCert(signer.Cert)
+	for _, usage := range []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth} {
+		options.KeyUsages = []x509.ExtKeyUsage{usage}
+		if _, err := trial.Chain[0].Verify(options); err != nil {
+			const hint = "use an intermediate that is valid now, for clients and servers, from a CA that may sign one more level"
+			return fault.New(hint, "what the intermediate signs would not be valid: %w", err)
+		}
+	}
+	return d.writeKey(signerFile, signer.Key, signer.Cert)
 }
 
 func authorityTemplate(name string, levelsBelow int, expires time.Time) *x509.Certificate {

@@ -6,7 +6,6 @@ import (
 	"github.com/saltgate/saltgate/internal/base/disk"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
-	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/shared/metrics"
 	"github.com/saltgate/saltgate/internal/shared/roster"
 )
@@ -28,10 +27,7 @@ func measure(part metrics.Part, dir string, members *roster.Roster, certificates
 	part.Gauges("minions", "Active minions on the roster.", "fleet", func() map[string]float64 {
 		counts := map[string]float64{}
 		for _, fleet := range members.Fleets() {
-			counts[fleet] = 0
-		}
-		for _, m := range members.Select(identity.Name{Role: identity.Minion}) {
-			counts[m.Name.Fleet] += metrics.Bool(m.State == record.Active)
+			counts[fleet] = float64(members.CountActive(fleet).Minions)
 		}
 		return counts
 	})

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/saltgate/saltgate/ca/internal/audit"
 	"github.com/saltgate/saltgate/ca/internal/certs"
 	"github.com/saltgate/saltgate/ca/internal/fleets"
 	"github.com/saltgate/saltgate/ca/internal/members"
@@ -34,7 +35,7 @@ func (d Dir) Issue(ctx context.Context, req caapi.IssueRequest, lifetime time.Du
 	}
 	grant, err := d.issue(ctx, req, lifetime)
 	if refusal.Is(err) {
-		a := caapi.AuditRecord{Time: time.Now(), Action: "refuse", Name: req.Name, By: offline, Detail: err.Error()}
+		a := caapi.AuditRecord{Time: time.Now(), Action: audit.Refuse, Name: req.Name, By: offlineUser(), Detail: err.Error()}
 		return grant, errors.Join(err, d.leaveInInbox(offlineChange{Audit: a}))
 	}
 	grant.Addresses = fleets.Narrow(stored.Addresses, req.Role)
@@ -78,7 +79,7 @@ func (d Dir) issue(ctx context.Context, req caapi.IssueRequest, lifetime time.Du
 	if err != nil {
 		return caapi.Grant{}, err
 	}
-	change.Audit = caapi.AuditRecord{Time: time.Now(), Action: "issue", Name: req.Name, By: offline, Serial: signing.SerialOf(chain[0])}
+	change.Audit = caapi.AuditRecord{Time: time.Now(), Action: "issue", Name: req.Name, By: offlineUser(), Serial: signing.SerialOf(chain[0])}
 	cert := members.Certificate{Serial: change.Audit.Serial, Expires: chain[0].NotAfter}
 	err = enclose(&change, record.Record[members.Certificate]{Key: members.CertificateKey(req.Name), Value: cert}, issuer.Signer)
 	if err == nil {

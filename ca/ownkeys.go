@@ -17,6 +17,7 @@ type ownKeys struct {
 	dir      Dir
 	trust    *identity.Trust
 	lifetime time.Duration
+	hosts    []string // of the API
 	log      *slog.Logger
 
 	issuer    atomic.Pointer[signing.Issuer]
@@ -31,7 +32,7 @@ func (k *ownKeys) refresh(ctx context.Context) error {
 	if k.issuer.Load() == nil {
 		return err
 	}
-	return cmp.Or(err, k.renew(ctx, identity.CA, &k.api), k.renew(ctx, identity.NATS, &k.nats))
+	return cmp.Or(err, k.renew(ctx, identity.CA, &k.api, k.hosts...), k.renew(ctx, identity.NATS, &k.nats))
 }
 
 func (k *ownKeys) readIntermediate() error {
@@ -51,12 +52,12 @@ func (k *ownKeys) readIntermediate() error {
 	return nil
 }
 
-func (k *ownKeys) renew(ctx context.Context, role identity.Role, held *atomic.Pointer[identity.Credential]) error {
+func (k *ownKeys) renew(ctx context.Context, role identity.Role, held *atomic.Pointer[identity.Credential], hosts ...string) error {
 	now := time.Now()
 	if old := held.Load(); old != nil && !now.After(old.RenewAt()) && !now.Before(old.Chain[0].NotBefore) {
 		return nil
 	}
-	cred, err := k.issuer.Load().Credential(ctx, role)
+	cred, err := k.issuer.Load().Credential(ctx, role, hosts...)
 	if err != nil {
 		return err
 	}

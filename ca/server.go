@@ -1,6 +1,7 @@
 package ca
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -16,6 +17,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/shared/bus"
 	"github.com/saltgate/saltgate/internal/shared/natsd"
+	"github.com/saltgate/saltgate/internal/shared/roster"
 )
 
 // Serve runs the CA until ctx ends.
@@ -68,7 +70,7 @@ func Serve(ctx context.Context, config Config) error {
 
 func (s *server) startNATS() (*natsd.Server, error) {
 	admit := func(name identity.Name, key seal.PublicKey) error {
-		return s.store.Roster.Member(name).Admit(name, key)
+		return cmp.Or(s.store.Roster.Member(name).Admit(name, key), s.store.Roster.CheckFleet(name.Fleet))
 	}
 	embedded, err := natsd.Start(
 		natsd.Config{Dir: s.Dir.file(natsDir), Listen: s.NATSListen, Self: s.keys.nats.Load, Log: s.Log, Admit: admit},
@@ -81,6 +83,14 @@ func (s *server) startNATS() (*natsd.Server, error) {
 			embedded.Kick(old.Name)
 		}
 	})
+	s.store.Roster.OnManifest = func(m roster.Manifest) {
+		if m.Value.State == "" {
+			return
+		}
+		for _, bridge := range s.store.Roster.Select(identity.Name{Role: identity.Bridge, Fleet: m.Value.Fleet}) {
+			embedded.Kick(bridge.Name)
+		}
+	}
 	return embedded, nil
 }
 
@@ -135,8 +145,12 @@ func (s *server) run(ctx context.Context, listener net.Listener) error {
 }
 
 func (s *server) everySecond(failure string, step func(context.Context) error) func(context.Context) {
+	return s.every(time.Second, failure, step)
+}
+
+func (s *server) every(pause time.Duration, failure string, step func(context.Context) error) func(context.Context) {
 	return func(ctx context.Context) {
-		retry.Every(ctx, time.Second, func() { s.tally.NoteError(ctx, failure, step(ctx)) })
+		retry.Every(ctx, pause, func() { s.tally.NoteError(ctx, failure, step(ctx)) })
 	}
 }
 

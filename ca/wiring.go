@@ -9,6 +9,7 @@ import (
 	"github.com/saltgate/saltgate/ca/internal/api"
 	"github.com/saltgate/saltgate/ca/internal/audit"
 	"github.com/saltgate/saltgate/ca/internal/certs"
+	"github.com/saltgate/saltgate/ca/internal/console"
 	"github.com/saltgate/saltgate/ca/internal/events"
 	"github.com/saltgate/saltgate/ca/internal/fleets"
 	"github.com/saltgate/saltgate/ca/internal/instances"
@@ -16,7 +17,6 @@ import (
 	"github.com/saltgate/saltgate/ca/internal/policy"
 	"github.com/saltgate/saltgate/ca/internal/recovery"
 	"github.com/saltgate/saltgate/ca/internal/refusal"
-	"github.com/saltgate/saltgate/ca/internal/results"
 	"github.com/saltgate/saltgate/ca/internal/retention"
 	"github.com/saltgate/saltgate/ca/internal/store"
 	"github.com/saltgate/saltgate/ca/internal/tokens"
@@ -25,6 +25,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/seal"
+	"github.com/saltgate/saltgate/internal/shared/admin"
 	"github.com/saltgate/saltgate/internal/shared/metrics"
 )
 
@@ -62,7 +63,7 @@ func newServer(ctx context.Context, config Config) (*server, error) {
 	}
 	s := &server{
 		Config: config, tally: tally.New(config.Log), store: store.New(config.Dir.journal(), trust),
-		keys: &ownKeys{dir: config.Dir, trust: trust, lifetime: config.Lifetime, log: config.Log},
+		keys: &ownKeys{dir: config.Dir, trust: trust, lifetime: config.Lifetime, hosts: config.hosts(), log: config.Log},
 	}
 	if err := s.keys.refresh(ctx); err != nil {
 		return nil, err
@@ -86,7 +87,7 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	meters := s.Metrics.Part("ca")
 	meters.Basics(func() bool { return s.serving.Load() && s.store.Conn.IsConnected() }, s.keys.api.Load, s.tally)
 	count := metrics.Counters(meters, "actions_total", "Audit records, by their action.", "action", "issue", "renew", "refuse", "revoke")
-	s.audit = &audit.Log{Store: s.store, Count: count, Logger: s.Log}
+	s.audit = audit.New(s.store, storeKey, count, s.Log)
 	s.fleets = &fleets.Service{
 		Store: s.store, StoreKey: storeKey, ManifestLifetime: s.manifestLifetime(), KeyRotation: s.KeyRotation, Replicas: s.Replicas,
 	}
@@ -118,22 +119,19 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	}
 	followRules := func(ctx context.Context) { rules.Run(ctx, autoscaling.Follow, s.Log, s.tally) }
 	s.loops = append(s.loops, absences.Run, enrolments.Run, forgetting.Run, followRules)
-	s.loops = append(s.loops, s.everySecond("cannot make a fleet's streams", s.fleets.MakeStreams))
+	eraser := fleets.Eraser{Fleets: s.fleets, Others: []func(context.Context, string) error{
+		byToken.EraseFleet, pending.EraseFleet, registry.EraseFleet, deletions.EraseFleet, enrolments.EraseFleet,
+	}}
+	s.loops = append(s.loops,
+		s.everySecond("cannot make a fleet's streams", s.fleets.MakeStreams),
+		s.everySecond("cannot erase a deleted fleet", eraser.EraseAll),
+		s.everySecond("cannot keep the audit log up", s.audit.Maintain),
+		s.every(5*time.Second, "cannot bind the roster to a manifest", s.fleets.RebindCuts),
+	)
 
-	list := func(_ context.Context, _ *api.Call, match caapi.Selector) ([]caapi.Entry, error) {
-		entries := registry.List(match)
-		for _, request := range pending.Waiting(match) {
-			entries = append(entries, admission.EntryOf(request))
-		}
-		return entries, nil
-	}
 	flush := func(context.Context, *api.Call, caapi.None) (caapi.None, error) {
 		return caapi.None{}, refusal.Of(s.store.FlushJournal())
 	}
-	readAudit := func(ctx context.Context, _ *api.Call, req caapi.AuditRequest) ([]caapi.AuditRecord, error) {
-		return s.audit.Read(ctx, req)
-	}
-
 	tellTime := func(context.Context, *api.Call, caapi.None) (time.Time, error) { return time.Now(), nil }
 
 	s.api = api.NewServer(s.store, s.audit, s.tally)
@@ -144,37 +142,50 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	api.Handle(s.api, caapi.Leave, api.Anybody, adoptions.Leave)
 	api.Handle(s.api, caapi.Time, api.Anybody, tellTime)
 
-	api.Handle(s.api, caapi.AskGap, api.Witness, s.recovery.Gap)
-	api.Handle(s.api, caapi.HandBack, api.Witness, s.recovery.HandBack)
+	api.Handle(s.api, caapi.AskGap, api.Witnesses, s.recovery.Gap)
+	api.Handle(s.api, caapi.HandBack, api.Witnesses, s.recovery.HandBack)
 
-	api.Handle(s.api, caapi.Settle, identity.Minion, adoptions.Settle)
-	api.Handle(s.api, caapi.ProveKey, identity.Minion, adoptions.ProveKey)
+	api.Handle(s.api, caapi.Settle, api.Minions, adoptions.Settle)
+	api.Handle(s.api, caapi.ProveKey, api.Minions, adoptions.ProveKey)
 
-	api.Handle(s.api, caapi.SetBox, identity.Bridge, s.fleets.SetBox)
-	api.Handle(s.api, caapi.SharingKeys, identity.Bridge, s.fleets.GiveSharingKeys)
-	api.Handle(s.api, caapi.Suspend, identity.Bridge, deletions.Suspend)
-	api.Handle(s.api, caapi.Reinstate, identity.Bridge, deletions.Reinstate)
-	api.Handle(s.api, caapi.SetProxies, identity.Bridge, s.proxies.Set)
-	api.Handle(s.api, caapi.Requests, identity.Bridge, pending.List)
-	api.Handle(s.api, caapi.AnswerRequest, identity.Bridge, pending.Answer)
-	api.Handle(s.api, caapi.Events, identity.Bridge, enrolments.Next)
+	api.Handle(s.api, caapi.SetBox, api.Bridges, s.fleets.SetBox)
+	api.Handle(s.api, caapi.SharingKeys, api.Bridges, s.fleets.GiveSharingKeys)
+	api.Handle(s.api, caapi.Suspend, api.Bridges, deletions.Suspend)
+	api.Handle(s.api, caapi.Reinstate, api.Bridges, deletions.Reinstate)
+	api.Handle(s.api, caapi.SetProxies, api.Bridges, s.proxies.Set)
+	api.Handle(s.api, caapi.Requests, api.Bridges, pending.List)
+	api.Handle(s.api, caapi.AnswerRequest, api.Bridges, pending.Answer)
+	api.Handle(s.api, caapi.Events, api.Bridges, enrolments.Next)
 
-	api.Handle(s.api, caapi.NewToken, identity.Admin, byToken.New)
-	api.Handle(s.api, caapi.RevokeToken, identity.Admin, byToken.Revoke)
-	api.Handle(s.api, caapi.Issue, identity.Admin, certificates.Issue)
-	api.Handle(s.api, caapi.ListExpiries, identity.Admin, certificates.Expiries)
-	api.Handle(s.api, caapi.List, identity.Admin, list)
-	api.Handle(s.api, caapi.DecideRequest, identity.Admin, pending.Answer)
-	api.Handle(s.api, caapi.Revoke, identity.Admin, registry.Revoke)
-	api.Handle(s.api, caapi.Restore, identity.Admin, registry.Restore)
-	api.Handle(s.api, caapi.Fleets, identity.Admin, s.fleets.List)
-	api.Handle(s.api, caapi.SetFleet, identity.Admin, s.fleets.Set)
-	api.Handle(s.api, caapi.Deletions, identity.Admin, deletions.List)
-	api.Handle(s.api, caapi.Decide, identity.Admin, deletions.Decide)
-	api.Handle(s.api, caapi.FlushJournal, identity.Admin, flush)
-	api.Handle(s.api, caapi.Recovered, identity.Admin, s.recovery.Report)
-	api.Handle(s.api, caapi.Purge, identity.Admin, forgetting.Purge)
-	api.Handle(s.api, caapi.Results, identity.Admin, results.Service{Fleets: s.fleets}.Read)
-	api.Handle(s.api, caapi.Audit, identity.Admin, readAudit)
+	asks := console.New(s.fleets)
+	api.Handle(s.api, caapi.Fleets, api.Viewers, s.fleets.List)
+	api.Handle(s.api, caapi.List, api.Viewers, listMembers(registry, pending))
+	api.Handle(s.api, caapi.ListExpiries, api.Viewers, certificates.Expiries)
+	api.Handle(s.api, caapi.ListTokens, api.Viewers, byToken.List)
+	api.Handle(s.api, caapi.Deletions, api.Viewers, deletions.List)
+	api.Handle(s.api, caapi.Audit, api.Viewers, s.newestAudit)
+	api.Handle(s.api, caapi.ExportAudit, api.Viewers, s.exportAudit)
+	api.Handle(s.api, admin.GetStatus, api.Viewers, asks.Status)
+	api.Handle(s.api, admin.ListMinions, api.Viewers, asks.Minions)
+	api.Handle(s.api, admin.ListJobs, api.Viewers, asks.Jobs)
+	api.Handle(s.api, admin.GetJob, api.Viewers, asks.Job)
+
+	api.Handle(s.api, caapi.NewToken, api.Operators, byToken.New)
+	api.Handle(s.api, caapi.RevokeToken, api.Operators, byToken.Revoke)
+	api.Handle(s.api, caapi.DecideRequest, api.Operators, pending.Answer)
+	api.Handle(s.api, caapi.Revoke, api.Operators, registry.Revoke)
+	api.Handle(s.api, caapi.Restore, api.Operators, registry.Restore)
+	api.Handle(s.api, caapi.Decide, api.Operators, deletions.Decide)
+	api.Handle(s.api, admin.CancelJob, api.Operators, asks.Cancel)
+
+	api.Handle(s.api, caapi.CreateFleet, api.Admins, s.fleets.Create)
+	api.Handle(s.api, caapi.SetFleet, api.Admins, s.fleets.Set)
+	api.Handle(s.api, caapi.SuspendFleet, api.Admins, s.fleets.Suspend)
+	api.Handle(s.api, caapi.ResumeFleet, api.Admins, s.fleets.Resume)
+	api.Handle(s.api, caapi.DeleteFleet, api.Admins, s.fleets.Delete)
+	api.Handle(s.api, caapi.Issue, api.Admins, certificates.Issue)
+	api.Handle(s.api, caapi.Purge, api.Admins, forgetting.Purge)
+	api.Handle(s.api, caapi.FlushJournal, api.Admins, flush)
+	api.Handle(s.api, caapi.Recovered, api.Admins, s.recovery.Report)
 	return func() { measure(meters, s.Dir.Path, s.store.Roster, certificates, pending) }
 }

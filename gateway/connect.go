@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
+	"github.com/saltgate/saltgate/internal/shared/roster"
 )
 
 // connect upgrades and returns, which frees the HTTP server's share of memory.
@@ -67,7 +69,7 @@ func (g *gateway) admit(stream net.Conn, socket *pendingConn, chain []*x509.Cert
 	defer conn.Release()
 	member, hello, err := g.greet(conn, chain)
 	switch {
-	case fault.CauseOf(err) == fault.Suspended:
+	case member.State == record.Suspended && fault.CauseOf(err) == fault.Suspended:
 		g.recordRefusal(member.Name, address, err)
 	case err != nil:
 	case member.Name.Role == identity.Admin:
@@ -100,7 +102,7 @@ func (g *gateway) greet(conn *wire.Conn, chain []*x509.Certificate) (m record.Me
 		return m, hello, fault.Foreign.Wrap(stray)
 	}
 	m = g.roster.Member(name)
-	unadmitted := m.Admit(name, seal.PublicKeyOf(chain[0].PublicKey))
+	unadmitted := g.checkMember(name, seal.PublicKeyOf(chain[0].PublicKey))
 	switch {
 	case fault.CauseOf(unadmitted) == fault.Suspended: // first, as it cannot renew until it is let back
 		return m, hello, unadmitted
@@ -132,7 +134,7 @@ func (g *gateway) register(s *session, cursor []byte) error {
 		return err
 	}
 	// A revocation or a drain since the greeting has not seen the session.
-	err := errors.Join(g.roster.Member(s.name).Admit(s.name, s.key), g.whyNotReady())
+	err := errors.Join(g.checkMember(s.name, s.key), g.whyNotReady())
 	if err != nil {
 		s.fleet.remove(s)
 	}
@@ -149,5 +151,23 @@ func (g *gateway) closeUnadmitted(m record.Member) {
 			g.Log.Info("cutting a connection", fault.Attr(err))
 			s.dismiss(err)
 		}
+	}
+}
+
+// checkMember reports why the holder of key is not served as name.
+func (g *gateway) checkMember(name identity.Name, key seal.PublicKey) error {
+	return cmp.Or(g.roster.Member(name).Admit(name, key), g.roster.CheckFleet(name.Fleet))
+}
+
+// takeManifest hands a manifest on to the fleet's shims, or cuts them off if it says so.
+func (g *gateway) takeManifest(m roster.Manifest) {
+	f := g.fleet(m.Value.Fleet)
+	why := m.Value.State.Check(f.name)
+	if why == nil {
+		f.setManifest(m.Signed)
+		return
+	}
+	for _, s := range f.all() {
+		s.dismiss(why)
 	}
 }

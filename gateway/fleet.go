@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -57,13 +58,14 @@ type heard struct {
 	at     time.Time
 }
 
-func newFleet(name string, writers *writers) *fleet {
+func newFleet(name string, writers *writers, jobBytes *atomic.Int64) *fleet {
 	return &fleet{
 		name:     name,
 		writers:  writers,
 		sessions: map[target.Key][]*session{},
 		capitals: map[target.Key][]*session{},
 		adverts:  map[string]heard{},
+		log:      jobLog{bytes: jobBytes},
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -69,6 +70,7 @@ type gateway struct {
 	calls    calls
 	sighted  sightings
 	claims   openClaims
+	jobBytes atomic.Int64
 	relays   *rate.Limiter
 	relaying chan struct{}
 	quiet    chan struct{}
@@ -124,7 +126,7 @@ func serve(ctx context.Context, config Config, listener net.Listener, failed fun
 		witness.SetLive(live)
 	}
 	g.roster.OnMember = func(_, now record.Member) { g.closeUnadmitted(now) }
-	g.roster.OnManifest = func(m roster.Manifest) { g.fleet(m.Value.Fleet).setManifest(m.Signed) }
+	g.roster.OnManifest = g.takeManifest
 	g.measure()
 	g.poller, err = wspoll.NewPoller()
 	if err != nil {
@@ -193,7 +195,7 @@ func (g *gateway) fleet(name string) *fleet {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.fleets[name] == nil {
-		g.fleets[name] = newFleet(name, &g.writers)
+		g.fleets[name] = newFleet(name, &g.writers, &g.jobBytes)
 	}
 	return g.fleets[name]
 }

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
@@ -12,6 +13,7 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
+// maxLogBytes bounds the jobs of all fleets together. It is twice what the stream holds, so only a forged one reaches it.
 const maxLogBytes = 512 << 20
 
 var errLate = fault.New("check the clocks of its bridge and of this gateway", "a job had expired when it was read")
@@ -22,7 +24,7 @@ type jobLog struct {
 	first   uint64 // the position of entries[0]
 	entries []*job
 	places  map[message.JobID]uint64
-	bytes   int
+	bytes   *atomic.Int64 // of all fleets
 }
 
 type job struct {
@@ -125,10 +127,10 @@ func (f *fleet) append(j *job) (sessions []*session, added bool, err error) {
 	if _, repeat := l.places[j.id]; repeat {
 		return nil, false, nil
 	}
-	if l.bytes+j.size > maxLogBytes {
-		return nil, false, errors.New("its fleet has more waiting than the stream can hold")
+	if l.bytes.Load()+int64(j.size) > maxLogBytes {
+		return nil, false, errors.New("more jobs are waiting than the stream can hold")
 	}
-	l.bytes += j.size
+	l.bytes.Add(int64(j.size))
 	if l.places == nil {
 		l.places = map[message.JobID]uint64{}
 	}
@@ -166,7 +168,7 @@ func (f *fleet) dropExpiredJobs() {
 	l, now := &f.log, time.Now()
 	for _, j := range l.entries {
 		if now.After(j.expires) {
-			l.bytes -= j.size
+			l.bytes.Add(-int64(j.size))
 			*j = job{id: j.id, target: target.Hint{List: true}}
 		}
 	}

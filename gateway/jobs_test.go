@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,7 +14,7 @@ import (
 // logOf returns a fleet with a job for each letter, which is also its frame. Each is issued a second after the last,
 // and waits for a minute.
 func logOf(t *testing.T, letters string, hint func(letter rune) target.Hint) *fleet {
-	f := newFleet(identity.DefaultFleet, nil)
+	f := newFleet(identity.DefaultFleet, nil, new(atomic.Int64))
 	for _, letter := range letters {
 		time.Sleep(time.Second)
 		j := &job{id: message.JobID{byte(letter)}, frame: []byte{byte(letter)}, issued: time.Now(), target: hint(letter)}
@@ -74,4 +75,20 @@ func TestOnlyAMandateGetsTheJobsOfOthers(t *testing.T) {
 		syndic.hasMandate = true
 		wantDue(t, "a syndic", syndic, "wd")
 	})
+}
+
+func TestTheJobsOfAllFleetsShareOneBound(t *testing.T) {
+	var total atomic.Int64
+	first, second := newFleet("a", &writers{}, &total), newFleet("b", &writers{}, &total)
+	large := func() *job { return &job{size: maxLogBytes * 2 / 3, frame: []byte("expired")} }
+	if _, added, err := first.append(large()); !added {
+		t.Fatal(err)
+	}
+	if _, added, _ := second.append(large()); added {
+		t.Error("the second fleet got as much again")
+	}
+	first.dropExpiredJobs()
+	if _, added, err := second.append(large()); !added {
+		t.Errorf("an expired job still takes room: %v", err)
+	}
 }

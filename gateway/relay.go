@@ -20,12 +20,14 @@ const (
 	relayRate  = 200
 	relayBurst = 2000
 	relayBytes = 64 << 10
+	// answerBytes holds the returns of a job, which the CA gives only to an operator.
+	answerBytes = 128 << 20
 	// maxRelays keeps unknown callers from using up the CA's connections, which an
 	// admin needs to revoke.
 	maxRelays = 128
 )
 
-// relay joins a shim to the CA. The TLS between them is not the gateway's to read.
+// relay joins a shim, or a fleet's operator, to the CA. The TLS between them is not the gateway's to read.
 func (g *gateway) relay(w http.ResponseWriter, r *http.Request) {
 	allowed := g.relays.Allow()
 	if !allowed {
@@ -59,7 +61,7 @@ func (g *gateway) relay(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.CopyN(ca, shim, relayBytes) // both ends see a break for themselves
 		ca.Close()
 	}()
-	_, _ = io.CopyN(shim, ca, relayBytes)
+	_, _ = io.CopyN(shim, ca, answerBytes)
 	// The shim closes first, so that no balancer cuts the answer short.
 	defer time.AfterFunc(2*time.Second, func() { socket.Close() }).Stop()
 	<-sent

@@ -3,6 +3,7 @@ package minionshim
 import (
 	"cmp"
 	"context"
+	"crypto/ecdsa"
 	"encoding/json"
 	"log/slog"
 	"path/filepath"
@@ -83,7 +84,8 @@ func (r *statusReporter) Run(ctx context.Context) {
 	var written string
 	var troubles troubleLog
 	var wasSkewed bool
-	how := r.dialing()
+	var way []byte
+	var sealedUnder *ecdsa.PrivateKey
 	for ctx.Err() == nil {
 		view, listeners := r.view.Changed(), r.minion.Changed()
 		status, problem := r.status(ctx)
@@ -94,7 +96,10 @@ func (r *statusReporter) Run(ctx context.Context) {
 			r.Log.Warn("the clock is wrong", fault.Attr(r.wrongClock()))
 		}
 		wasSkewed = status.ClockSkew != 0
-		stored := joinedStatus{storedStatus{statedir.Current, status}, how}
+		if key := r.identity.Current().Key; sealedUnder == nil || !key.Equal(sealedUnder) {
+			way, sealedUnder = r.sealWay(key), key
+		}
+		stored := joinedStatus{storedStatus{statedir.Current, status}, way}
 		if text, _ := json.Marshal(stored); string(text) != written {
 			if err := statedir.WriteJSON(filepath.Join(r.Dir, state.StatusFile), stored); err == nil {
 				written = string(text)

@@ -2,14 +2,17 @@ package minionshim
 
 import (
 	"cmp"
+	"crypto/ecdsa"
 	"errors"
 	"io/fs"
 	"path/filepath"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/pack"
 	"github.com/saltgate/saltgate/internal/base/statedir"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/shared/tunnel"
 	"github.com/saltgate/saltgate/minionshim/internal/state"
 )
@@ -54,23 +57,26 @@ type storedStatus struct {
 	Status Status `json:"status"`
 }
 
-// joinedStatus is what a shim stores once it has an identity. Only its user can read it.
+// joinedStatus is what a shim stores once it has an identity.
 type joinedStatus struct {
 	storedStatus
-	Way dialing `json:"way"`
+	// Way is a dialing. It may hold the proxy's password, and people pass this file on, so it is sealed under the shim's key.
+	Way []byte `json:"sealed_way"`
 }
 
 // dialing is how a running shim dials. Its flags and environment are seldom those
 // of the shell in which a doctor runs.
 type dialing struct {
-	URLs    []string       `json:"urls,omitempty"`
-	Network tunnel.Options `json:"network"`
+	URLs    []string
+	Network tunnel.Options
 }
 
-func (h *host) dialing() dialing {
+const wayLabel seal.Label = "way to the gateways"
+
+func (h *host) sealWay(key *ecdsa.PrivateKey) []byte {
 	network, _ := h.Network.Or(h.settings.Options).Portable(h.urls()) // it has made a dialer of them
 	network.Proxy = cmp.Or(network.Proxy, "none")
-	return dialing{h.URLs, network}
+	return seal.SecretOf(key, wayLabel).Seal(wayLabel, pack.Encode(dialing{h.URLs, network}))
 }
 
 // runningWay returns nothing if no shim runs in dir.
@@ -79,7 +85,13 @@ func runningWay(dir string) dialing {
 	if err != nil || !statedir.Claimed(dir) {
 		return dialing{}
 	}
-	return stored.Way
+	self, err := identity.Load(dir)
+	if err != nil {
+		return dialing{}
+	}
+	plain, _ := seal.SecretOf(self.Key, wayLabel).Open(wayLabel, stored.Way) // one that is not there decodes as nothing
+	way, _ := pack.Decode[dialing](plain)
+	return way
 }
 
 // ReadStatus returns the status of the shim in dir, running or not.

@@ -78,7 +78,7 @@ func flushJournal(cmd *cobra.Command, d ca.Dir) error {
 	if !statedir.Claimed(d.Path) {
 		return nil
 	}
-	_, err := ask(&operator{cmd: cmd, dir: d.Path}, caapi.FlushJournal, caapi.None{})
+	_, err := ask(&person{cmd: cmd, dir: d.Path}, caapi.FlushJournal, caapi.None{})
 	if errors.Is(err, caapi.ErrRefused) {
 		return err
 	}

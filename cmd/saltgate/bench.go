@@ -32,7 +32,7 @@ They join a fleet of their own unless --fleet names another, whose masters and r
 			"  saltgate bench --minions 5000 --fleet staging --hold 5m   # then: salt 'saltgate-bench-*' test.ping",
 	}
 	t := loadgen.Trial{Progress: cli.Progress}
-	o, asJSON, network := operatorFlags(cmd), jsonFlag(cmd), joinflags.Network(cmd)
+	o, asJSON, network := personFlags(cmd), jsonFlag(cmd), joinflags.Network(cmd)
 	cmd.Flags().IntVar(&t.Minions, "minions", 1000, "`number` of minions; each needs a socket of this process")
 	cmd.Flags().StringVar(&t.Fleet, "fleet", "bench", "`fleet` that they join")
 	cli.Strings(cmd, &t.URLs, "url", "`URL` of the gateways to prefer to the fleet's own", tunnel.CheckURL)
@@ -53,7 +53,7 @@ They join a fleet of their own unless --fleet names another, whose masters and r
 		if err != nil {
 			return err
 		}
-		keeper, err := o.identity()
+		keeper, err := o.admin()
 		if err != nil {
 			return err
 		}

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"time"
 
@@ -23,55 +22,10 @@ const day = 24 * time.Hour
 
 func caCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ca", Short: "Run the CA, and manage tokens, certificates and fleets", Example: "  saltgate ca token"}
-	cmd.AddCommand(initCommand(), serveCommand(), rotateCommand(), fingerprintCommand(), natsConfigCommand(),
-		tokenCommand(), revokeTokenCommand(), issueCommand(), listCommand(), inspectCommand(), revokeCommand(), restoreCommand(),
+	cmd.AddCommand(initCommand(), serveCommand(), rotateCommand(), requestCommand(), installCommand(), fingerprintCommand(), natsConfigCommand(),
+		tokenCommand(), tokensCommand(), revokeTokenCommand(), issueCommand(), listCommand(), inspectCommand(), revokeCommand(), restoreCommand(),
 		verdictCommand(caapi.Accept, "Enrol a minion whose request is pending"), verdictCommand(caapi.Reject, "Turn a pending request down"),
 		fleetCommand(), deletionsCommand(), purgeCommand(), auditCommand())
-	return cmd
-}
-
-func rootKeyFlags(cmd *cobra.Command, usage string) func() (ca.Root, error) {
-	key := cmd.Flags().String("root-key", "", usage)
-	password := cli.Secret(cmd, "root-password", "`password` of --root-key")
-	return func() (root ca.Root, err error) {
-		root.Key = *key
-		root.Password, err = password()
-		return root, err
-	}
-}
-
-func initCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "init",
-		Short: "Create a CA and an admin's identity",
-		Args:  cobra.NoArgs,
-		Example: "  saltgate ca init --url https://salt.example.com\n" +
-			"  saltgate ca init --root-cert org.pem --root-key org.key --password-file pw",
-	}
-	dir, root := caDirFlags(cmd), rootKeyFlags(cmd, "`file` with the key of --root-cert; used once and not copied")
-	cert := cmd.Flags().String("root-cert", "", "`file` with your organisation's root, to use in place of a new one")
-	var urls []string
-	cli.Strings(cmd, &urls, "url", "`URL` at which minions reach the gateways; one for each region", tunnel.CheckURL)
-	ifAbsent := cmd.Flags().Bool("if-absent", false, "succeed, and change nothing, if --dir holds a CA")
-	cmd.MarkFlagsRequiredTogether("root-cert", "root-key")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		d, err := dir()
-		if err != nil {
-			return err
-		}
-		if _, err := d.Trust(); err == nil && *ifAbsent {
-			return nil
-		}
-		existing, err := root()
-		existing.Cert = *cert
-		if err == nil {
-			err = d.Init(cmd.Context(), urls, existing)
-		}
-		if err == nil {
-			fmt.Fprintf(cmd.OutOrStdout(), "Created a CA. Run it with:\n  %s\n", cli.Next("ca", "serve", "--dir", d.Path))
-		}
-		return err
-	}
 	return cmd
 }
 
@@ -123,50 +77,6 @@ func serveCommand() *cobra.Command {
 			return nil
 		})
 	})
-}
-
-func rotateCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "rotate", Short: "Replace the intermediate; a running CA takes it up with no outage", Args: cobra.NoArgs,
-		Example: "  saltgate ca rotate --root-key /media/usb/root.key",
-	}
-	dir, root := caDirFlags(cmd), rootKeyFlags(cmd, "`file` with the root's key, if it is not in the CA's directory")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		d, err := dir()
-		if err != nil {
-			return err
-		}
-		r, err := root()
-		if err == nil {
-			err = d.Rotate(r)
-		}
-		if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), "Made a new intermediate. Copy ca/signer.pem to any other replica.")
-		}
-		return err
-	}
-	return cmd
-}
-
-func fingerprintCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "fingerprint", Short: "Print the SHA-256 of the root", Args: cobra.NoArgs, Example: "  saltgate ca fingerprint"}
-	var dir string
-	dirFlag(cmd, &dir, defaultDir, "the CA, or any identity")
-	realm := cmd.Flags().Bool("realm", false, "print this installation's name under that root, in its place")
-	cli.CommandLineOnly(cmd, "realm")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		trust, err := ca.Dir{Path: dir}.Trust()
-		if cred, failed := identity.Load(dir); failed == nil {
-			trust, err = cred.Trust, nil
-		}
-		if err == nil && *realm {
-			fmt.Fprintln(cmd.OutOrStdout(), trust.Realm)
-		} else if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), identity.Fingerprint(trust.Root))
-		}
-		return err
-	}
-	return cmd
 }
 
 func natsConfigCommand() *cobra.Command {

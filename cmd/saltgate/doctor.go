@@ -32,7 +32,7 @@ const (
 
 // checkup is one run of the centre's doctor.
 type checkup struct {
-	*operator
+	*person
 	urls       []string
 	wait, idle time.Duration
 	dialer     tunnel.Dialer
@@ -47,7 +47,7 @@ first fault with its evidence and the fix.
 The exit status is 0 with no fault, 3 for one on this host, 4 on the way, and 5 at the centre.`,
 		Example: "  saltgate doctor\n  saltgate doctor --idle-limit 2m   # also measure the balancer's",
 	}
-	c := checkup{operator: consoleFlags(cmd)}
+	c := checkup{person: consoleFlags(cmd)}
 	asJSON, network := jsonFlag(cmd), joinflags.Network(cmd)
 	cli.Strings(cmd, &c.urls, "url", "`URL` of the gateways to check, in place of the fleets' own", tunnel.CheckURL)
 	cli.Duration(cmd, &c.wait, "wait", 10*time.Second, "time for the masters to hash their files")
@@ -69,7 +69,7 @@ The exit status is 0 with no fault, 3 for one on this host, 4 on the way, and 5 
 		if err != nil {
 			return err
 		}
-		keeper, err := c.identity()
+		keeper, err := c.admin()
 		if err != nil {
 			return err
 		}
@@ -90,7 +90,7 @@ func askCA(ctx context.Context, keeper *enrol.Keeper) (fleets int, runs bool, er
 		runs = runs || err == nil
 		return err
 	}
-	all, err := caapi.Fleets.Call(ctx, client, caapi.None{})
+	all, err := caapi.Fleets.Call(ctx, client, query(""))
 	switch {
 	case errors.Is(err, identity.ErrClock):
 		err = fault.Clock.Wrap(err)
@@ -101,7 +101,7 @@ func askCA(ctx context.Context, keeper *enrol.Keeper) (fleets int, runs bool, er
 	case errors.Is(err, net.ErrClosed), errors.Is(err, context.DeadlineExceeded):
 		err = fmt.Errorf("the CA at %s gave no answer within %s", strings.Join(client.Route.Addresses, " or "), caTime)
 	}
-	return len(all), runs, fault.CADown.Wrap(fault.WithHint(err, "see the CA's log and load, and the firewalls between this host and it"))
+	return len(all.Items), runs, fault.CADown.Wrap(fault.WithHint(err, "see the CA's log and load, and the firewalls between this host and it"))
 }
 
 func (c checkup) run(ctx context.Context, keeper *enrol.Keeper) (r doctor.Report) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
-	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
@@ -16,7 +15,6 @@ import (
 	"github.com/saltgate/saltgate/internal/command/joinflags"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
-	"github.com/saltgate/saltgate/internal/shared/admin"
 	"github.com/saltgate/saltgate/internal/shared/enrol"
 )
 
@@ -68,78 +66,11 @@ func serviceFlags(cmd *cobra.Command, role identity.Role) func() (*enrol.Keeper,
 			return nil, unusable // once enrolled, the token's file may be gone
 		}
 		s.Root, s.Realm, s.Log = tokenless.Root, tokenless.Realm, slog.Default()
+		if role.IsPerson() {
+			s.Role = roleOfPerson(s)
+		}
 		return s.Open(cmd.Context())
 	}
-}
-
-// operator is an admin at the command line.
-type operator struct {
-	cmd      *cobra.Command
-	dir      string
-	ca, nats []string
-}
-
-func operatorFlags(cmd *cobra.Command) *operator {
-	o := &operator{cmd: cmd}
-	dirFlag(cmd, &o.dir, defaultDir, "the CA, or an admin's identity from \"saltgate login\"")
-	caAddrFlag(cmd, &o.ca)
-	return o
-}
-
-func consoleFlags(cmd *cobra.Command) *operator {
-	o := operatorFlags(cmd)
-	natsURLFlag(cmd, &o.nats)
-	return o
-}
-
-func (o *operator) identity() (*enrol.Keeper, error) {
-	s := enrol.Service{Dir: ca.Dir{Path: o.dir}.AdminDir(), Role: identity.Admin, CA: o.ca, Log: slog.Default()}
-	if _, err := os.Stat(s.Dir); errors.Is(err, os.ErrNotExist) {
-		s.Dir = o.dir
-	}
-	if _, err := identity.Load(s.Dir); errors.Is(err, identity.ErrNone) {
-		return nil, fault.WithHint(err, "pass the --dir of `saltgate up` or `ca init`, or run `saltgate login`")
-	}
-	keeper, err := s.Open(o.cmd.Context())
-	if err == nil {
-		if err := keeper.RenewIfDue(o.cmd.Context()); err != nil {
-			s.Log.Warn("cannot renew the admin's certificate", fault.Attr(err))
-		}
-	}
-	return keeper, err
-}
-
-func ask[Req, Resp any](o *operator, method caapi.Method[Req, Resp], req Req) (resp Resp, err error) {
-	keeper, err := o.identity()
-	if err != nil {
-		return resp, err
-	}
-	return method.Call(o.cmd.Context(), keeper.Client(), req)
-}
-
-func (o *operator) natsURLs(keeper *enrol.Keeper) []string {
-	if len(o.nats) > 0 {
-		return o.nats
-	}
-	return keeper.Addresses().NATS
-}
-
-// console runs use with a connection to NATS.
-func (o *operator) console(use func(*admin.Console) error) error {
-	keeper, err := o.identity()
-	if err != nil {
-		return err
-	}
-	c, err := admin.Open(o.cmd.Context(), o.natsURLs(keeper), keeper, slog.Default())
-	if err != nil {
-		// NATS does not say why it refuses a login.
-		if _, why := caapi.Fleets.Call(o.cmd.Context(), keeper.Client(), caapi.None{}); errors.Is(why, caapi.ErrRefused) {
-			return why
-		}
-		return err
-	}
-	defer c.Close()
-	return use(c)
 }
 
 // selectorFlags narrow a command to some members. Neither comes from the
@@ -156,7 +87,7 @@ func selectorFlags(cmd *cobra.Command) *caapi.Selector {
 func nameFlags(cmd *cobra.Command, roles string) func() (identity.Name, error) {
 	var n identity.Name
 	cmd.Flags().StringVar((*string)(&n.Role), "role", string(identity.Minion), "`role`: "+roles)
-	cmd.Flags().StringVar(&n.Fleet, "fleet", "", "`fleet` of a minion or bridge (default \"default\")")
+	cmd.Flags().StringVar(&n.Fleet, "fleet", "", "`fleet` of a minion, bridge, operator or viewer (default: your own, or \"default\")")
 	cmd.Flags().StringVar(&n.ID, "id", "", "`id` of the holder")
 	return func() (identity.Name, error) {
 		name := identity.NewName(n.Role, n.Fleet, n.ID)

@@ -21,8 +21,8 @@ func fleetCommand() *cobra.Command {
 		Example: "  saltgate ca fleet\n  saltgate ca fleet laptops --job-expiry 8h\n  saltgate ca fleet default --rotate",
 	}
 	req := caapi.FleetRequest{Fleet: identity.DefaultFleet}
-	o, asJSON := operatorFlags(cmd), jsonFlag(cmd)
-	cli.Duration(cmd, &req.JobExpiry, "job-expiry", 0, "how long a job waits for a minion that is away (at first 1m)")
+	o, asJSON := personFlags(cmd), jsonFlag(cmd)
+	cli.Duration(cmd, (*time.Duration)(&req.JobExpiry), "job-expiry", 0, "how long a job waits for a minion that is away (at first 1m)")
 	cli.Strings(cmd, &req.URLs, "url", "`URL` that the fleet's shims dial; one for each region", tunnel.CheckURL)
 	cmd.Flags().BoolVar(&req.ResetURLs, "reset-urls", false, "go back to the URLs of \"ca serve\"")
 	cmd.Flags().BoolVar(&req.Rotate, "rotate", false, "change the fleet's request key and job key now")
@@ -50,13 +50,12 @@ func fleetCommand() *cobra.Command {
 				return err
 			}
 		}
-		fleets, err := ask(o, caapi.Fleets, caapi.None{})
+		fleets, err := askAll(o, caapi.Fleets, query(strings.Join(args, "")))
 		if err != nil {
 			return err
 		}
-		fleets = slices.DeleteFunc(fleets, func(f caapi.Fleet) bool { return len(args) > 0 && f.Name != req.Fleet })
 		if len(fleets) == 0 {
-			return fault.New("a fleet begins with its first token or setting", "there is no fleet %.80q", req.Fleet)
+			return fault.New("see `saltgate fleets list`", "there is no fleet %.80q", req.Fleet)
 		}
 		columns := []string{"FLEET", "JOB EXPIRY", "KEYS", "ROTATED", "URLS", "REQUESTS", "HISTORY"}
 		return cli.List(cmd.OutOrStdout(), *asJSON, fleets, columns, fleetRow)

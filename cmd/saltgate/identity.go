@@ -14,7 +14,7 @@ import (
 
 func loginCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "login", Short: "Enrol as an admin on another host than the CA's", Args: cobra.NoArgs,
+		Use: "login", Short: "Enrol as an operator or a viewer, or as an admin on another host than the CA's", Args: cobra.NoArgs,
 		Example: "  saltgate login --dir ~/.saltgate --token sg1_...",
 	}
 	open := serviceFlags(cmd, identity.Admin)
@@ -30,7 +30,7 @@ func loginCommand() *cobra.Command {
 
 func rekeyCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "rekey", Short: "Give a gateway, bridge, admin or NATS node a new key; a running one takes it up", Args: cobra.NoArgs,
+		Use: "rekey", Short: "Give a gateway, bridge, person or NATS node a new key; a running one takes it up", Args: cobra.NoArgs,
 		Example: "  saltgate rekey --dir /var/lib/saltgate-gateway    # as the user that it runs as",
 	}
 	var s enrol.Service
@@ -40,7 +40,7 @@ func rekeyCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cred, err := identity.Load(s.Dir)
 		if err != nil {
-			return fault.WithHint(err, "pass the --dir of a gateway, bridge or admin")
+			return fault.WithHint(err, "pass the --dir of a gateway, a bridge or a person")
 		}
 		s.Role, s.Log = cred.Name.Role, slog.Default()
 		if s.Role == identity.Minion {

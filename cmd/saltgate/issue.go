@@ -24,56 +24,6 @@ func mandateFlag(cmd *cobra.Command, p *identity.Mandate) {
 	cli.CommandLineOnly(cmd, "mandate")
 }
 
-func tokenCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "token", Short: "Print a token with which a minion, gateway, bridge or admin enrols", Args: cobra.NoArgs,
-		Example: "  saltgate ca token --id web1\n  saltgate ca token --id-pattern 'web-*' --uses 100 --ttl 7d\n  saltgate ca token --role bridge",
-	}
-	var req caapi.TokenRequest
-	o, name := operatorFlags(cmd), nameFlags(cmd, "minion, gateway, bridge or admin")
-	cmd.Flags().StringVar(&req.Pattern, "id-pattern", "", "`glob` that the id must match")
-	cmd.Flags().IntVar(&req.Uses, "uses", 1, "`number` of hosts that may enrol with it")
-	cmd.Flags().BoolVar(&req.Replace, "replace", false, "let it take over an id that is enrolled, which cuts the old host off")
-	cli.Duration(cmd, &req.TTL, "ttl", time.Hour, "time until it expires")
-	cli.Duration(cmd, &req.Ephemeral, "ephemeral", 0, "remove a holder once it has been gone for this long")
-	mandateFlag(cmd, &req.Mandate)
-	cli.CommandLineOnly(cmd, "replace")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		req.Name, err = name()
-		if err != nil {
-			return err
-		}
-		resp, err := ask(o, caapi.NewToken, req)
-		if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), resp.Token)
-		}
-		return err
-	}
-	return cmd
-}
-
-func revokeTokenCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "revoke-token TOKEN",
-		Short:   "Make a token admit nobody more; name it whole, or by its id in the audit records",
-		Args:    cobra.ExactArgs(1),
-		Example: "  saltgate ca revoke-token sg1_...\n  saltgate ca revoke-token 3fa91c07be52",
-	}
-	o := operatorFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		req := caapi.RevokeTokenRequest{ID: args[0]}
-		if token, err := enrol.ParseToken(args[0]); err == nil {
-			req = caapi.RevokeTokenRequest{Secret: token.Secret}
-		}
-		_, err := ask(o, caapi.RevokeToken, req)
-		if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), "The token is revoked. Those who enrolled with it stay on the roster.")
-		}
-		return err
-	}
-	return cmd
-}
-
 func issueCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "issue", Short: "Enrol a holder with no token, and write its identity to a directory", Args: cobra.NoArgs,
@@ -83,7 +33,7 @@ holder's --dir. With --csr the key stays with the holder, who adds it as key.pem
 	}
 	var req caapi.IssueRequest
 	var lifetime time.Duration
-	o, name, flags := operatorFlags(cmd), nameFlags(cmd, "minion, gateway, bridge, admin or nats"), cmd.Flags()
+	o, name, flags := personFlags(cmd), nameFlags(cmd, "minion, gateway, bridge, admin, operator, viewer or nats"), cmd.Flags()
 	dir := caDirFlags(cmd)
 	out := flags.String("out", "", "`directory` to write the identity to")
 	csr := flags.String("csr", "", "PEM `file` with the holder's certificate request (P-256); its names are ignored")
@@ -148,7 +98,7 @@ func requestFor(cred *identity.Credential, out, file string) (csr []byte, err er
 	return nil, fault.WithHint(err, "check --csr")
 }
 
-func issueOnline(o *operator, req caapi.IssueRequest) (caapi.Grant, *identity.Trust, error) {
+func issueOnline(o *person, req caapi.IssueRequest) (caapi.Grant, *identity.Trust, error) {
 	keeper, err := o.identity()
 	if err != nil {
 		return caapi.Grant{}, nil, err

@@ -1,10 +1,9 @@
 package main
 
 import (
-	"cmp"
-	"errors"
+	"context"
 	"fmt"
-	"log/slog"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -12,7 +11,6 @@ import (
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/command/cli"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
-	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/shared/admin"
 )
 
@@ -25,28 +23,48 @@ func jobsCommand() *cobra.Command {
 	fleet := cmd.Flags().String("fleet", "", "only this `fleet`")
 	limit := cmd.Flags().Int("limit", 20, "`number` of jobs, newest last")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return o.console(func(c *admin.Console) error {
-			if len(args) > 0 {
-				return showJob(o, c, *fleet, args[0], *asJSON)
-			}
-			jobs, err := c.Jobs(cmd.Context(), *fleet, *limit)
-			if err != nil {
-				return err
-			}
-			return cli.List(cmd.OutOrStdout(), *asJSON, jobs, []string{"JID", "FLEET", "BRIDGE", "ISSUED", "EXPIRES"}, func(j admin.Job) []string {
-				return []string{j.JID, j.Fleet, j.Bridge, cli.Time(j.Issued), cli.Time(j.Expires)}
-			})
+		if len(args) > 0 {
+			return showJob(o, *fleet, args[0], *asJSON)
+		}
+		jobs, err := newestJobs(o, *fleet, *limit)
+		if err != nil {
+			return err
+		}
+		return cli.List(cmd.OutOrStdout(), *asJSON, jobs, []string{"JID", "FLEET", "BRIDGE", "ISSUED", "EXPIRES"}, func(j admin.Job) []string {
+			return []string{j.JID, j.Fleet, j.Bridge, cli.Time(j.Issued), cli.Time(j.Expires)}
 		})
 	}
 	cmd.AddCommand(cancelCommand())
 	return cmd
 }
 
+// newestJobs returns them oldest first.
+func newestJobs(o *person, fleet string, limit int) (jobs []admin.Job, err error) {
+	if limit < 1 {
+		return nil, fault.New("pass --limit 1 or more", "a limit of %d shows nothing", limit)
+	}
+	for q := query(fleet); ; {
+		q.Limit = min(limit-len(jobs), pageSize)
+		page, err := ask(o, admin.ListJobs, q)
+		page, err = orFromNATS(o, page, err, func(ctx context.Context, c *admin.Console) (caapi.Page[admin.Job], error) { return c.Jobs(ctx, q) })
+		jobs, q.Cursor = append(jobs, page.Items...), page.Next
+		if err != nil || page.Next == "" || len(jobs) >= limit {
+			slices.Reverse(jobs)
+			return jobs, err
+		}
+	}
+}
+
+func jobRequest(fleet, jid string) admin.JobRequest {
+	return admin.JobRequest{InFleet: caapi.InFleet{Fleet: fleet}, JID: jid}
+}
+
 // maxShown is how much of a return the table has.
 const maxShown = 100
 
-func showJob(o *operator, c *admin.Console, fleet, jid string, asJSON bool) error {
-	job, err := findJob(o, c, fleet, jid)
+func showJob(o *person, fleet, jid string, asJSON bool) error {
+	job, err := ask(o, admin.GetJob, jobRequest(fleet, jid))
+	job, err = orFromNATS(o, job, err, func(ctx context.Context, c *admin.Console) (admin.Job, error) { return c.Job(ctx, fleet, jid) })
 	if err != nil {
 		return err
 	}
@@ -54,25 +72,6 @@ func showJob(o *operator, c *admin.Console, fleet, jid string, asJSON bool) erro
 		return cli.JSON(o.cmd.OutOrStdout(), job)
 	}
 	return cli.List(o.cmd.OutOrStdout(), false, job.Minions, []string{"MINION", "VERDICT", "RETCODE", "RETURN"}, verdictRow)
-}
-
-// findJob has the verdicts from NATS, and the returns from the CA, which alone can open those for an admin.
-func findJob(o *operator, c *admin.Console, fleet, jid string) (admin.Job, error) {
-	job, notQueued := c.Job(o.cmd.Context(), fleet, jid)
-	if errors.Is(notQueued, admin.ErrNoJob) { // a runner is in the history alone
-		job = admin.Job{JID: jid, Fleet: cmp.Or(fleet, identity.DefaultFleet)}
-	} else if notQueued != nil {
-		return job, notQueued
-	}
-	results, err := ask(o, caapi.Results, caapi.ResultsRequest{Fleet: job.Fleet, JID: jid})
-	if notQueued != nil && results.Function == nil {
-		return job, notQueued
-	}
-	if err != nil {
-		slog.Warn("the job's returns are left out", fault.Attr(err))
-	}
-	job.AddResults(results)
-	return job, nil
 }
 
 func verdictRow(v admin.Verdict) []string {
@@ -97,12 +96,10 @@ func cancelCommand() *cobra.Command {
 	o, asJSON := consoleFlags(cmd), jsonFlag(cmd)
 	fleet := cmd.Flags().String("fleet", "", "`fleet` of the job")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return o.console(func(c *admin.Console) error {
-			if err := c.Cancel(cmd.Context(), *fleet, args[0]); err != nil {
-				return err
-			}
-			return showJob(o, c, *fleet, args[0], *asJSON)
-		})
+		if _, err := ask(o, admin.CancelJob, jobRequest(*fleet, args[0])); err != nil {
+			return err
+		}
+		return showJob(o, *fleet, args[0], *asJSON)
 	}
 	return cmd
 }

@@ -20,6 +20,10 @@ func allFlag(cmd *cobra.Command) *bool {
 	return cmd.Flags().Bool("all", false, "show also those that were terminated, timed out or left")
 }
 
+func listMembers(o *person, match caapi.Selector) ([]caapi.Entry, error) {
+	return askAll(o, caapi.List, caapi.ListRequest{Selector: match, Paging: caapi.Paging{Limit: pageSize}})
+}
+
 func listCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "list",
@@ -27,10 +31,10 @@ func listCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		Example: "  saltgate ca list --role minion",
 	}
-	o, match, asJSON := operatorFlags(cmd), selectorFlags(cmd), jsonFlag(cmd)
+	o, match, asJSON := personFlags(cmd), selectorFlags(cmd), jsonFlag(cmd)
 	all := allFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		entries, err := ask(o, caapi.List, *match)
+		entries, err := listMembers(o, *match)
 		if err != nil {
 			return err
 		}
@@ -58,10 +62,10 @@ func inspectCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 		Example: "  saltgate ca inspect web1",
 	}
-	o, match, asJSON := operatorFlags(cmd), selectorFlags(cmd), jsonFlag(cmd)
+	o, match, asJSON := personFlags(cmd), selectorFlags(cmd), jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		match.ID = args[0]
-		entries, err := ask(o, caapi.List, *match)
+		entries, err := listMembers(o, *match)
 		switch {
 		case err != nil:
 			return err
@@ -99,7 +103,7 @@ func inspectCommand() *cobra.Command {
 func revokeCommand() *cobra.Command {
 	var req caapi.ChangeRequest
 	cmd := changeCommand(caapi.Revoke, &req, &cobra.Command{
-		Use: "revoke ID", Short: "Cut a minion, gateway, bridge or admin off for good", Example: "  saltgate ca revoke web1 --reason stolen",
+		Use: "revoke ID", Short: "Cut a minion, gateway, bridge or person off for good", Example: "  saltgate ca revoke web1 --reason stolen",
 	})
 	cmd.Flags().BoolVar(&req.HandBack, "hand-back", false, "treat it as having left: masters accept an adopted minion's own key again")
 	cli.CommandLineOnly(cmd, "hand-back")
@@ -114,7 +118,7 @@ func restoreCommand() *cobra.Command {
 }
 
 func changeCommand(method caapi.Method[caapi.ChangeRequest, caapi.Entry], req *caapi.ChangeRequest, cmd *cobra.Command) *cobra.Command {
-	o, match := operatorFlags(cmd), selectorFlags(cmd)
+	o, match := personFlags(cmd), selectorFlags(cmd)
 	cmd.Flags().StringVar(&req.Reason, "reason", "", "`text` for the roster and the audit record")
 	cmd.Args = cobra.ExactArgs(1)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -134,7 +138,7 @@ func deletionsCommand() *cobra.Command {
 		Use: "deletions", Short: "List mass deletions by salt-key, and undo one or make it final", Args: cobra.NoArgs,
 		Example: "  saltgate ca deletions\n  saltgate ca deletions --dismiss k3f9x2ab",
 	}
-	o, asJSON := operatorFlags(cmd), jsonFlag(cmd)
+	o, asJSON := personFlags(cmd), jsonFlag(cmd)
 	confirm := cmd.Flags().String("confirm", "", "make the deletion with this `id` final")
 	dismiss := cmd.Flags().String("dismiss", "", "let back the minions of the deletion with this `id`")
 	cmd.MarkFlagsMutuallyExclusive("confirm", "dismiss")
@@ -145,7 +149,7 @@ func deletionsCommand() *cobra.Command {
 				return err
 			}
 		}
-		waiting, err := ask(o, caapi.Deletions, caapi.None{})
+		waiting, err := askAll(o, caapi.Deletions, query(""))
 		if err != nil {
 			return err
 		}
@@ -163,33 +167,6 @@ func deletionsCommand() *cobra.Command {
 					fmt.Sprint(len(d.Minions)),
 					fmt.Sprintf("%.60s", strings.Join(d.Minions, " ")),
 				}
-			},
-		)
-	}
-	return cmd
-}
-
-func auditCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "audit [ID]",
-		Short:   "Show what the CA has done and refused",
-		Args:    cobra.MaximumNArgs(1),
-		Example: "  saltgate ca audit web1",
-	}
-	o, asJSON := operatorFlags(cmd), jsonFlag(cmd)
-	limit := cmd.Flags().Int("limit", 100, "`number` of records, newest last")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		records, err := ask(o, caapi.Audit, caapi.AuditRequest{ID: strings.Join(args, ""), Limit: *limit})
-		if err != nil {
-			return err
-		}
-		return cli.List(
-			cmd.OutOrStdout(),
-			*asJSON,
-			records,
-			[]string{"TIME", "ACTION", "ROLE", "FLEET", "ID", "BY", "DETAIL"},
-			func(a caapi.AuditRecord) []string {
-				return []string{cli.Time(a.Time), a.Action, string(a.Name.Role), fleetCell(a.Name), a.Name.ID, a.By, a.Detail}
 			},
 		)
 	}

@@ -17,7 +17,7 @@ func purgeCommand() *cobra.Command {
 The CA does so by itself once their grace period is over too.`,
 		Example: "  saltgate ca purge\n  saltgate ca purge --revoked web1",
 	}
-	o, match, asJSON := operatorFlags(cmd), selectorFlags(cmd), jsonFlag(cmd)
+	o, match, asJSON := personFlags(cmd), selectorFlags(cmd), jsonFlag(cmd)
 	revoked := cmd.Flags().Bool("revoked", false, "also those that an admin has revoked; a rule may then admit their ids again")
 	cli.CommandLineOnly(cmd, "revoked")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -38,7 +38,7 @@ The CA does so by itself once their grace period is over too.`,
 	return cmd
 }
 
-func purgeAll(o *operator, req caapi.PurgeRequest) (caapi.Purged, error) {
+func purgeAll(o *person, req caapi.PurgeRequest) (caapi.Purged, error) {
 	forgotten := 0
 	for {
 		part, err := ask(o, caapi.Purge, req)

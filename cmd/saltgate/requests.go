@@ -16,7 +16,7 @@ func verdictCommand(verdict caapi.Verdict, short string) *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 		Example: "  saltgate ca " + string(verdict) + " web1",
 	}
-	o, answer := operatorFlags(cmd), caapi.Answer{Verdict: verdict}
+	o, answer := personFlags(cmd), caapi.Answer{Verdict: verdict}
 	cmd.Flags().StringVar(&answer.Fleet, "fleet", "", "only in this `fleet`")
 	cmd.Flags().StringVar(
 		&answer.Finger,

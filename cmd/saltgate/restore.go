@@ -21,7 +21,7 @@ func restoreBackupCommand() *cobra.Command {
 To let back a minion whose key salt-key deleted, use "saltgate ca restore".`,
 		Example: "  saltgate restore saltgate.tar.gz\n  saltgate ca serve\n  saltgate restore --report",
 	}
-	o := &operator{cmd: cmd}
+	o := &person{cmd: cmd}
 	dirFlag(cmd, &o.dir, defaultDir, "nothing yet")
 	keyFile, asJSON := identityFlag(cmd), jsonFlag(cmd)
 	report := cmd.Flags().Bool("report", false, "ask the running CA what it has learnt since it was restored")
@@ -51,7 +51,7 @@ Start the CA at its old address. It fills NATS, and learns later enrolments and 
 	return cmd
 }
 
-func reportRecovery(o *operator, asJSON bool) error {
+func reportRecovery(o *person, asJSON bool) error {
 	r, err := ask(o, caapi.Recovered, caapi.None{})
 	switch {
 	case err != nil:

@@ -84,10 +84,13 @@ func (t *together) prepare(ctx context.Context) error {
 	if !errors.Is(err, ca.ErrNone) {
 		return err
 	}
+	if t.ca.Dir.HasRequest() {
+		return fault.New("run `saltgate ca install`", "%s has a request for an intermediate, which has yet to be installed", t.ca.Dir.Path)
+	}
 	if len(t.ca.Advertise.URLs) == 0 {
 		return fault.New("pass it like --url https://salt.example.com", "the first run needs the URL at which minions reach the gateways")
 	}
-	return t.ca.Dir.Init(ctx, t.ca.Advertise.URLs, ca.Root{})
+	return t.ca.Dir.Init(ctx, t.ca.Advertise.URLs, ca.Root{}, "")
 }
 
 // run starts others once the CA serves. It stops the CA and NATS last, as they

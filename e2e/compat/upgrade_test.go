@@ -15,6 +15,8 @@ import (
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
+const pagePassword = "a-long-password"
+
 // upgrade is an installation that starts on the released programs.
 type upgrade struct {
 	*lab.Lab
@@ -43,7 +45,7 @@ func startReleased(t *testing.T) *upgrade {
 	u := &upgrade{Lab: labtest.NewReal(t), metrics: map[string]string{}}
 	u.current = u.Programs
 	u.Programs = released(t, u.current)
-	u.StartCA(append(u.metricsFlags("ca"), "--page-listen", u.metricsFlags("page")[1])...)
+	u.StartCA(append(u.metricsFlags("ca"), "--page-listen", u.metricsFlags("page")[1], "--page-password", pagePassword)...)
 	u.Proxy(u.URL, u.AddGateway(append(u.metricsFlags("gateway"), "--plain-http")...), u.AddGateway("--plain-http"))
 	u.SetPillar(labtest.Fleet, "secret: kept\n")
 	u.AddMaster(u.metricsFlags("bridge")...)
@@ -87,7 +89,7 @@ func (u *upgrade) surface(jid string) (names []string) {
 	names = append(names, jsonFields(u.Lab, "shim status: ", json.RawMessage(out))...)
 	for part, address := range u.metrics {
 		if part == "page" {
-			u.AwaitStatus("http://"+address+"/", http.StatusOK)
+			u.AwaitStatus("http://admin:"+pagePassword+"@"+address+"/", http.StatusOK)
 			continue
 		}
 		u.AwaitStatus("http://"+address+"/healthz", http.StatusOK)

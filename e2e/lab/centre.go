@@ -120,6 +120,9 @@ func Get(url string) int {
 		DisableKeepAlives: true,
 		TLSClientConfig:   &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // as a balancer's check does
 	}
+	if password, ok := req.URL.User.Password(); ok {
+		req.SetBasicAuth(req.URL.User.Username(), password)
+	}
 	resp, err := transport.RoundTrip(req)
 	if err != nil {
 		return 0

@@ -81,7 +81,7 @@ func startTokenRequest(l *lab.Lab, dir string) (finish func() string) {
 	conn, err := tls.Dial("tcp", l.CAAddr, identity.Source(func() *identity.Credential { return cred }).ClientTLS(identity.CA))
 	l.Check(err)
 	l.Cleanup(func() { conn.Close() })
-	body, err := json.Marshal(caapi.TokenRequest{Name: identity.NewName(identity.Admin, "", ""), Uses: 1, TTL: time.Hour})
+	body, err := json.Marshal(caapi.TokenRequest{Name: identity.NewName(identity.Admin, "", ""), Uses: 1, TTL: caapi.Seconds(time.Hour)})
 	l.Check(err)
 	fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: ca\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n", caapi.NewToken, len(body))
 	reader := bufio.NewReader(conn)

@@ -154,6 +154,7 @@ func walk(t *testing.T, l *lab.Lab, ways ...way) {
 			t.Errorf("the audit lacks the enrolment or a renewal of %s", m.ID)
 		}
 		checkNoPassword(t, m.Shim.Name, m.Shim.Log()+l.Run(l.Shim, "status", "--dir", m.ShimDir)+fmt.Sprint(m.Status()))
+		checkNoPassword(t, "status.json", labtest.Read(m.ShimDir, "status.json"))
 		if info, err := os.Stat(filepath.Join(m.ShimDir, "shim.json")); err != nil || info.Mode().Perm() != 0o600 {
 			t.Errorf("others can read the proxy's password: %v, %v", info, err)
 		}

@@ -101,7 +101,7 @@ func checkResumption(t *testing.T, l *lab.Lab, g *lab.Gateway, cred *identity.Cr
 
 func checkRelayServesOnlyMinions(t *testing.T, l *lab.Lab) {
 	relay := caapi.Route{Addresses: []string{l.URL}, Dial: tunnel.Dialer{}.Relay}
-	_, err := caapi.List.Call(t.Context(), caapi.As(testca.Source(load(l, l.Path("centre", "admin"))), relay), caapi.Selector{})
+	_, err := caapi.List.Call(t.Context(), caapi.As(testca.Source(load(l, l.Path("centre", "admin"))), relay), caapi.ListRequest{})
 	named(t, "an admin through the relay", err, "only minions")
 	token, err := enrol.ParseToken(l.Token("--role", "bridge"))
 	l.Check(err)
@@ -199,7 +199,7 @@ func TestStalledShimCostsOthersNothing(t *testing.T) {
 	}
 
 	l.Masters[0].Bridge.Signal(syscall.SIGSTOP) // so that no call is answered
-	for range wire.MaxCalls + 1 {
+	for range 2 * wire.MaxCalls {               // a signal takes a moment
 		l.Check(stalled.Send(wire.Frame{Call: &wire.Call{Bridge: l.Masters[0].ID}}))
 	}
 	named(t, "too many calls", stalled.closed(), "calls are unanswered")

@@ -21,6 +21,8 @@ func TestMisbehavingGatewayGetsNothingRunOrAnswered(t *testing.T) {
 	l.StartCA()
 	l.Admin("ca", "fleet", "--job-expiry", "10m")
 	twoFleets(l)
+	l.Settle()
+	l.Admin("ca", "fleet", "other", "--rotate") // a shim does not even look at a manifest that is older than its own
 	r := newRogue(t.Context(), l)
 	r.capture()
 	checkJobs(r)

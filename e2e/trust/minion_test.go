@@ -87,7 +87,7 @@ func checkLoads(thief *client) {
 
 func checkOtherRoles(ctx context.Context, l *lab.Lab, cred *identity.Credential) {
 	ca := caapi.As(testca.Source(cred), caapi.Direct([]string{l.CAAddr}))
-	_, asAdmin := caapi.NewToken.Call(ctx, ca, caapi.TokenRequest{Name: cred.Name, Uses: 1, TTL: time.Hour})
+	_, asAdmin := caapi.NewToken.Call(ctx, ca, caapi.TokenRequest{Name: cred.Name, Uses: 1, TTL: caapi.Seconds(time.Hour)})
 	_, asBridge := caapi.Suspend.Call(ctx, ca, caapi.SuspendRequest{IDs: []string{"victim"}})
 	if !errors.Is(asAdmin, caapi.ErrRefused) || !errors.Is(asBridge, caapi.ErrRefused) {
 		l.Errorf("the CA answered a minion with %v and %v", asAdmin, asBridge)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"fmt"
 	"io/fs"
 	"log/slog"
 	"net/http"
@@ -21,6 +22,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/protocol/testca"
 	"github.com/saltgate/saltgate/internal/salt"
+	"github.com/saltgate/saltgate/internal/shared/admin"
 	"github.com/saltgate/saltgate/internal/shared/bus"
 	"github.com/saltgate/saltgate/minionshim"
 )
@@ -119,6 +121,7 @@ func TestOwnerOfNATSAdmitsNobody(t *testing.T) {
 	active, err := owner.Last(ctx, bus.RosterStream, subject)
 	l.Check(err)
 	l.Admin("ca", "revoke", web2.ID)
+	awaitAuditCounts(ctx, l, owner)
 	l.Centre.Kill() // or it would write the true records again
 	web2.Await("cut off", func(s minionshim.Status) bool { return strings.Contains(s.Problem, "revoked") })
 
@@ -161,12 +164,52 @@ func TestOwnerOfNATSAdmitsNobody(t *testing.T) {
 		}
 	}
 
+	// A bridge that has never seen the revocation, as if it had been switched off, now reads the older record.
+	master.Bridge.Stop()
+	l.Check(os.Remove(filepath.Join(master.BridgeDir, "roster.log")))
+	master.Bridge.Start()
+	master.AwaitBridge("not taken in", func(b admin.Bridge) bool { return !b.Ready && strings.Contains(b.Why, "lacks a revocation") })
+
 	l.Centre.Start()
 	l.Until("the CA has written the revocation again", func() error {
 		now, err := owner.Last(ctx, bus.RosterStream, subject)
 		l.Check(err)
 		return lab.Unless(record.Unverified[record.Member](now.Data).State == record.Revoked, "it has not")
 	})
+	master.AwaitBridge("ready", func(b admin.Bridge) bool { return b.Ready })
+	checkAuditTampering(ctx, l, owner)
+}
+
+// awaitAuditCounts waits until the CA has counted both revocations, which it does within a second.
+func awaitAuditCounts(ctx context.Context, l *lab.Lab, owner *bus.Conn) {
+	l.Until("the CA has counted its records", func() error {
+		last, err := owner.Last(ctx, bus.PrivateStream, bus.Record("ca.audited.*"))
+		l.Check(err)
+		counted := record.Unverified[struct {
+			Stored map[string]int `msgpack:"stored"`
+		}](last.Data)
+		return lab.Unless(counted.Stored["revoke"] == 2, "it has %v", counted.Stored)
+	})
+}
+
+func checkAuditTampering(ctx context.Context, l *lab.Lab, owner *bus.Conn) {
+	if whole := l.Admin("ca", "audit", "--export"); strings.Count(whole, `"action":"revoke"`) != 2 {
+		l.Fatalf("the export lacks a revocation:\n%s", whole)
+	}
+	subject := bus.Record("audit.revoke")
+	last, err := owner.Last(ctx, bus.AuditStream, subject)
+	l.Check(err)
+	_, err = owner.RequestWithContext(ctx, "$JS.API.STREAM.MSG.DELETE."+string(bus.AuditStream), fmt.Appendf(nil, `{"seq": %d}`, last.Seq))
+	l.Check(err)
+	if shown := l.Admin("ca", "audit"); !strings.Contains(shown, "1 of revoke") {
+		l.Errorf("the newest revocation was erased, and the log is:\n%s", shown)
+	}
+	l.Check(owner.Store(ctx, subject, bytes.Replace(last.Data, []byte("web2"), []byte("web9"), 1)))
+	export := l.TryAdmin("ca", "audit", "--export")
+	labtest.Refused(l, export, "not whole")
+	if !strings.Contains(export.Out, `"action":"forged"`) || strings.Contains(export.Out, "web9") {
+		l.Errorf("it was changed, and the export is:\n%s", export.Out)
+	}
 }
 
 // checkRevokedBridge publishes with a bridge's keys, before and after it is revoked.

@@ -93,10 +93,10 @@ func TestABadCertificateOfThePageKeepsTheOld(t *testing.T) {
 	address, pem := l.Addr(), l.Path("page.pem")
 	l.Write(pem, read(l, l.Path("centre/admin/cert.pem"))+read(l, l.Path("centre/admin/key.pem")))
 	page := l.Daemon("page", l.Saltgate, "page", "--dir", l.CADir, "--page-listen", address, "--page-cert", pem).Start()
-	l.AwaitStatus("https://"+address, 200)
+	l.AwaitStatus("https://"+address, 401)
 	l.Write(pem, "half a file")
 	l.Until("it has tried the new file", func() error {
-		if status := lab.Get("https://" + address + "/assets/page.css"); status != 200 {
+		if status := lab.Get("https://" + address + "/assets/page.css"); status != 401 {
 			t.Fatalf("the page answers %d", status)
 		}
 		return lab.Unless(strings.Contains(page.Log(), "the old certificate stays"), "it has not")

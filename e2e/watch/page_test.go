@@ -76,7 +76,9 @@ func TestPageNamesACertificateThatIsNotRenewed(t *testing.T) {
 	l.StartCA("--cert-lifetime", "10s", "--page-listen", address)
 	l.Admin("ca", "issue", "--id", "asleep", "--out", l.Path("asleep"))
 	b := newBrowser(t, l)
-	l.AwaitStatus("http://"+address, http.StatusOK)
-	b.open("http://" + address)
+	l.AwaitStatus("http://"+address, http.StatusUnauthorized)
+	link := l.Admin("page", "link", "http://"+address)
+	l.AwaitStatus(link, http.StatusSeeOther)
+	b.open(link)
 	b.shows("#certificates", "asleep minion of default", "1 should have been renewed")
 }

@@ -23,6 +23,10 @@ import (
 // ErrNoKeys means that the CA has not given this bridge the fleet's keys.
 var ErrNoKeys = fault.New("start `ca`; if this bridge was revoked, enrol it again", "the bridge is not on the fleet's manifest")
 
+var errLacksCuts = fault.Manifest.New(
+	"start `ca`; if this lasts, somebody is tampering with NATS", "the roster in NATS lacks a revocation that the fleet's manifest knows of",
+)
+
 // Keys is a manifest that lists this bridge, with its secrets opened. It is never changed.
 type Keys struct {
 	Manifest record.Record[record.Manifest]
@@ -53,6 +57,9 @@ type Keyring struct {
 	identity *enrol.Keeper
 	current  atomic.Pointer[Keys]
 	opening  sync.Mutex // orders the writers of current
+
+	isRosterProved atomic.Bool // it has agreed with a manifest that had not expired
+	lacksCuts      atomic.Bool
 }
 
 // NewKeyring returns a keyring that is empty until Open finds this bridge on the manifest.
@@ -88,7 +95,8 @@ func (k *Keyring) Open() {
 	self := k.identity.Current()
 	manifest := k.roster.records.Manifest(self.Name.Fleet)
 	ring, err := manifest.Value.OpenKeys(self.Name.ID, boxOf(self))
-	if err != nil {
+	k.lacksCuts.Store(err == nil && !k.proveRoster(manifest.Value))
+	if err != nil || k.lacksCuts.Load() {
 		k.current.Store(nil)
 		return
 	}
@@ -97,6 +105,16 @@ func (k *Keyring) Open() {
 		keys.Boxes[epoch] = secret.Box()
 	}
 	k.current.Store(keys)
+}
+
+// proveRoster keeps NATS from giving a bridge that starts an entry from before a revocation. A running one refuses that itself.
+func (k *Keyring) proveRoster(manifest record.Manifest) bool {
+	if k.isRosterProved.Load() {
+		return true
+	}
+	agrees := k.roster.records.HasCutsOf(manifest)
+	k.isRosterProved.Store(agrees && manifest.Cuts != nil && manifest.Fresh(time.Now()) == nil)
+	return agrees
 }
 
 // Run asks the CA for the keys whenever the bridge has none: at its first start, and after a change of its own key.
@@ -119,7 +137,7 @@ func (k *Keyring) Run(ctx context.Context, problems *tally.Tally) {
 func (k *Keyring) join(ctx context.Context) error {
 	err := k.identity.Reload()
 	k.Open()
-	if err != nil || k.Current() != nil {
+	if err != nil || k.Current() != nil || k.lacksCuts.Load() {
 		return err
 	}
 	_, err = caapi.SetBox.Call(ctx, k.identity.Client(), caapi.BoxRequest{Box: boxOf(k.identity.Current()).Public()})
@@ -141,6 +159,9 @@ func (k *Keyring) Watch(ctx context.Context, report func(error)) {
 func (k *Keyring) problem() error {
 	if k.roster.isStale() {
 		return fault.New("mend NATS", "the roster cannot be read, so a revocation could be missed")
+	}
+	if k.lacksCuts.Load() {
+		return errLacksCuts
 	}
 	keys := k.Current()
 	if keys == nil {

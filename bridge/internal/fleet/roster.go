@@ -67,6 +67,9 @@ func (r *Roster) Run(ctx context.Context, conn *bus.Conn, hooks Hooks, problems 
 	var sightings sync.WaitGroup
 	sightings.Go(func() { r.followSightings(ctx, conn, hooks.Minion) })
 	conn.Tail(ctx, r.records.Reader(r.fleet, problems, func(live bool) {
+		if live {
+			hooks.Manifest() // which may have come before the entries that it binds
+		}
 		r.setLive(live)
 		hooks.Live(live)
 	}))

@@ -67,10 +67,20 @@ func Check(id string, mandate identity.Mandate, load salt.Map, dropped func(erro
 		return load, CheckJID(load.Get("jid").Text())
 	case "_minion_event":
 		return checkEvents(id, syndic, load, dropped)
+	case "revoke_auth":
+		return load, checkNamesOneKey(id)
 	case "_master_tops":
 		return withOwnID(id, load, "opts", "grains")
 	}
 	return load, nil
+}
+
+// checkNamesOneKey refuses an id that salt-key would read as a list or a pattern, and so as other minions' too.
+func checkNamesOneKey(id string) error {
+	if strings.ContainsAny(id, ",*?[") {
+		return fault.New("run `saltgate-shim leave`", "the master would take the id %.80q for a pattern, and delete others' keys", id)
+	}
+	return nil
 }
 
 // CheckJID keeps a jid to one part of an event's tag, and of a path.

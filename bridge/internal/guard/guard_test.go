@@ -202,3 +202,11 @@ func FuzzGuard(f *testing.F) {
 		}
 	})
 }
+
+func TestAnIDThatIsAPatternRevokesNoKey(t *testing.T) {
+	for id, isAllowed := range map[string]bool{"web1": true, "web 1": true, "web*": false, "web?": false, "web[12]": false, "me,db": false} {
+		if _, err := Check(id, "", texts("cmd", "revoke_auth"), func(error) {}); (err == nil) != isAllowed {
+			t.Errorf("revoke_auth of %q gave %v", id, err)
+		}
+	}
+}

@@ -27,6 +27,8 @@ type job struct {
 
 	wasMissed bool       // so it comes from its note
 	minions   salt.Value // whom the master then expects
+
+	called []string // if it is the bridge's own call to these minions
 }
 
 func (j job) jid() string { return j.load.Get("jid").Text() }
@@ -68,7 +70,7 @@ func (b *Backlog) NoteAbandoned(why error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, j := range b.jobs {
-		if j.note == nil { // or the next run takes it up
+		if j.note == nil && j.called == nil { // or the next run takes it up
 			b.tally.Note("job lost before it was queued", why, "jid", j.jid())
 		}
 	}

@@ -57,6 +57,10 @@ func (p *Publisher) Run(ctx context.Context) {
 }
 
 func (p *Publisher) take(ctx context.Context, job job, issued time.Time) {
+	if job.called != nil {
+		p.Store.Tally.NoteError(ctx, "minions that seem gone were not called", p.publishCall(ctx, job, issued))
+		return
+	}
 	publish := p.publish
 	if job.wasMissed {
 		publish = p.publishMissed
@@ -95,10 +99,7 @@ func (p *Publisher) publish(ctx context.Context, job job, issued time.Time) erro
 		return err
 	}
 	manifest := keys.Manifest.Value
-	head := message.JobHead{
-		JID: job.jid(), Fleet: manifest.Fleet, Bridge: keys.Self.Name.ID, Manifest: keys.Manifest.Version,
-		Epoch: manifest.Epoch, Issued: issued, Expires: issued.Add(manifest.JobExpiry),
-	}
+	head := headOf(job, keys, issued)
 	if job.wasMissed {
 		head.Expires = job.note.accepted.Add(manifest.JobExpiry)
 	}

@@ -55,6 +55,7 @@ type Config struct {
 	Data     *miniondata.Copy
 	Seeder   *miniondata.Seeder
 	Proxies  enrolment.Proxies
+	Searcher *enrolment.Searcher
 
 	StartRate float64 // start events a second
 	Tasks     *task.Group
@@ -75,6 +76,7 @@ func NewHandler(config Config) *Handler {
 
 // Handle answers one request.
 func (h *Handler) Handle(ctx context.Context, r *exchange.Request) message.Reply {
+	h.Searcher.Hear(r.Minion)
 	if r.Head.Kind != message.KindSalt {
 		return h.serveOwn(ctx, r)
 	}

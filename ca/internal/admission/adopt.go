@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/saltgate/saltgate/ca/internal/api"
@@ -44,10 +45,8 @@ func (s *Adoptions) adopt(
 	if proof.Trial < time.Second || proof.Trial > maxTrial {
 		return none, refusal.New("pass a --deadline from 1s to 1d", "an adoption cannot take %s", proof.Trial)
 	}
-	if err := s.vouched(ctx, r.Name, r.Finger); err != nil && before.State != record.Active {
+	if err := s.vouchedToStranger(ctx, r.Name, r.Finger); err != nil {
 		return none, err
-	} else if err != nil { // the masters have a bridge's key for it
-		return none, members.Admission{Name: r.Name}.CheckUnattended(before)
 	}
 	a := members.Admission{Name: r.Name, Key: r.Key, Origin: record.Origin{By: record.Adopted, Finger: r.Finger}, Trial: proof.Trial}
 	if proof.DryRun {
@@ -68,6 +67,23 @@ func (s *Adoptions) prolong(ctx context.Context, asked record.Member, trial time
 		m.Trial = time.Now().Add(min(trial, maxTrial))
 		return nil
 	})
+}
+
+// vouchedToStranger gives one answer, after one time, whatever keeps a key from being adopted. So its holder, whom no master
+// knows, learns nothing of which fleets and ids there are.
+func (s *Adoptions) vouchedToStranger(ctx context.Context, name identity.Name, finger string) error {
+	deadline := time.Now().Add(vouchWait)
+	why := checkFleet(s.Store, name.Fleet)
+	if why == nil {
+		why = s.vouched(ctx, name, finger)
+	}
+	if why == nil {
+		return nil
+	}
+	retry.Sleep(ctx, time.Until(deadline))
+	const hint = "check that a bridge of this --fleet runs beside the minion's master, with --adopt on, " +
+		"and compare `salt-key -f` with `salt-call --local key.finger`; `saltgate ca audit` says more"
+	return refusal.Conceal(why, refusal.Postpone(hint, "no bridge confirms that its master has accepted this key of %s", name))
 }
 
 // vouched asks the fleet's bridges whether a master has accepted the key for name.
@@ -100,16 +116,7 @@ func (s *Adoptions) vouched(ctx context.Context, name identity.Name, finger stri
 			denied[v.Bridge] = true
 		}
 	}
-	const hint = "check that a bridge of this --fleet runs beside the minion's master, with --adopt on, " +
-		"and compare `salt-key -f` with `salt-call --local key.finger`"
-	if len(denied) < max(bridges, 1) {
-		return refusal.Postpone(
-			hint,
-			"no bridge confirms that its master has accepted this key of %s: %d of %d answered",
-			name, len(denied), bridges,
-		)
-	}
-	return refusal.New(hint, "no bridge confirms that its master has accepted this key of %s", name)
+	return fmt.Errorf("no master has accepted this key of %s: %d of %d bridge(s) have answered", name, len(denied), bridges)
 }
 
 // Settle makes an adoption last.

@@ -121,13 +121,20 @@ func (j *Joiner) joinByMinionKey(
 		return none, err
 	case m.State == record.Active && m.Key.Equal(key) && m.Origin.Finger == r.Finger && !m.Lapsed():
 		return j.Adoptions.prolong(ctx, m, proof.Trial) // it has been accepted, or the reply was lost
-	case j.Store.Roster.Manifest(name.Fleet).Version == 0:
-		return none, refusal.New("check --fleet", "there is no fleet %q", name.Fleet)
 	case proof.Trial != 0 || proof.DryRun:
 		return j.Adoptions.adopt(ctx, r, m, proof)
 	}
-	if err := cmp.Or(j.Policy.CheckPrefix(name, ""), acceptance(r).Apply(&stored.Value)); err != nil && !errors.Is(err, store.ErrUnchanged) {
-		return none, err
+	// A stranger can make such a key, and must not learn which fleets and ids there are.
+	err = cmp.Or(checkFleet(j.Store, name.Fleet), j.Policy.CheckPrefix(name, ""), acceptance(r).Apply(&stored.Value))
+	if err != nil && !errors.Is(err, store.ErrUnchanged) {
+		return none, j.Pending.feign(r, err)
 	}
 	return none, j.Pending.hold(ctx, c, r)
+}
+
+func checkFleet(records *store.Store, fleet string) error {
+	if records.Roster.Manifest(fleet).Version == 0 {
+		return refusal.New("check --fleet", "there is no fleet %q", fleet)
+	}
+	return refusal.Of(records.Roster.CheckFleet(fleet))
 }

@@ -55,9 +55,6 @@ func acceptance(r caapi.Request) members.Admission {
 
 // hold stores a request unless it is there, and returns what to tell its maker.
 func (p *Pending) hold(ctx context.Context, c *api.Call, r caapi.Request) error {
-	if p.limit == 0 {
-		return refusal.New("use a token", "this CA takes no pending requests")
-	}
 	isSameRequest := func(o caapi.Request) bool { return isLive(o) && o.Name == r.Name && o.Finger == r.Finger }
 	for range 8 {
 		place, err := p.placeFor(isSameRequest)
@@ -92,18 +89,31 @@ func (p *Pending) hold(ctx context.Context, c *api.Call, r caapi.Request) error 
 		case held.Rejected:
 			return refusal.New("an admin can still run `saltgate ca accept`", "the request of %s was rejected", r.Name)
 		}
-		return refusal.Postpone(
-			"compare the fingerprint, and accept it with `salt-key -a` or `saltgate ca accept`",
-			"the request of %s is pending",
-			r.Name,
-		)
+		return errPending(r)
 	}
 	return errPlaceTaken
+}
+
+func errPending(r caapi.Request) error {
+	const hint = "compare the fingerprint, and accept it with `salt-key -a` or `saltgate ca accept`; " +
+		"if they do not list it, `saltgate ca audit` says why"
+	return refusal.Postpone(hint, "the request of %s is pending", r.Name)
+}
+
+// feign answers a request that could never be accepted as hold would answer any other.
+func (p *Pending) feign(r caapi.Request, why error) error {
+	if _, err := p.placeFor(func(caapi.Request) bool { return false }); err != nil {
+		return err
+	}
+	return refusal.Conceal(why, errPending(r))
 }
 
 // placeFor returns the place of the same request, or a free one. Callers start
 // their search apart, so that they seldom meet.
 func (p *Pending) placeFor(isSameRequest func(caapi.Request) bool) (string, error) {
+	if p.limit == 0 {
+		return "", refusal.New("use a token", "this CA takes no pending requests")
+	}
 	all := p.places.All()
 	for place, r := range all {
 		if isSameRequest(r) {
@@ -153,11 +163,19 @@ func (p *Pending) List(_ context.Context, c *api.Call, _ caapi.None) ([]caapi.Re
 	return p.Waiting(caapi.Selector{Fleet: c.Caller.Fleet}), nil
 }
 
-// Answer takes a verdict from an admin, or from salt-key by way of a bridge.
-func (p *Pending) Answer(ctx context.Context, c *api.Call, req caapi.Answer) (caapi.Entry, error) {
-	if c.Caller.Role == identity.Bridge {
-		req.Fleet = c.Caller.Fleet
+// EraseFleet drops those of a deleted fleet.
+func (p *Pending) EraseFleet(ctx context.Context, fleet string) (err error) {
+	for _, r := range p.places.Values() {
+		if r.Name.Fleet == fleet {
+			r.Rejected = false
+			err = errors.Join(err, p.closeRequest(ctx, r))
+		}
 	}
+	return err
+}
+
+// Answer takes a verdict from a person, or from salt-key by way of a bridge.
+func (p *Pending) Answer(ctx context.Context, c *api.Call, req caapi.Answer) (caapi.Entry, error) {
 	found := slices.DeleteFunc(p.Waiting(caapi.Selector{Fleet: req.Fleet, ID: req.ID}), func(r caapi.Request) bool {
 		return req.ID == "" || req.Finger != "" && !hasFinger(r, req.Finger)
 	})
@@ -217,7 +235,7 @@ func (p *Pending) closeRequest(ctx context.Context, r caapi.Request) (err error)
 			}
 			o.Rejected = r.Rejected
 			if !r.Rejected {
-				*o = caapi.Request{Name: r.Name} // which fleet to notify
+				*o = caapi.Request{Name: identity.Name{Fleet: r.Name.Fleet}} // which fleet to notify
 			}
 			return nil
 		})

@@ -10,10 +10,12 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"reflect"
 	"time"
 
 	"github.com/pires/go-proxyproto"
 	"golang.org/x/net/netutil"
+	"golang.org/x/time/rate"
 
 	"github.com/saltgate/saltgate/ca/internal/audit"
 	"github.com/saltgate/saltgate/ca/internal/store"
@@ -33,11 +35,26 @@ type Server struct {
 	store *store.Store
 	audit *audit.Log
 	tally *tally.Tally
+
+	methods []Method
+	pace    pacer
 }
+
+// Method describes one that is served.
+type Method struct {
+	Path              string
+	Rights            Rights
+	Request, Response reflect.Type
+}
+
+// Methods returns all that are served.
+func (s *Server) Methods() []Method { return s.methods }
 
 // NewServer returns one that checks its callers against the roster in records.
 func NewServer(records *store.Store, log *audit.Log, problems *tally.Tally) *Server {
-	return &Server{mux: http.NewServeMux(), store: records, audit: log, tally: problems}
+	s := &Server{mux: http.NewServeMux(), store: records, audit: log, tally: problems, pace: pacer{fleets: map[string]*rate.Limiter{}}}
+	s.mux.HandleFunc("/", notFound)
+	return s
 }
 
 type connKey struct{}

@@ -46,7 +46,7 @@ func (s *Service) Issue(ctx context.Context, c *api.Call, req caapi.IssueRequest
 	}
 	err = members.CheckTypedID(req.Name, s.Store.Roster.Member(req.Name))
 	if err == nil && req.Role.InFleet() {
-		err = s.Fleets.Reconcile(ctx, req.Fleet)
+		_, err = s.Fleets.Ensure(ctx, req.Fleet)
 	}
 	if err != nil {
 		return caapi.Grant{}, err
@@ -60,11 +60,11 @@ func (s *Service) Issue(ctx context.Context, c *api.Call, req caapi.IssueRequest
 
 // CheckIssue refuses what not even an admin may have.
 func CheckIssue(req caapi.IssueRequest) (signing.Request, error) {
-	switch err := cmp.Or(req.Check(), req.Mandate.Check(req.Role), rules.CheckEphemeral(req.Ephemeral)); {
+	switch err := cmp.Or(req.Check(), req.Mandate.Check(req.Role), rules.CheckEphemeral(req.Ephemeral.Duration())); {
 	case err != nil:
 		return signing.Request{}, refusal.Of(err)
 	case req.Role == identity.CA:
-		return signing.Request{}, refusal.New("use minion, gateway, bridge, admin or nats", "a ca issues its own certificate")
+		return signing.Request{}, refusal.New("use another role", "a ca issues its own certificate")
 	case len(req.Hosts) > 0 != (req.Role == identity.NATS):
 		return signing.Request{}, refusal.New("pass --host with --role nats, and only then", "host names are for NATS servers, which need one")
 	}
@@ -87,7 +87,7 @@ func (s *Service) Renew(ctx context.Context, c *api.Call, req caapi.RenewRequest
 	leaf := c.Chain[0]
 	c.Audit.Action, c.Audit.Name, c.Audit.By = "renew", name, name.String()
 	switch {
-	case c.Relayed && name.Role != identity.Minion:
+	case c.Relayed && !name.Role.IsOutside():
 		return caapi.Grant{}, api.ErrRelayed
 	case time.Since(leaf.NotAfter) > s.Grace && !s.IsWarm(name):
 		tooOld := fault.New(
@@ -119,7 +119,8 @@ func (s *Service) Renew(ctx context.Context, c *api.Call, req caapi.RenewRequest
 		if m.Key.Equal(csr.Key) {
 			return store.ErrUnchanged
 		}
-		m.OldKey, m.Key, m.Box, m.Cuts = held, csr.Key, nil, m.Cuts+1
+		m.OldKey, m.Key, m.Box = held, csr.Key, nil
+		m.CountCut()
 		c.Audit.Action = "rekey"
 		return nil
 	})
@@ -168,7 +169,7 @@ func (s *Service) Overdue() (found []caapi.Entry) {
 }
 
 // Expiries says which certificates need attention.
-func (s *Service) Expiries(context.Context, *api.Call, caapi.None) (caapi.Expiries, error) {
-	all := s.Overdue()
+func (s *Service) Expiries(_ context.Context, _ *api.Call, req caapi.InFleet) (caapi.Expiries, error) {
+	all := slices.DeleteFunc(s.Overdue(), func(e caapi.Entry) bool { return !e.Matches(identity.Name{Fleet: req.Fleet}) })
 	return caapi.Expiries{Signer: s.Issuer().Cert.NotAfter, Overdue: len(all), First: all[:min(len(all), caapi.MaxExpiries)]}, nil
 }

@@ -172,3 +172,9 @@ func (s *Service) Forget(ctx context.Context, name identity.Name) error {
 	_, err := store.Forget(ctx, s.store, lastEventKey(name), func(record.Record[lastEvent]) bool { return true })
 	return err
 }
+
+// EraseFleet drops the lease of a deleted fleet.
+func (s *Service) EraseFleet(ctx context.Context, fleet string) error {
+	_, err := store.Forget(ctx, s.store, leasePrefix+fleet, func(record.Record[lease]) bool { return true })
+	return err
+}

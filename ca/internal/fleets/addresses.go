@@ -42,9 +42,9 @@ func (s *Service) AddressesFor(name identity.Name) identity.Addresses {
 	return Narrow(all, name.Role)
 }
 
-// Narrow keeps the private addresses from minions.
+// Narrow keeps the private addresses from those who come through a gateway.
 func Narrow(all identity.Addresses, role identity.Role) identity.Addresses {
-	if role == identity.Minion {
+	if role.IsOutside() {
 		return identity.Addresses{URLs: all.URLs}
 	}
 	return identity.Addresses{CA: all.CA, NATS: all.NATS}

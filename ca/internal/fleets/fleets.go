@@ -47,6 +47,10 @@ const (
 
 // fleet is all that a fleet's manifest is made from.
 type fleet struct {
+	State   record.FleetState `msgpack:"state,omitempty"`
+	Created time.Time         `msgpack:"created,omitempty"` // zero for one of an earlier release
+	Erased  bool              `msgpack:"erased,omitempty"`  // of one that is deleted
+
 	JobExpiry time.Duration `msgpack:"job_expiry"`
 	URLs      []string      `msgpack:"urls,omitempty"`
 	Spread    bool          `msgpack:"spread,omitempty"`
@@ -112,6 +116,13 @@ func (s *Service) rotate(name string, f *fleet) error {
 
 // advance brings f in line with the clock and the roster, as member reads it.
 func (s *Service) advance(name string, f *fleet, member func(identity.Name) (record.Member, error)) error {
+	if f.State == record.FleetDeleted {
+		return nil
+	}
+	isNew := f.Epoch.Fleet == 0 && f.Created.IsZero() && name != identity.DefaultFleet
+	if isNew && !slices.Contains(s.Store.Roster.MemberFleets(), name) {
+		f.Created = time.Now()
+	}
 	names := map[identity.Name]bool{}
 	for _, m := range append(s.Store.Roster.Select(identity.Name{Role: identity.Bridge, Fleet: name}), f.Holders...) {
 		if m.State == record.Active {
@@ -157,7 +168,10 @@ func (f fleet) fingerprint() string {
 
 // isCurrent reports whether m says what f does, and has most of its life left.
 func (s *Service) isCurrent(m record.Manifest, f fleet) bool {
-	return m.Epoch == f.Epoch && m.JobExpiry == f.JobExpiry && m.Spread == f.Spread && slices.Equal(m.URLs, s.urlsOf(f)) &&
+	if f.State == record.FleetDeleted {
+		return m.State == f.State || m.Fleet == "" // which has been forgotten
+	}
+	return m.State == f.State && m.Epoch == f.Epoch && m.JobExpiry == f.JobExpiry && m.Spread == f.Spread && slices.Equal(m.URLs, s.urlsOf(f)) &&
 		time.Until(m.Expires) > s.ManifestLifetime*2/3 &&
 		slices.EqualFunc(m.Bridges, f.Holders, func(b record.Bridge, h record.Member) bool { return b.ID == h.Name.ID && b.Key.Equal(h.Key) })
 }
@@ -198,23 +212,61 @@ func (s *Service) reconcile(ctx context.Context, name string, change func(*fleet
 		if s.isCurrent(*m, f) {
 			return store.ErrUnchanged
 		}
-		keys, err := s.keyring(name, f)
-		if err != nil {
-			return err
-		}
-		*m = record.Manifest{
-			Fleet: name, Expires: time.Now().Add(s.ManifestLifetime), URLs: s.urlsOf(f),
-			JobExpiry: f.JobExpiry, Epoch: f.Epoch, Spread: f.Spread,
-		}
-		return m.SetKeys(keys, f.Holders)
+		return s.fill(m, name, f)
 	})
 	return f, err
+}
+
+// fill makes m the manifest of f.
+func (s *Service) fill(m *record.Manifest, name string, f fleet) error {
+	*m = record.Manifest{Fleet: name, State: f.State}
+	if f.State == record.FleetDeleted {
+		return nil
+	}
+	keys, err := s.keyring(name, f)
+	if err != nil {
+		return err
+	}
+	m.Expires, m.URLs = time.Now().Add(s.ManifestLifetime), s.urlsOf(f)
+	m.JobExpiry, m.Epoch, m.Spread = f.JobExpiry, f.Epoch, f.Spread
+	s.bindCuts(m)
+	return m.SetKeys(keys, f.Holders)
+}
+
+func (s *Service) bindCuts(m *record.Manifest) {
+	m.CutsAt = time.Now()
+	m.Cuts = s.Store.Roster.Cuts(m.Fleet, m.CutsAt)
+}
+
+// RebindCuts signs anew each manifest with which the roster no longer agrees, as when a member has been forgotten.
+// A bridge that starts waits for that.
+func (s *Service) RebindCuts(ctx context.Context) (err error) {
+	isBound := func(m record.Manifest) bool {
+		return m.Fleet == "" || m.State == record.FleetDeleted || m.Cuts != nil && s.Store.Roster.HasCutsOf(m)
+	}
+	for _, name := range s.Store.Roster.Fleets() {
+		if isBound(s.Store.Roster.Manifest(name).Value) {
+			continue
+		}
+		_, failed := store.Update(ctx, s.Store, record.ManifestKey(name), func(m *record.Manifest) error {
+			if isBound(*m) {
+				return store.ErrUnchanged
+			}
+			s.bindCuts(m)
+			return nil
+		})
+		err = errors.Join(err, failed)
+	}
+	return err
 }
 
 // ReconcileAll asks NATS only about the fleets that look out of date from here.
 func (s *Service) ReconcileAll(ctx context.Context) (err error) {
 	for _, name := range Names(s.Store) {
 		f := store.Cached[fleet](s.Store, fleetKey(name))
+		if !s.isWanted(name, f) {
+			continue
+		}
 		before := f.fingerprint()
 		failed := s.advance(name, &f, func(bridge identity.Name) (record.Member, error) { return s.Store.Roster.Member(bridge), nil })
 		if failed != nil || f.fingerprint() != before || !s.isCurrent(s.Store.Roster.Manifest(name).Value, f) {
@@ -225,71 +277,25 @@ func (s *Service) ReconcileAll(ctx context.Context) (err error) {
 	return err
 }
 
+// isWanted is false for a fleet whose name has just been freed, which must not begin again.
+func (s *Service) isWanted(name string, f fleet) bool {
+	hasRecord := f.Epoch.Fleet != 0 || !f.Created.IsZero() || f.State != ""
+	return hasRecord || name == identity.DefaultFleet || slices.Contains(s.Store.Roster.MemberFleets(), name)
+}
+
 // RotateAll gives every fleet new keys. A restored CA cannot know which of its old ones had been given up.
 func (s *Service) RotateAll(ctx context.Context) (err error) {
 	for _, name := range Names(s.Store) {
 		_, failed := s.reconcile(ctx, name, func(f *fleet) error {
+			if f.State == record.FleetDeleted {
+				return nil
+			}
 			f.Epoch.Job = nextEpoch(f.Epoch.Job)
 			return s.rotate(name, f)
 		})
 		err = errors.Join(err, failed)
 	}
 	return err
-}
-
-func (s *Service) describe(name string, f fleet) caapi.Fleet {
-	return caapi.Fleet{
-		Name: name, JobExpiry: f.JobExpiry.Seconds(), URLs: s.urlsOf(f), FleetEpoch: f.Epoch.Fleet, JobEpoch: f.Epoch.Job,
-		SpreadRequests: f.Spread, Rotated: f.Rotated, Expires: s.Store.Roster.Manifest(name).Value.Expires,
-		HistoryBytes: f.historyBytes(),
-	}
-}
-
-// List describes every fleet.
-func (s *Service) List(context.Context, *api.Call, caapi.None) ([]caapi.Fleet, error) {
-	var all []caapi.Fleet
-	for _, name := range Names(s.Store) {
-		all = append(all, s.describe(name, store.Cached[fleet](s.Store, fleetKey(name))))
-	}
-	return all, nil
-}
-
-// Set changes the settings of a fleet, and makes it if it is new.
-func (s *Service) Set(ctx context.Context, c *api.Call, req caapi.FleetRequest) (caapi.Fleet, error) {
-	if err := errors.Join(identity.CheckFleet(req.Fleet), CheckURLs(req.URLs)); err != nil {
-		return caapi.Fleet{}, refusal.Of(err)
-	}
-	if req.JobExpiry != 0 && (req.JobExpiry < time.Second || req.JobExpiry > bus.MaxJobExpiry) {
-		return caapi.Fleet{}, refusal.New("pass a --job-expiry from 1s to 7d", "a job cannot wait for %s", req.JobExpiry)
-	}
-	if req.HistoryBytes != 0 && req.HistoryBytes < minHistoryBytes {
-		return caapi.Fleet{}, refusal.New("pass a --history-mib of 1 or more", "%d bytes hold no history", req.HistoryBytes)
-	}
-	if req.Rotate && !slices.Contains(Names(s.Store), req.Fleet) { // or a typo would pass for new keys
-		return caapi.Fleet{}, refusal.New("see `saltgate ca fleet`", "there is no fleet %q", req.Fleet)
-	}
-	f, err := s.reconcile(ctx, req.Fleet, func(f *fleet) error {
-		if req.JobExpiry != 0 {
-			f.JobExpiry = req.JobExpiry
-		}
-		if req.ResetURLs || len(req.URLs) > 0 {
-			f.URLs = req.URLs
-		}
-		if req.SpreadRequests != nil {
-			f.Spread = *req.SpreadRequests
-		}
-		if req.HistoryBytes != 0 {
-			f.HistoryBytes = req.HistoryBytes
-		}
-		if req.Rotate {
-			return s.rotate(req.Fleet, f)
-		}
-		return nil
-	})
-	c.Audit.Action, c.Audit.Name.Fleet = "fleet", req.Fleet
-	c.Audit.Detail = fmt.Sprintf("job expiry %s, URLs %q, new keys %t, spread requests %t, history %d bytes",
-		f.JobExpiry, s.urlsOf(f), req.Rotate, f.Spread, f.historyBytes())
-	return s.describe(req.Fleet, f), err
 }
 
 // SetBox takes the key to which a bridge wants the fleet's secrets sealed.
@@ -302,7 +308,7 @@ func (s *Service) SetBox(ctx context.Context, c *api.Call, req caapi.BoxRequest)
 		return caapi.None{}, refusal.New("revoke the bridges that are gone", "the fleet has %d bridges, which is the limit", len(f.Holders))
 	}
 	// The bridge uses the streams as soon as it has the keys. It can run jobs without them, and MakeStreams tries again.
-	_ = s.makeStreamsOf(ctx, c.Caller.Fleet, f.historyBytes())
+	_ = s.makeStreamsOf(ctx, c.Caller.Fleet, f)
 	_, err := store.Update(ctx, s.Store, record.MemberKey(c.Caller), func(m *record.Member) error {
 		// The entry may have passed to another key since the caller was checked.
 		if err := m.Admit(c.Caller, c.Key()); err != nil {

@@ -84,7 +84,13 @@ func (s *Service) GiveSharingKeys(ctx context.Context, c *api.Call, _ caapi.None
 type madeStreams struct {
 	mu         sync.Mutex
 	reconnects uint64
-	sizes      map[string]int64
+	made       map[string]madeFor
+}
+
+// madeFor tells a fleet's streams from those of an earlier fleet of its name, which another replica may have deleted.
+type madeFor struct {
+	created      int64
+	historyBytes int64
 }
 
 // MakeStreams gives each fleet that has a bridge its own streams, within the fleet's bound.
@@ -94,28 +100,29 @@ func (s *Service) MakeStreams(ctx context.Context) error {
 		if len(f.Holders) == 0 {
 			continue
 		}
-		if err := s.makeStreamsOf(ctx, name, f.historyBytes()); err != nil {
+		if err := s.makeStreamsOf(ctx, name, f); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *Service) makeStreamsOf(ctx context.Context, name string, historyBytes int64) error {
-	made := &s.streams
-	made.mu.Lock()
-	defer made.mu.Unlock()
+func (s *Service) makeStreamsOf(ctx context.Context, name string, f fleet) error {
+	streams := &s.streams
+	streams.mu.Lock()
+	defer streams.mu.Unlock()
 	reconnects := s.Store.Conn.Stats().Reconnects
-	if made.sizes == nil || reconnects != made.reconnects { // NATS may have come back empty
-		made.sizes = map[string]int64{}
-		made.reconnects = reconnects
+	if streams.made == nil || reconnects != streams.reconnects { // NATS may have come back empty
+		streams.made = map[string]madeFor{}
+		streams.reconnects = reconnects
 	}
-	if made.sizes[name] == historyBytes {
+	want := madeFor{f.Created.Unix(), f.historyBytes()}
+	if streams.made[name] == want || s.isDeleted(name) {
 		return nil
 	}
-	if err := s.Store.Conn.CreateFleetStreams(ctx, name, s.Replicas, historyBytes); err != nil {
+	if err := s.Store.Conn.CreateFleetStreams(ctx, name, s.Replicas, want.historyBytes); err != nil {
 		return err
 	}
-	made.sizes[name] = historyBytes
+	streams.made[name] = want
 	return nil
 }

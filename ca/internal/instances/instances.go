@@ -29,7 +29,7 @@ import (
 type Tracker struct {
 	members *members.Registry
 	hooked  store.Index[string, Instance] // those with a hook that waits, by record key
-	bridges bridgeWatch
+	bridges members.PartWatch
 }
 
 // NewTracker must be called before the store is loaded.
@@ -49,7 +49,7 @@ func (t *Tracker) Follow(ctx context.Context, p *policy.Policy) {
 	if len(p.AWS.Queues) == 0 {
 		return
 	}
-	stop, err := t.bridges.follow(t.members.Store)
+	stop, err := t.bridges.Follow(t.members.Store)
 	if err != nil {
 		t.members.Tally.NoteError(ctx, "cannot watch the bridges", err)
 		return

@@ -3,45 +3,15 @@ package instances
 import (
 	"context"
 	"slices"
-	"sync/atomic"
 	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"github.com/saltgate/saltgate/ca/internal/store"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
-	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
 // maxFinish is AWS's default for a hook. A bridge has a deadline of its own, which usually comes first.
 const maxFinish = time.Hour
-
-// bridgeWatch knows which bridges run.
-type bridgeWatch struct {
-	since atomic.Pointer[time.Time]
-	heard store.Index[identity.Name, time.Time]
-}
-
-func (w *bridgeWatch) follow(records *store.Store) (stop func(), err error) {
-	w.since.Store(new(time.Now()))
-	subscription, err := records.Conn.Subscribe(bus.Bridges(bus.Any), func(m *nats.Msg) {
-		advert, err := bus.OpenBridgeAdvert(m.Subject, m.Data, records.Roster.ActiveKey)
-		if err == nil {
-			w.heard.Set(identity.NewName(identity.Bridge, bus.FleetOf(m.Subject), advert.Bridge.ID), time.Now(), !advert.Gone)
-		}
-	})
-	return func() { _ = subscription.Unsubscribe() }, err // it ends with the connection at the latest
-}
-
-// mayRun is true of every bridge until each has had time to speak.
-func (w *bridgeWatch) mayRun(name identity.Name) bool {
-	heard := w.heard.All()
-	for other, when := range heard {
-		w.heard.Set(other, when, time.Since(when) < bus.AdvertLife)
-	}
-	return time.Since(*w.since.Load()) < bus.AdvertLife || time.Since(heard[name]) < bus.AdvertLife
-}
 
 // bridgeOf returns the zero Member unless the instance has a bridge that is still on the roster.
 func (t *Tracker) bridgeOf(i Instance) record.Member {
@@ -61,7 +31,7 @@ func (t *Tracker) mayFinish(i Instance) bool {
 		return false
 	}
 	bridge := t.bridgeOf(i)
-	return bridge.State == record.Active && t.bridges.mayRun(bridge.Name)
+	return bridge.State == record.Active && t.bridges.MayRun()(bridge.Name)
 }
 
 // askToLeave goes through the roster, which nobody else can forge.

@@ -21,22 +21,21 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/presence"
 )
 
-// maxRemovals is how many members are removed before the watcher looks again.
-const maxRemovals = 200
-
 // AbsenceWatcher ends lapsed adoptions, and removes ephemeral members that have gone.
 type AbsenceWatcher struct {
 	members   *Registry
 	isWarm    func(identity.Name) bool
 	timed     store.Index[identity.Name, record.Member] // ephemeral, or on trial
 	sightings sightings
+	searching store.Index[string, struct{}] // the fleets whose bridges are being asked
 }
 
 // sightings knows when each ephemeral member was last there. It keeps that in memory and counts only what it has
 // watched, so in doubt a member stays.
 type sightings struct {
 	presence presence.Table
-	bridges  store.Index[identity.Name, time.Time] // when each last advertised
+	parts    PartWatch
+	heard    store.Index[identity.Name, time.Time] // by a bridge, of minions that seemed gone
 	live     atomic.Bool
 	seen     map[identity.Name]time.Time // Run's own
 }
@@ -67,7 +66,9 @@ func (w *AbsenceWatcher) Run(ctx context.Context) {
 		}
 		timed := w.timed.All()
 		w.endLapsed(ctx, timed)
-		maps.DeleteFunc(timed, func(_ identity.Name, m record.Member) bool { return m.Ephemeral == 0 })
+		maps.DeleteFunc(timed, func(name identity.Name, m record.Member) bool { // the hosts of a suspended fleet cannot be there
+			return m.Ephemeral == 0 || w.members.Store.Roster.CheckFleet(name.Fleet) != nil
+		})
 		if len(timed) > 0 {
 			startFollowing()
 		}
@@ -78,10 +79,46 @@ func (w *AbsenceWatcher) Run(ctx context.Context) {
 		gone := slices.DeleteFunc(w.sightings.gone(timed), func(m record.Member) bool { return w.isWarm(m.Name) })
 		last = time.Now()
 		rest = min(30*time.Since(began), bus.AdvertLife/2) // a look at many takes its time
-		for _, m := range gone[:min(len(gone), maxRemovals)] {
-			w.members.Tally.NoteError(ctx, "cannot remove an ephemeral member", w.remove(ctx, m))
-		}
+		w.removeAll(ctx, gone, tasks)
 	})
+}
+
+// removeAll has each fleet's minions searched for first, which takes some seconds.
+func (w *AbsenceWatcher) removeAll(ctx context.Context, gone []record.Member, tasks *task.Group) {
+	minions := map[string][]record.Member{}
+	for _, m := range gone {
+		if m.Name.Role == identity.Minion {
+			minions[m.Name.Fleet] = append(minions[m.Name.Fleet], m)
+		} else {
+			w.remove(ctx, m)
+		}
+	}
+	for fleet := range w.searching.All() {
+		delete(minions, fleet)
+	}
+	for fleet, missing := range minions {
+		w.searching.Set(fleet, struct{}{}, true)
+		tasks.Go(func(ctx context.Context) {
+			defer w.searching.Set(fleet, struct{}{}, false)
+			w.removeIfUnheard(ctx, fleet, missing[:min(len(missing), bus.MaxSearched)])
+		})
+	}
+}
+
+// removeIfUnheard does not go by the gateways' word alone, as any of them can make that up.
+func (w *AbsenceWatcher) removeIfUnheard(ctx context.Context, fleet string, missing []record.Member) {
+	heard, err := search(ctx, w.members.Store, fleet, missing, w.sightings.parts.MayRun())
+	if err != nil {
+		w.members.Tally.NoteError(ctx, "ephemeral hosts that seem gone are kept", err, "fleet", fleet)
+		return
+	}
+	for _, m := range missing {
+		if when := heard[m.Name.ID]; time.Since(when) < m.Ephemeral || time.Since(when) < 2*bus.SearchTime {
+			w.sightings.heard.Set(m.Name, when, true)
+		} else if !w.sightings.presence.Of(m.Name).Connected {
+			w.remove(ctx, m)
+		}
+	}
 }
 
 func (w *AbsenceWatcher) endLapsed(ctx context.Context, timed map[identity.Name]record.Member) {
@@ -94,19 +131,17 @@ func (w *AbsenceWatcher) endLapsed(ctx context.Context, timed map[identity.Name]
 	}
 }
 
-func (w *AbsenceWatcher) remove(ctx context.Context, gone record.Member) error {
+func (w *AbsenceWatcher) remove(ctx context.Context, gone record.Member) {
 	isSame := func(m *record.Member) bool { return m.State == record.Active && m.Enrolled.Equal(gone.Enrolled) }
-	return w.members.Remove(ctx, gone.Name, record.Removed, fmt.Sprintf("it was gone for %s", gone.Ephemeral), "the CA", isSame)
+	err := w.members.Remove(ctx, gone.Name, record.Removed, fmt.Sprintf("it was gone for %s", gone.Ephemeral), "the CA", isSame)
+	w.members.Tally.NoteError(ctx, "cannot remove an ephemeral member", err)
 }
 
 func (w *AbsenceWatcher) follow(ctx context.Context) {
 	l := &w.sightings
 	_, err1 := w.members.Store.Conn.Subscribe(bus.Gateways, func(m *nats.Msg) { l.presence.Hear(m.Data) })
-	_, err2 := w.members.Store.Conn.Subscribe(bus.Bridges(bus.Any), func(m *nats.Msg) {
-		if a, err := bus.OpenBridgeAdvert(m.Subject, m.Data, w.members.Store.Roster.ActiveKey); err == nil {
-			l.bridges.Set(identity.NewName(identity.Bridge, bus.FleetOf(m.Subject), a.Bridge.ID), time.Now(), !a.Gone)
-		}
-	})
+	stop, err2 := l.parts.Follow(w.members.Store)
+	defer stop()
 	if err := errors.Join(err1, err2); err != nil {
 		w.members.Tally.NoteError(ctx, "cannot watch ephemeral members", err)
 		return
@@ -129,7 +164,13 @@ func (w *AbsenceWatcher) follow(ctx context.Context) {
 }
 
 func (l *sightings) gone(members map[identity.Name]record.Member) (gone []record.Member) {
-	gateways, bridges := l.presence.Gateways(), l.bridges.All()
+	gateways, mayRun := l.presence.Gateways(), l.parts.MayRun()
+	for name, when := range l.heard.All() {
+		l.heard.Set(name, when, false)
+		if when.After(l.seen[name]) {
+			l.seen[name] = when
+		}
+	}
 	minions := 0
 	for name, m := range members {
 		if name.Role == identity.Minion && m.State == record.Active {
@@ -147,10 +188,8 @@ func (l *sightings) gone(members map[identity.Name]record.Member) (gone []record
 		switch name.Role {
 		case identity.Minion:
 			there = there || !reachable || l.presence.Of(name).Connected
-		case identity.Gateway:
-			there = there || slices.ContainsFunc(gateways, func(g bus.GatewayAdvert) bool { return g.ID == name.ID })
-		case identity.Bridge:
-			there = there || time.Since(bridges[name]) < bus.AdvertLife
+		case identity.Gateway, identity.Bridge:
+			there = there || mayRun(name)
 		default:
 			there, l.seen[name] = false, m.Enrolled
 		}
@@ -158,7 +197,6 @@ func (l *sightings) gone(members map[identity.Name]record.Member) (gone []record
 			l.seen[name] = time.Now()
 		} else if m.State == record.Active && time.Since(l.seen[name]) > m.Ephemeral {
 			gone = append(gone, m)
-			l.bridges.Set(name, time.Time{}, false)
 		}
 	}
 	return gone

@@ -33,7 +33,7 @@ func ByAdmin(req caapi.IssueRequest, key seal.PublicKey) Admission {
 	return Admission{
 		Name: req.Name, Key: key, Granted: time.Now(), Origin: record.Origin{By: record.ByAdmin},
 		Replace: req.Replace || req.Role == identity.NATS, // a node is replaced under its name
-		Mandate: req.Mandate, Ephemeral: req.Ephemeral,
+		Mandate: req.Mandate, Ephemeral: req.Ephemeral.Duration(),
 	}
 }
 
@@ -63,6 +63,8 @@ func (a Admission) Apply(m *record.Member) error {
 		err = refusal.New("empty its directory, so that it makes a new key", "this key of %s was revoked", a.Name)
 	case a.Granted.IsZero():
 		err = a.CheckUnattended(*m)
+	case a.Granted.Before(m.Barred): // whatever has become of the id since
+		err = refusal.New(NewTokenHint, "%s was revoked after the token was made", a.Name)
 	case m.State == record.Active && !a.Replace:
 		err = refusal.New(
 			"choose another id, or pass --replace to `saltgate ca token` or `ca issue`",
@@ -77,14 +79,16 @@ func (a Admission) Apply(m *record.Member) error {
 	if err != nil {
 		return err
 	}
-	cuts := m.Cuts
 	if m.State == record.Active {
-		cuts++
+		m.CountCut()
+	}
+	if m.State == record.Revoked && m.Exit == "" { // an entry of an earlier release has no Barred
+		m.Barred = m.Changed
 	}
 	now := time.Now()
 	*m = record.Member{
-		Name: a.Name, Key: a.Key, State: record.Active, Changed: now, Enrolled: now, Token: a.Token, Cuts: cuts,
-		Origin: a.Origin, Ephemeral: a.Ephemeral, Mandate: a.Mandate,
+		Name: a.Name, Key: a.Key, State: record.Active, Changed: now, Enrolled: now, Token: a.Token,
+		Cuts: m.Cuts, LastCut: m.LastCut, Barred: m.Barred, Origin: a.Origin, Ephemeral: a.Ephemeral, Mandate: a.Mandate,
 	}
 	if a.Trial > 0 {
 		m.Trial = now.Add(a.Trial)

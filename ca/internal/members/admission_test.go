@@ -57,3 +57,16 @@ func TestWhoMayTakeAnID(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOldTokenNeverUndoesARevocation(t *testing.T) {
+	m := record.Member{Key: []byte("stolen"), State: record.Revoked, Changed: time.Now().Add(-time.Minute)}
+	for _, key := range []string{"rebuilt", "rebuilt again"} {
+		if err := (Admission{Key: []byte(key), Granted: time.Now(), Replace: true}).Apply(&m); err != nil {
+			t.Fatal(err)
+		}
+		leaked := Admission{Key: []byte("thief's"), Granted: time.Now().Add(-time.Hour), Replace: true}
+		if err := leaked.Apply(&m); err == nil || !strings.Contains(err.Error(), "revoked after") {
+			t.Errorf("once the host is %s, a token from before its revocation gives %v", key, err)
+		}
+	}
+}

@@ -160,9 +160,10 @@ func (s *Deletions) changeAll(
 	return nil
 }
 
-// List returns the large deletions that an admin has yet to confirm or dismiss.
-func (s *Deletions) List(context.Context, *api.Call, caapi.None) ([]caapi.Deletion, error) {
-	return s.undecided(), nil
+// List returns the large deletions that a person has yet to confirm or dismiss.
+func (s *Deletions) List(_ context.Context, _ *api.Call, q caapi.Query) (caapi.Page[caapi.Deletion], error) {
+	found := slices.DeleteFunc(s.undecided(), func(d caapi.Deletion) bool { return q.Fleet != "" && d.Fleet != q.Fleet })
+	return api.PageOf(found, q.Paging, func(d caapi.Deletion) string { return api.TimeKey(d.Time) + d.ID })
 }
 
 func (s *Deletions) undecided() []caapi.Deletion {
@@ -180,7 +181,7 @@ func (s *Deletions) undecided() []caapi.Deletion {
 func (s *Deletions) Decide(ctx context.Context, c *api.Call, req caapi.Decision) (caapi.Deletion, error) {
 	key := deletionPrefix + req.ID
 	d := store.Cached[deletion](s.Store, key)
-	if d.Decided || d.Deletion.ID == "" {
+	if d.Decided || d.Deletion.ID == "" || req.Fleet != "" && d.Deletion.Fleet != req.Fleet {
 		return caapi.Deletion{}, refusal.New("see `saltgate ca deletions`", "no deletion %.40q is waiting", req.ID)
 	}
 	c.Audit.Name.Fleet = d.Deletion.Fleet
@@ -210,4 +211,9 @@ func (s *Deletions) Decide(ctx context.Context, c *api.Call, req caapi.Decision)
 // ForgetDecided drops the deletions that have been confirmed or dismissed.
 func (s *Deletions) ForgetDecided(ctx context.Context, _ time.Duration) error {
 	return store.ForgetAll(ctx, s.Store, deletionPrefix, func(r record.Record[deletion]) bool { return r.Value.Decided })
+}
+
+// EraseFleet drops those of a deleted fleet.
+func (s *Deletions) EraseFleet(ctx context.Context, fleet string) error {
+	return store.ForgetAll(ctx, s.Store, deletionPrefix, func(r record.Record[deletion]) bool { return r.Value.Deletion.Fleet == fleet })
 }

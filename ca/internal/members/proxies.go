@@ -71,7 +71,10 @@ func (p *Proxies) addProxy(ctx context.Context, c *api.Call, parent identity.Nam
 		switch {
 		case added:
 			now := time.Now()
-			*m = record.Member{Name: name, State: record.Active, Changed: now, Enrolled: now, Cuts: m.Cuts, Parent: parent.ID}
+			*m = record.Member{
+				Name: name, State: record.Active, Changed: now, Enrolled: now, Parent: parent.ID,
+				Cuts: m.Cuts, LastCut: m.LastCut, Barred: m.Barred,
+			}
 			m.Origin.By = record.ByProxy
 			return nil
 		case m.Parent == parent.ID:

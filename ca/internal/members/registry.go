@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/saltgate/saltgate/ca/internal/api"
 	"github.com/saltgate/saltgate/ca/internal/audit"
 	"github.com/saltgate/saltgate/ca/internal/fleets"
@@ -44,7 +46,7 @@ func CertificateKey(name identity.Name) string {
 	return store.CertificatePrefix + record.MemberKey(name)
 }
 
-// Entry describes a member for an admin.
+// Entry describes a member for a person.
 func (r *Registry) Entry(m record.Member) caapi.Entry {
 	cert := store.Cached[Certificate](r.Store, CertificateKey(m.Name))
 	return caapi.Entry{
@@ -96,7 +98,7 @@ func toState(state record.State, reason string) func(*record.Member) error {
 		case m.State == record.Revoked:
 			return refusal.New("enrol it again with a new token and an empty directory", "%s was revoked, which is final", m.Name)
 		case m.State == record.Active:
-			m.Cuts++
+			m.CountCut()
 		}
 		m.State, m.Changed, m.Reason = state, time.Now(), fmt.Sprintf("%.300s", reason)
 		m.Suspension = ""
@@ -175,10 +177,35 @@ func (r *Registry) Admit(ctx context.Context, a Admission) (record.Member, error
 	if err := r.Policy.CheckPrefix(a.Name, a.Origin.Account); err != nil {
 		return record.Member{}, err
 	}
-	if a.Name.Role.InFleet() && r.Store.Roster.Manifest(a.Name.Fleet).Version == 0 {
-		if err := r.Fleets.Reconcile(ctx, a.Name.Fleet); err != nil {
+	if a.Name.Role.InFleet() {
+		if _, err := r.Fleets.Ensure(ctx, a.Name.Fleet); err != nil {
 			return record.Member{}, err
 		}
 	}
 	return store.Update(ctx, r.Store, record.MemberKey(a.Name), a.Apply)
+}
+
+// EraseFleet leaves of each member of a deleted fleet only what keeps its key out, until the CA forgets that too.
+func (r *Registry) EraseFleet(ctx context.Context, fleet string) error {
+	const reason = "its fleet was deleted"
+	erase := func(m *record.Member) error {
+		if m.State == "" || m.Reason == reason && m.Exit == record.Removed {
+			return store.ErrUnchanged
+		}
+		m.CountCut()
+		*m = record.Member{
+			Name: m.Name, Key: m.Key, State: record.Revoked, Exit: record.Removed, Reason: reason,
+			Changed: time.Now(), Enrolled: m.Enrolled, Cuts: m.Cuts, LastCut: m.LastCut,
+		}
+		return nil
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(16)
+	for _, m := range r.Store.Roster.Select(identity.Name{Fleet: fleet}) {
+		group.Go(func() error {
+			_, err := store.Update(ctx, r.Store, record.MemberKey(m.Name), erase)
+			return err
+		})
+	}
+	return group.Wait()
 }

@@ -46,6 +46,22 @@ func IsPostponed(err error) bool {
 	return is
 }
 
+type concealed struct {
+	error
+	truth error
+}
+
+func (c concealed) Unwrap() error { return c.error }
+
+// Conceal tells the caller only what told says, which must come from Postpone. The audit log gets the truth.
+func Conceal(truth, told error) error { return concealed{told, truth} }
+
+// Concealed returns the truth that Conceal was given, or nil.
+func Concealed(err error) error {
+	c, _ := errors.AsType[concealed](err)
+	return c.truth
+}
+
 type removed struct{ error }
 
 func (r removed) Unwrap() error { return r.error }

@@ -6,12 +6,12 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"fmt"
-	"net"
 	"net/url"
 	"time"
 
 	"github.com/smallstep/certificates/authority"
 	"github.com/smallstep/certificates/authority/provisioner"
+	"go.step.sm/crypto/x509util"
 
 	"github.com/saltgate/saltgate/ca/internal/refusal"
 	"github.com/saltgate/saltgate/internal/base/fault"
@@ -68,8 +68,11 @@ func ParseRequest(der []byte) (Request, error) {
 
 // LifetimeOf returns how long a certificate of that role lasts.
 func (i *Issuer) LifetimeOf(role identity.Role) time.Duration {
-	if role == identity.Admin || role == identity.NATS {
-		return max(i.lifetime, Year) // they must still work after a long time switched off
+	switch role {
+	case identity.Admin, identity.NATS: // they must still work after a long time switched off
+		return max(i.lifetime, Year)
+	case identity.Operator, identity.Viewer: // they renew only when a command is run
+		return max(i.lifetime, Year/4)
 	}
 	return i.lifetime
 }
@@ -88,7 +91,7 @@ func (i *Issuer) Sign(
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 		URIs: []*url.URL{name.URI()},
 	}
-	if name.Role != identity.Minion {
+	if !name.Role.IsOutside() {
 		template.URIs = append(template.URIs, name.Login())
 	}
 	if mandate != "" {
@@ -97,13 +100,7 @@ func (i *Issuer) Sign(
 	if name.Role == identity.Gateway || name.Role == identity.CA || name.Role == identity.NATS {
 		template.ExtKeyUsage = append(template.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
 	}
-	for _, host := range hosts {
-		if ip := net.ParseIP(host); ip != nil {
-			template.IPAddresses = append(template.IPAddresses, ip)
-		} else {
-			template.DNSNames = append(template.DNSNames, host)
-		}
-	}
+	template.DNSNames, template.IPAddresses, _, _ = x509util.SplitSANs(hosts)
 	chain, err := i.authority.SignWithContext(ctx, req.csr, provisioner.SignOptions{},
 		provisioner.CertificateModifierFunc(func(cert *x509.Certificate, _ provisioner.SignOptions) error {
 			*cert = template
@@ -117,7 +114,7 @@ func (i *Issuer) Sign(
 
 // Credential issues an identity that lives in this process alone. The root
 // comes with it, for those who know only its fingerprint.
-func (i *Issuer) Credential(ctx context.Context, role identity.Role) (*identity.Credential, error) {
+func (i *Issuer) Credential(ctx context.Context, role identity.Role, hosts ...string) (*identity.Credential, error) {
 	key, err := identity.NewKey()
 	if err != nil {
 		return nil, err
@@ -131,7 +128,7 @@ func (i *Issuer) Credential(ctx context.Context, role identity.Role) (*identity.
 		return nil, err
 	}
 	name := identity.NewName(role, "", string(role))
-	chain, err := i.Sign(ctx, name, "", req, nil)
+	chain, err := i.Sign(ctx, name, "", req, hosts)
 	return &identity.Credential{Name: name, Trust: i.trust, Key: key, Chain: append(chain, i.trust.Root)}, err
 }
 

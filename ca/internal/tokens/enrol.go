@@ -28,7 +28,7 @@ func (s *Service) Enrol(ctx context.Context, c *api.Call, req caapi.EnrolRequest
 	}
 	name := identity.Name{Role: t.Name.Role, Fleet: t.Name.Fleet, ID: req.ID}
 	c.Audit.Action, c.Audit.Name, c.Audit.By = "issue", name, "token "+id
-	if c.Relayed && name.Role != identity.Minion {
+	if c.Relayed && !name.Role.IsOutside() {
 		return caapi.Grant{}, api.ErrRelayed
 	}
 	if err := t.covers(identity.Name{Role: req.Role, Fleet: name.Fleet, ID: name.ID}); err != nil {
@@ -42,8 +42,13 @@ func (s *Service) Enrol(ctx context.Context, c *api.Call, req caapi.EnrolRequest
 	if err != nil {
 		return caapi.Grant{}, err
 	}
-	t.Withdrawn = t.Withdrawn || maker.Value.State != record.Active || maker.Value.Enrolled.After(t.Made)
-	if t.Name.ID == "" {
+	t.Withdrawn = t.isWithdrawn(maker.Value)
+	if name.Role.InFleet() && !t.Withdrawn {
+		if _, err := s.Fleets.Ensure(ctx, name.Fleet); err != nil {
+			return caapi.Grant{}, err
+		}
+	}
+	if t.Name.ID == "" && !t.Withdrawn {
 		if err := s.Policy.CheckPrefix(name, ""); err != nil {
 			return caapi.Grant{}, err
 		}
@@ -77,7 +82,7 @@ func (s *Service) redeem(ctx context.Context, key string, t token, a members.Adm
 		return trial, nil // the reply was lost, and would still have been of use
 	}
 	if t.Withdrawn {
-		return trial, refusal.New(members.NewTokenHint, "the token, or the admin who made it, was revoked")
+		return trial, refusal.New(members.NewTokenHint, "the token, or the person who made it, was revoked")
 	}
 	use := claimOf(a.Name.ID, a.Key, before.Version)
 	if unusable := t.usable(use); unusable != nil {

@@ -56,7 +56,7 @@ type token struct {
 	Made      time.Time     `msgpack:"made"`
 	Expires   time.Time     `msgpack:"expires"`
 	Replace   bool          `msgpack:"replace,omitempty"`
-	Maker     identity.Name `msgpack:"maker"` // it is good only while this admin is
+	Maker     identity.Name `msgpack:"maker"` // it is good only while this person is
 	Ephemeral time.Duration `msgpack:"ephemeral,omitempty"`
 	Withdrawn bool          `msgpack:"withdrawn,omitempty"`
 
@@ -83,16 +83,20 @@ func tokenKey(secret []byte) (key, id string) {
 
 // New makes a token.
 func (s *Service) New(ctx context.Context, c *api.Call, req caapi.TokenRequest) (caapi.TokenResponse, error) {
+	if req.Fleet == "" {
+		req.Name = identity.NewName(req.Role, "", req.ID)
+	}
 	addresses := s.Fleets.AddressesFor(req.Name)
 	err := checkTokenRequest(req)
 	if err == nil {
 		err = members.CheckTypedID(req.Name, s.Store.Roster.Member(req.Name))
 	}
-	if err == nil && req.Role == identity.Minion && len(addresses.URLs) == 0 {
+	if err == nil && req.Role.IsOutside() && len(addresses.URLs) == 0 {
 		err = refusal.New("start `ca serve` with --url, or run `saltgate ca fleet --url`", "the CA does not know the gateways' URL")
 	}
+	var isNewFleet bool
 	if err == nil && req.Role.InFleet() {
-		err = s.Fleets.Reconcile(ctx, req.Fleet)
+		isNewFleet, err = s.Fleets.Ensure(ctx, req.Fleet)
 	}
 	if err != nil {
 		return caapi.TokenResponse{}, err
@@ -107,7 +111,8 @@ func (s *Service) New(ctx context.Context, c *api.Call, req caapi.TokenRequest) 
 	t, err := store.Update(ctx, s.Store, key, func(t *token) error {
 		*t = token{
 			Name: req.Name, Maker: c.Caller, Pattern: req.Pattern, Uses: req.Uses,
-			Made: time.Now(), Expires: time.Now().Add(req.TTL), Replace: req.Replace, Ephemeral: req.Ephemeral, Mandate: req.Mandate,
+			Made: time.Now(), Expires: time.Now().Add(req.TTL.Duration()),
+			Replace: req.Replace, Ephemeral: req.Ephemeral.Duration(), Mandate: req.Mandate,
 		}
 		return nil
 	})
@@ -116,7 +121,51 @@ func (s *Service) New(ctx context.Context, c *api.Call, req caapi.TokenRequest) 
 	if t.Mandate != "" {
 		c.Audit.Detail += ", mandate " + string(t.Mandate)
 	}
-	return caapi.TokenResponse{Token: pasted.Encode()}, err
+	resp := caapi.TokenResponse{Token: pasted.Encode(), ID: id}
+	if isNewFleet {
+		resp.NewFleet, resp.NearestFleet = req.Fleet, s.Fleets.Nearest(req.Fleet)
+		c.Audit.Detail += "; it has made the fleet"
+	}
+	return resp, err
+}
+
+// isWithdrawn reports whether the token has been revoked, or its maker, whose entry this is.
+func (t token) isWithdrawn(maker record.Member) bool {
+	return t.Withdrawn || maker.State != record.Active || maker.Enrolled.After(t.Made)
+}
+
+// List describes the tokens that could still admit somebody, oldest first.
+func (s *Service) List(_ context.Context, _ *api.Call, q caapi.Query) (caapi.Page[caapi.Token], error) {
+	var live []caapi.Token
+	for _, key := range s.Store.Keys(tokenPrefix) {
+		t := store.Cached[token](s.Store, key)
+		isDead := t.usable(claim{}) != nil || t.isWithdrawn(s.Store.Roster.Member(t.Maker))
+		if isDead || !t.Name.Matches(identity.Name{Fleet: q.Fleet}) {
+			continue
+		}
+		live = append(live, caapi.Token{
+			ID: strings.TrimPrefix(key, tokenPrefix)[:tokenIDSize], For: t.Name, Pattern: t.Pattern, Uses: t.Uses, Used: t.Used,
+			Made: t.Made, Expires: t.Expires, Maker: t.Maker, Replace: t.Replace, Mandate: t.Mandate,
+		})
+	}
+	return api.PageOf(live, q.Paging, func(t caapi.Token) string { return api.TimeKey(t.Made) + t.ID })
+}
+
+// EraseFleet withdraws the tokens of a deleted fleet. They are kept until they expire, so that NATS cannot bring one back.
+func (s *Service) EraseFleet(ctx context.Context, fleet string) error {
+	for _, key := range s.Store.Keys(tokenPrefix) {
+		if t := store.Cached[token](s.Store, key); t.Name.Fleet != fleet || t.Withdrawn {
+			continue
+		}
+		_, err := store.Update(ctx, s.Store, key, func(t *token) error {
+			t.Withdrawn, t.Name.ID, t.Pattern = true, "", ""
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Revoke withdraws a token. Those who have used it stay.
@@ -128,14 +177,17 @@ func (s *Service) Revoke(ctx context.Context, c *api.Call, req caapi.RevokeToken
 		}
 	}
 	t, err := store.Update(ctx, s.Store, key, func(t *token) error {
-		if t.Uses == 0 {
-			return refusal.New("pass the token, or its id from `saltgate ca audit`", "the token is unknown")
+		if t.Uses == 0 || !t.Name.Matches(identity.Name{Fleet: req.Fleet}) {
+			return refusal.New("pass the token, or its id from `saltgate ca tokens`", "the token is unknown")
 		}
 		t.Withdrawn = true
 		return nil
 	})
+	if err != nil {
+		return caapi.None{}, err
+	}
 	c.Audit.Action, c.Audit.Name, c.Audit.Detail = "revoke-token", t.Name, "token "+id
-	return caapi.None{}, err
+	return caapi.None{}, nil
 }
 
 // CountUse charges the token of a member that a restored CA has learnt of.
@@ -158,14 +210,14 @@ func (s *Service) ForgetExpired(ctx context.Context, ago time.Duration) error {
 }
 
 func checkTokenRequest(req caapi.TokenRequest) error {
-	switch err := cmp.Or(req.CheckScope(), rules.CheckEphemeral(req.Ephemeral), req.Mandate.Check(req.Role)); {
+	switch err := cmp.Or(req.CheckScope(), rules.CheckEphemeral(req.Ephemeral.Duration()), req.Mandate.Check(req.Role)); {
 	case err != nil:
 		return refusal.Of(err)
-	case !req.Role.Joins():
-		return refusal.New("use minion, gateway, bridge or admin", "a %s does not join by token", req.Role)
+	case !req.Role.Joins() && !req.Role.IsPerson():
+		return refusal.New("use minion, gateway, bridge, admin, operator or viewer", "a %s does not join by token", req.Role)
 	case req.Uses < 1:
 		return refusal.New("pass --uses 1 or more", "a token with %d uses admits nobody", req.Uses)
-	case req.TTL <= 0 || req.TTL > 10*signing.Year:
+	case req.TTL <= 0 || req.TTL.Duration() > 10*signing.Year:
 		return refusal.New("pass a --ttl like 1h or 30d", "a token must expire, within ten years")
 	case len(req.Pattern) > maxPattern:
 		return refusal.New("shorten it", "the pattern has more than %d bytes", maxPattern)

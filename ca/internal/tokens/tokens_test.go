@@ -20,7 +20,7 @@ func wantRefusal(t *testing.T, err error, cause string) {
 }
 
 func TestATokenThatCouldNotWorkIsRefused(t *testing.T) {
-	sound := caapi.TokenRequest{Name: identity.NewName(identity.Minion, "", ""), Uses: 1, TTL: time.Hour}
+	sound := caapi.TokenRequest{Name: identity.NewName(identity.Minion, "", ""), Uses: 1, TTL: caapi.Seconds(time.Hour)}
 	if err := checkTokenRequest(sound); err != nil {
 		t.Fatal(err)
 	}

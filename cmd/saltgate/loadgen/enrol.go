@@ -46,7 +46,7 @@ func enrolOne(ctx context.Context, ca caapi.Client, trust *identity.Trust, name 
 	if err != nil {
 		return nil, err
 	}
-	grant, err := caapi.Issue.Call(ctx, ca, caapi.IssueRequest{Name: name, CSR: csr, Replace: true, Ephemeral: forgetAfter})
+	grant, err := caapi.Issue.Call(ctx, ca, caapi.IssueRequest{Name: name, CSR: csr, Replace: true, Ephemeral: caapi.Seconds(forgetAfter)})
 	if err != nil {
 		return nil, fmt.Errorf("enrol %s: %w", name, err)
 	}

@@ -33,6 +33,16 @@ var ErrRemoved = fmt.Errorf("%w", ErrRefused)
 // ErrWaiting marks an answer that may change with time.
 var ErrWaiting = errors.New("the CA waits")
 
+// ErrUnreached marks a call that no CA has answered.
+var ErrUnreached = errors.New("no CA has answered")
+
+// unreached keeps its error's own words.
+type unreached struct{ error }
+
+func (u unreached) Unwrap() error { return u.error }
+
+func (unreached) Is(target error) bool { return target == ErrUnreached }
+
 // Route is a way to reach the CA's replicas.
 type Route struct {
 	Addresses []string
@@ -87,7 +97,7 @@ func (c Client) post(ctx context.Context, address, path string, body []byte) ([]
 	defer cancel()
 	raw, err := c.Route.Dial(ctx, address)
 	if err != nil {
-		return nil, fmt.Errorf("reach the CA: %w", err)
+		return nil, unreached{fmt.Errorf("reach the CA: %w", err)}
 	}
 	defer raw.Close()
 	defer context.AfterFunc(ctx, func() { raw.Close() })()
@@ -96,7 +106,7 @@ func (c Client) post(ctx context.Context, address, path string, body []byte) ([]
 	handshake, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	if err := conn.HandshakeContext(handshake); err != nil {
-		return nil, fmt.Errorf("authenticate the CA at %s: %w", address, err)
+		return nil, unreached{fmt.Errorf("authenticate the CA at %s: %w", address, err)}
 	}
 	if c.Reached != nil {
 		c.Reached(address)
@@ -112,7 +122,7 @@ func (c Client) post(ctx context.Context, address, path string, body []byte) ([]
 	}
 	resp, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, maxResponse)), req)
 	if err != nil {
-		return nil, fmt.Errorf("the CA at %s gave no answer: %w", address, err)
+		return nil, unreached{fmt.Errorf("the CA at %s gave no answer: %w", address, err)}
 	}
 	defer resp.Body.Close()
 	answer, err := io.ReadAll(resp.Body)

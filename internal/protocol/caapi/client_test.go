@@ -61,7 +61,7 @@ func TestCallPassesOverWhatCannotServe(t *testing.T) {
 			by, unknown := ca.Trust.Issued(r.TLS.PeerCertificates)
 			_ = json.NewEncoder(w).Encode(caapi.TokenResponse{Token: fmt.Sprintln(r.Method, r.URL.Path, req.ID, by, errors.Join(err, unknown))})
 		}))
-	if want := "POST /v1/token web admin \"root\" <nil>\n"; token != want || err != nil {
+	if want := "POST /v1/tokens/create web admin \"root\" <nil>\n"; token != want || err != nil {
 		t.Errorf("got %q, %v", token, err)
 	}
 }

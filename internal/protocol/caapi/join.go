@@ -33,9 +33,6 @@ const (
 	Events        Method[EventsRequest, Batch] = "/v1/events"
 )
 
-// DecideRequest is AnswerRequest for admins.
-const DecideRequest Method[Answer, Entry] = "/v1/decide-request"
-
 // Pending and Rejected are the states of an Entry that is only a Request.
 const (
 	Pending  record.State = "pending"
@@ -135,10 +132,10 @@ const (
 
 // Answer decides the one Request that it selects.
 type Answer struct {
-	Fleet   string  `json:"fleet,omitempty"`
+	InFleet
 	ID      string  `json:"id"`
 	Finger  string  `json:"fingerprint,omitempty"`
-	Verdict Verdict `json:"verdict"`
+	Verdict Verdict `json:"verdict" jsonschema:"accept, reject or drop"`
 }
 
 // MaxEvents bounds a Batch.

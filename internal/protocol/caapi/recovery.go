@@ -15,8 +15,9 @@ const (
 
 // For admins.
 const (
-	Recovered Method[None, Recovery]       = "/v1/recovered"
-	Purge     Method[PurgeRequest, Purged] = "/v1/purge"
+	Recovered    Method[None, Recovery]       = "/v1/recovered"
+	Purge        Method[PurgeRequest, Purged] = "/v1/members/purge"
+	FlushJournal Method[None, None]           = "/v1/flush-journal" // is refused while a backup would lack a change
 )
 
 // Time is the CA's clock. It is for anybody, and TLS shows that the answer is fresh.

@@ -9,15 +9,6 @@ import (
 // SharingKeys gives a bridge the keys to all of its fleet's history.
 const SharingKeys Method[None, record.SharingKeys] = "/v1/sharing-keys"
 
-// Results gives an admin what a job has returned.
-const Results Method[ResultsRequest, JobResults] = "/v1/results"
-
-// ResultsRequest names a job.
-type ResultsRequest struct {
-	Fleet string `json:"fleet"`
-	JID   string `json:"jid"`
-}
-
 // JobResults is what a fleet's history has of a job.
 type JobResults struct {
 	Function json.RawMessage `json:"function,omitempty"` // a name, or a list of names

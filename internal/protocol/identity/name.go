@@ -27,13 +27,22 @@ const (
 	CA      Role = "ca"
 	Admin   Role = "admin"
 	NATS    Role = "nats"
+
+	Operator Role = "operator" // manages one fleet
+	Viewer   Role = "viewer"   // looks at one fleet
 )
 
 // InFleet reports whether holders of the role belong to one fleet.
-func (r Role) InFleet() bool { return r == Minion || r == Bridge }
+func (r Role) InFleet() bool { return r == Bridge || r.IsOutside() }
 
-// Joins reports whether holders of the role may enrol by a token or a rule.
-func (r Role) Joins() bool { return r.InFleet() || r == Gateway || r == Admin }
+// IsOutside reports whether holders of the role know only the public URL, and reach the CA through a gateway.
+func (r Role) IsOutside() bool { return r == Minion || r == Operator || r == Viewer }
+
+// IsPerson reports whether holders of the role use the command line.
+func (r Role) IsPerson() bool { return r == Admin || r == Operator || r == Viewer }
+
+// Joins reports whether a rule may admit holders of the role.
+func (r Role) Joins() bool { return r == Minion || r == Bridge || r == Gateway || r == Admin }
 
 const (
 	// DefaultFleet is the fleet of those who name none.
@@ -91,8 +100,8 @@ func (n Name) Check() error {
 
 // CheckScope is Check without the id.
 func (n Name) CheckScope() error {
-	if !slices.Contains([]Role{Minion, Gateway, Bridge, CA, Admin, NATS}, n.Role) {
-		return fault.New("use minion, gateway, bridge or admin", "unknown role %.32q", n.Role)
+	if !slices.Contains([]Role{Minion, Gateway, Bridge, CA, Admin, NATS, Operator, Viewer}, n.Role) {
+		return fault.New("use minion, gateway, bridge, admin, operator or viewer", "unknown role %.32q", n.Role)
 	}
 	if n.Role.InFleet() {
 		return CheckFleet(n.Fleet)

@@ -45,10 +45,20 @@ func Fingerprint(cert *x509.Certificate) string {
 
 // RealmOf returns the realm that chain's intermediate claims, unverified.
 func RealmOf(chain []*x509.Certificate) string {
-	if len(chain) < 2 || len(chain[1].URIs) == 0 {
+	if len(chain) < 2 {
 		return ""
 	}
-	return strings.TrimPrefix(chain[1].URIs[0].Path, "/")
+	return RealmIn(chain[1].URIs)
+}
+
+// RealmIn returns the realm whose mark is among an intermediate's names, or "". Its issuer may have added others.
+func RealmIn(uris []*url.URL) string {
+	for _, u := range uris {
+		if realm := strings.TrimPrefix(u.Path, "/"); u.String() == SignerURI(realm).String() {
+			return realm
+		}
+	}
+	return ""
 }
 
 // Signer parses and verifies an intermediate. Its dates are not checked, as

@@ -26,7 +26,7 @@ func TestOnlyThisRealmsSignerCounts(t *testing.T) {
 		template.URIs = []*url.URL{identity.SignerURI(ca.Trust.Realm)}
 		change(template)
 		between := record.Signer{Key: testca.Key(t)}
-		between.Cert = testca.Certify(t, by, template, &between.Key.PublicKey)
+		between.Cert = testca.Certify(t, by, template, between.Key.Public())
 		return []*x509.Certificate{testca.Certify(t, between, leaf, &key.PublicKey), between.Cert, by.Cert}
 	}
 	unchanged := func(*x509.Certificate) {}

@@ -37,6 +37,31 @@ type Manifest struct {
 	// Keyring is sealed under the current secret. Bridges get their keys with
 	// the manifest, so no shim is ever ahead of them while `ca` is down.
 	Keyring []byte `msgpack:"keyring"`
+
+	State FleetState `msgpack:"state,omitempty"`
+	// Cuts sums up whose keys had lost their standing by CutsAt, so that NATS cannot hide one of those from a bridge.
+	Cuts   []byte    `msgpack:"cuts,omitempty"`
+	CutsAt time.Time `msgpack:"cuts_at,omitempty"`
+}
+
+// FleetState is a fleet's standing. It is empty for one that is served.
+type FleetState string
+
+// The states in which a fleet is not served.
+const (
+	FleetSuspended FleetState = "suspended"
+	FleetDeleted   FleetState = "deleted"
+)
+
+// Check reports why a fleet in that state is not served.
+func (s FleetState) Check(fleet string) error {
+	switch s {
+	case "":
+		return nil
+	case FleetSuspended:
+		return fault.Suspended.New("an admin ends that with `saltgate fleets resume`", "the fleet %s is suspended", fleet)
+	}
+	return fault.Revoked.New("use another fleet", "the fleet %s has been deleted", fleet)
 }
 
 // Bridge is a bridge that may command the fleet.

@@ -42,7 +42,9 @@ type Member struct {
 	Token    string         `msgpack:"token,omitempty"`   // id of the token that it enrolled with
 	OldKey   seal.PublicKey `msgpack:"old_key,omitempty"` // lets a change of key be asked for twice
 	Cuts     int            `msgpack:"cuts,omitempty"`    // how often a key under this name lost its standing
-	Box      seal.BoxKey    `msgpack:"box,omitempty"`     // a bridge's, for the fleet's secret
+	LastCut  time.Time      `msgpack:"last_cut,omitempty"`
+	Barred   time.Time      `msgpack:"barred,omitempty"` // when an admin last revoked this name; no earlier token is good for it
+	Box      seal.BoxKey    `msgpack:"box,omitempty"`    // a bridge's, for the fleet's secret
 
 	Mandate identity.Mandate `msgpack:"mandate,omitempty"` // as in its certificate; fixed for a key
 	// Parent is the id of the deltaproxy that speaks for this minion, which then has no key.
@@ -90,6 +92,12 @@ type Origin struct {
 	Subject  string    `json:"subject,omitempty" msgpack:"subject,omitempty"`
 	Issued   time.Time `json:"issued,omitzero" msgpack:"issued,omitempty"`
 	Finger   string    `json:"fingerprint,omitempty" msgpack:"finger,omitempty"` // of the minion's own key
+}
+
+// CountCut notes that the key under m's name loses its standing now.
+func (m *Member) CountCut() {
+	m.Cuts++
+	m.LastCut = time.Now()
 }
 
 // Lapsed reports whether m is an adoption that was not settled in time.

@@ -4,7 +4,7 @@
 package record
 
 import (
-	"crypto/ecdsa"
+	"crypto"
 	"crypto/x509"
 	"encoding/base64"
 	"fmt"
@@ -23,7 +23,7 @@ const (
 // Signer is the CA's intermediate.
 type Signer struct {
 	Cert *x509.Certificate
-	Key  *ecdsa.PrivateKey
+	Key  crypto.Signer // P-256, here or in a KMS
 }
 
 // Record is a value under a key. Of two with one key, the higher version holds.

@@ -51,8 +51,8 @@ func digest(label Label, msg []byte) []byte {
 }
 
 // Sign signs msg for one purpose.
-func Sign(key *ecdsa.PrivateKey, label Label, msg []byte) ([]byte, error) {
-	return ecdsa.SignASN1(rand.Reader, key, digest(label, msg))
+func Sign(key crypto.Signer, label Label, msg []byte) ([]byte, error) {
+	return key.Sign(rand.Reader, digest(label, msg), crypto.SHA256)
 }
 
 // Verify reverses Sign.

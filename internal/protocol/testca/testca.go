@@ -3,6 +3,7 @@
 package testca
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/rand"
 	"crypto/x509"
@@ -37,7 +38,7 @@ type CA struct {
 func New(t testing.TB) *CA {
 	t.Helper()
 	root := record.Signer{Key: Key(t)}
-	root.Cert = Certify(t, root, Authority("test root"), &root.Key.PublicKey)
+	root.Cert = Certify(t, root, Authority("test root"), root.Key.Public())
 	return Under(t, root, "test")
 }
 
@@ -47,7 +48,7 @@ func Under(t testing.TB, root record.Signer, realm string) *CA {
 	template := Authority("test signer")
 	template.URIs = []*url.URL{identity.SignerURI(realm)}
 	signer := record.Signer{Key: Key(t)}
-	signer.Cert = Certify(t, root, template, &signer.Key.PublicKey)
+	signer.Cert = Certify(t, root, template, signer.Key.Public())
 	return &CA{&identity.Trust{Root: root.Cert, Realm: realm}, root, signer}
 }
 
@@ -89,7 +90,7 @@ func Leaf(name identity.Name, issued time.Time, lifetime time.Duration) *x509.Ce
 }
 
 // Certify signs template. A signer with no certificate signs its own.
-func Certify(t testing.TB, by record.Signer, template *x509.Certificate, key *ecdsa.PublicKey) *x509.Certificate {
+func Certify(t testing.TB, by record.Signer, template *x509.Certificate, key crypto.PublicKey) *x509.Certificate {
 	t.Helper()
 	if by.Cert == nil {
 		by.Cert = template
@@ -117,7 +118,7 @@ func (ca *CA) IssueAt(t testing.TB, name identity.Name, issued time.Time, lifeti
 
 // Chain certifies key. The root comes last, as a token's holder has only its
 // fingerprint.
-func (ca *CA) Chain(t testing.TB, template *x509.Certificate, key *ecdsa.PublicKey) []*x509.Certificate {
+func (ca *CA) Chain(t testing.TB, template *x509.Certificate, key crypto.PublicKey) []*x509.Certificate {
 	t.Helper()
 	return []*x509.Certificate{Certify(t, ca.Signer, template, key), ca.Signer.Cert, ca.Root.Cert}
 }

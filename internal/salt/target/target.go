@@ -57,6 +57,19 @@ func Of(job salt.Map, enrolled iter.Seq[string]) Hint {
 	default:
 		return Hint{}
 	}
+	return ofKeys(keys)
+}
+
+// OfList returns the hint for just these minions.
+func OfList(ids iter.Seq[string]) Hint {
+	var keys []Key
+	for id := range ids {
+		keys = append(keys, KeyOf(id))
+	}
+	return ofKeys(keys)
+}
+
+func ofKeys(keys []Key) Hint {
 	if len(keys) > maxIDs {
 		return Hint{}
 	}

@@ -1,8 +1,11 @@
-// Package admin answers an operator's questions from what is on the bus.
+// Package admin answers people's questions from what is on the bus. The CA does that for its API. The doctor and the
+// status page ask NATS themselves, as does an admin while the CA is down.
 package admin
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -24,9 +27,10 @@ import (
 // rollCallTime is how long parts on the roster have to say that they are alive.
 const rollCallTime = time.Second
 
-// Console is an admin's connection, with the roster as it was on opening.
+// Console answers one caller's questions.
 type Console struct {
 	watched  bool
+	release  []func() // what Close does
 	conn     *bus.Conn
 	roster   *roster.Roster
 	presence presence.Table
@@ -61,6 +65,7 @@ func Open(ctx context.Context, urls []string, self *enrol.Keeper, log *slog.Logg
 	self.ReachedNATS(conn.ConnectedUrl())
 	c := newConsole(self.Current().Trust)
 	c.conn = conn
+	c.release = append(c.release, conn.Close)
 	if err := conn.Scan(ctx, c.roster.Reader(bus.Any, tally.New(log), nil)); err != nil {
 		conn.Close()
 		return nil, err
@@ -68,27 +73,57 @@ func Open(ctx context.Context, urls []string, self *enrol.Keeper, log *slog.Logg
 	return c, nil
 }
 
-// Close ends the connection.
-func (c *Console) Close() { c.conn.Close() }
+// Over returns a console that uses a part's own connection and roster.
+func Over(conn *bus.Conn, members *roster.Roster) *Console {
+	return &Console{conn: conn, roster: members, bridges: map[identity.Name]heard{}}
+}
+
+// Close gives up what the console has of NATS.
+func (c *Console) Close() {
+	for _, release := range c.release {
+		release()
+	}
+}
+
+// mistake marks a question that has no answer, apart from one that cannot be answered now.
+type mistake struct{ error }
+
+func (m mistake) Unwrap() error { return m.error }
+
+func newMistake(hint, format string, args ...any) error {
+	return mistake{fault.New(hint, format, args...)}
+}
+
+// IsMistake reports whether asking again will not help.
+func IsMistake(err error) bool {
+	_, is := errors.AsType[mistake](err)
+	return is
+}
 
 func (c *Console) checkFleet(fleet string) error {
-	if fleet != "" && !slices.Contains(c.roster.Fleets(), fleet) {
-		return fault.New("see `saltgate ca fleet`", "there is no fleet %.80q", fleet)
+	if fleet != "" && c.roster.Manifest(fleet).Version == 0 {
+		return newMistake("see `saltgate fleets list`", "there is no fleet %.80q", fleet)
 	}
 	return nil
 }
 
-func (c *Console) active(role identity.Role) []record.Member {
-	return slices.DeleteFunc(c.roster.Select(identity.Name{Role: role}), func(m record.Member) bool { return m.State != record.Active })
+// active returns the members of a role, in one fleet or in all.
+func (c *Console) active(role identity.Role, fleet string) []record.Member {
+	all := c.roster.Select(identity.Name{Role: role, Fleet: fleet})
+	return slices.DeleteFunc(all, func(m record.Member) bool { return m.State != record.Active })
 }
 
 // listen takes in adverts from now on, and asks for them.
-func (c *Console) listen() error {
-	if _, err := c.conn.Subscribe(bus.Gateways, func(m *nats.Msg) { c.presence.Hear(m.Data) }); err != nil {
-		return err
-	}
-	if _, err := c.conn.Subscribe(bus.Bridges(bus.Any), c.hearBridge); err != nil {
-		return err
+func (c *Console) listen(fleet string) error {
+	for subject, hear := range map[string]nats.MsgHandler{
+		bus.Gateways:                        func(m *nats.Msg) { c.presence.Hear(m.Data) },
+		bus.Bridges(cmp.Or(fleet, bus.Any)): c.hearBridge,
+	} {
+		subscription, err := c.conn.Subscribe(subject, hear)
+		if err != nil {
+			return err
+		}
+		c.release = append(c.release, func() { _ = subscription.Unsubscribe() }) // it ends with the connection at the latest
 	}
 	return c.conn.Publish(bus.RollCall, nil)
 }
@@ -102,9 +137,9 @@ func (c *Console) hearBridge(m *nats.Msg) {
 }
 
 // rollCall returns once every gateway and bridge has answered, or the time is up.
-func (c *Console) rollCall(ctx context.Context) error {
-	err := c.listen()
-	expected := len(c.active(identity.Gateway)) + len(c.active(identity.Bridge))
+func (c *Console) rollCall(ctx context.Context, fleet string) error {
+	err := c.listen(fleet)
+	expected := len(c.active(identity.Gateway, "")) + len(c.active(identity.Bridge, fleet))
 	wait, cancel := context.WithTimeout(ctx, rollCallTime)
 	defer cancel()
 	if err == nil {

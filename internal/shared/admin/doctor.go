@@ -23,12 +23,12 @@ const (
 // Examine adds what the bus shows to r, up to the first fault, and reports
 // whether there was none. Masters have wait to hash their files.
 func (c *Console) Examine(ctx context.Context, wait time.Duration, r *doctor.Report) bool {
-	status, err := c.Status(ctx)
+	status, err := c.Status(ctx, "")
 	if err != nil {
 		r.Fail(doctor.NATS, fault.NATSDown.Wrap(err))
 		return false
 	}
-	r.Passf(doctor.NATS, "%s has the roster, with %d minion(s)", c.conn.ConnectedUrlRedacted(), len(c.active(identity.Minion)))
+	r.Passf(doctor.NATS, "%s has the roster, with %d minion(s)", c.conn.ConnectedUrlRedacted(), len(c.active(identity.Minion, "")))
 	for _, check := range []struct {
 		step doctor.Step
 		run  func() (string, error)
@@ -97,7 +97,7 @@ func (c *Console) examineBridges() (string, error) {
 		}
 		served[name.Fleet] = true
 	}
-	for _, m := range c.active(identity.Minion) {
+	for _, m := range c.active(identity.Minion, "") {
 		if !served[m.Name.Fleet] {
 			return "", fault.NoBridge.New(bridgeHint, "fleet %s has minions, and no bridge of it is running", m.Name.Fleet)
 		}
@@ -105,7 +105,7 @@ func (c *Console) examineBridges() (string, error) {
 	if len(heard) == 0 {
 		return "", fault.NoBridge.New(bridgeHint, "no bridge is running")
 	}
-	return fmt.Sprintf("%d on the roster, %d running, for %d fleet(s)", len(c.active(identity.Bridge)), len(heard), len(served)), nil
+	return fmt.Sprintf("%d on the roster, %d running, for %d fleet(s)", len(c.active(identity.Bridge, "")), len(heard), len(served)), nil
 }
 
 func (s Status) examineMasters() (string, error) {

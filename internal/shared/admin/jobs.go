@@ -5,11 +5,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
+	"math"
 	"slices"
+	"strconv"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
@@ -80,18 +82,35 @@ func (c *Console) scan(ctx context.Context, filter string, each func(bus.Stored,
 	}})
 }
 
-// Jobs returns the newest jobs of one fleet or of all, without their verdicts.
-func (c *Console) Jobs(ctx context.Context, fleet string, limit int) (jobs []Job, err error) {
-	if err := c.checkFleet(fleet); err != nil {
-		return nil, err
+// Jobs returns the jobs of one fleet or of all, newest first, and without their verdicts.
+func (c *Console) Jobs(ctx context.Context, q caapi.Query) (page caapi.Page[Job], err error) {
+	if err := c.checkFleet(q.Fleet); err != nil {
+		return page, err
 	}
-	if limit < 1 {
-		return nil, fault.New("pass --limit 1 or more", "a limit of %d shows nothing", limit)
+	if q.Limit < 1 {
+		return page, newMistake("pass --limit 1 or more", "a limit of %d shows nothing", q.Limit)
 	}
-	err = c.scan(ctx, bus.AllLedger(cmp.Or(fleet, bus.Any), bus.JobEntry), func(m bus.Stored, e bus.LedgerEntry) {
-		jobs = append(jobs[max(0, len(jobs)+1-limit):], jobOf(m, e))
+	// A cursor is the time at which a job was stored. Its number in the stream would tell of other fleets.
+	before, err := strconv.ParseInt(cmp.Or(q.Cursor, fmt.Sprint(math.MaxInt64)), 10, 64)
+	if err != nil {
+		return page, newMistake("pass the last page's next", "%.40q is no cursor of this list", q.Cursor)
+	}
+	var times []int64
+	hasMore := false
+	err = c.scan(ctx, bus.AllLedger(cmp.Or(q.Fleet, bus.Any), bus.JobEntry), func(m bus.Stored, e bus.LedgerEntry) {
+		if m.Time.UnixNano() >= before {
+			return
+		}
+		page.Items, times = append(page.Items, jobOf(m, e)), append(times, m.Time.UnixNano())
+		if len(times) > q.Limit {
+			page.Items, times, hasMore = page.Items[1:], times[1:], true
+		}
 	})
-	return jobs, err
+	if hasMore {
+		page.Next = fmt.Sprint(times[0])
+	}
+	slices.Reverse(page.Items)
+	return page, err
 }
 
 // history is the ledger's entries for one jid.
@@ -145,9 +164,9 @@ func (c *Console) history(ctx context.Context, fleet, jid string) (*history, err
 	case err != nil:
 		return nil, err
 	case len(h.fleets) == 0:
-		return nil, fault.New("see `saltgate jobs`; a job is there once its bridge has queued it", "%w %.64q", ErrNoJob, jid)
+		return nil, newMistake("see `saltgate jobs`; a job is there once its bridge has queued it", "%w %.64q", ErrNoJob, jid)
 	case len(h.fleets) > 1:
-		return nil, fault.New("add --fleet", "the fleets %q each have a job %.64q", slices.Sorted(maps.Keys(h.fleets)), jid)
+		return nil, newMistake("add --fleet", "the fleets %q each have a job %.64q", slices.Sorted(maps.Keys(h.fleets)), jid)
 	case fleet == "": // again, without what another fleet's minions say of this jid
 		return c.history(ctx, h.Fleet, jid)
 	}
@@ -165,7 +184,7 @@ func (c *Console) Job(ctx context.Context, fleet, jid string) (Job, error) {
 	if !slices.ContainsFunc(job.Minions, func(v Verdict) bool { return h.receipts[v.ID].Verdict == "" && v.Verdict != message.Waiting }) {
 		return job, nil
 	}
-	if err := c.readPresence(ctx); err != nil {
+	if err := c.readPresence(ctx, h.Fleet); err != nil {
 		return Job{}, err
 	}
 	return c.judge(h), nil
@@ -223,19 +242,19 @@ func (h *history) silence(shim presence.Minion, now time.Time) message.Verdict {
 	return message.Unknown
 }
 
-// Cancel keeps a job from the minions that have not been given it.
-func (c *Console) Cancel(ctx context.Context, fleet, jid string) error {
+// Cancel keeps a job from the minions that have not been given it, and returns its fleet. Only the CA may.
+func (c *Console) Cancel(ctx context.Context, fleet, jid string) (string, error) {
 	h, err := c.history(ctx, fleet, jid)
 	if err != nil {
-		return err
+		return "", err
 	}
 	if time.Now().After(h.Expires) {
-		return fault.New("to stop it where it runs, use saltutil.kill_job", "job %.64q has expired, so it waits for nobody", jid)
+		return "", newMistake("to stop it where it runs, use saltutil.kill_job", "job %.64q has expired, so it waits for nobody", jid)
 	}
 	for _, e := range h.copies {
 		if err := c.conn.StoreUntil(ctx, bus.Jobs(h.Fleet), bus.Encode(bus.JobMessage{Cancel: e.Job}), e.Expires); err != nil {
-			return err
+			return "", err
 		}
 	}
-	return c.conn.Store(ctx, bus.Ledger(h.Fleet, bus.CancelEntry, jid), bus.Encode(bus.LedgerEntry{}))
+	return h.Fleet, c.conn.Store(ctx, bus.Ledger(h.Fleet, bus.CancelEntry, jid), bus.Encode(bus.LedgerEntry{}))
 }

@@ -62,29 +62,60 @@ func (b Bridge) Note() string {
 	return cmp.Or(b.Why, b.Notice)
 }
 
-// Status calls the roll.
-func (c *Console) Status(ctx context.Context) (Status, error) {
-	err := c.rollCall(ctx)
-	return c.status(), err
+// Status calls the roll, of one fleet or of all.
+func (c *Console) Status(ctx context.Context, fleet string) (Status, error) {
+	if err := c.checkFleet(fleet); err != nil {
+		return Status{}, err
+	}
+	read := c.rollCall
+	if fleet != "" {
+		read = c.readPresence
+	}
+	err := read(ctx, fleet)
+	return c.status(fleet), err
 }
 
-func (c *Console) status() Status {
-	s := Status{[]Gateway{}, []Bridge{}}
-	gateways, bridges := c.presence.Gateways(), c.heardBridges()
-	for _, m := range c.active(identity.Gateway) {
-		g := Gateway{Part: Part{ID: m.Name.ID}}
-		if i := slices.IndexFunc(gateways, func(a bus.GatewayAdvert) bool { return a.ID == g.ID }); i >= 0 {
-			a := gateways[i]
-			g = Gateway{Part{a.ID, true, a.Ready, a.Region, a.Software, a.Counters}, a.Connections}
-		}
-		s.Gateways = append(s.Gateways, g)
-	}
-	for _, m := range c.active(identity.Bridge) {
+func (c *Console) status(fleet string) Status {
+	s := Status{c.gateways(fleet), []Bridge{}}
+	bridges := c.heardBridges()
+	for _, m := range c.active(identity.Bridge, fleet) {
 		a, running := bridges[m.Name]
 		part := Part{m.Name.ID, running, a.Bridge.Ready, a.Bridge.Region, a.Software, a.Counters}
 		s.Bridges = append(s.Bridges, Bridge{part, m.Name.Fleet, a.Bridge.Up, a.Bridge.Warm, a.Why, a.Notice})
 	}
 	return s
+}
+
+// gateways shows one fleet only its own connections, and no counters, as those would tell it of the others.
+func (c *Console) gateways(fleet string) []Gateway {
+	all := []Gateway{}
+	adverts, ownConnections := c.presence.Gateways(), c.connectionsOf(fleet)
+	for _, m := range c.active(identity.Gateway, "") {
+		g := Gateway{Part: Part{ID: m.Name.ID}}
+		if i := slices.IndexFunc(adverts, func(a bus.GatewayAdvert) bool { return a.ID == g.ID }); i >= 0 {
+			a := adverts[i]
+			g = Gateway{Part{a.ID, true, a.Ready, a.Region, a.Software, a.Counters}, a.Connections}
+		}
+		if fleet != "" {
+			g.Connections, g.Counters = ownConnections[g.ID], nil
+		}
+		all = append(all, g)
+	}
+	return all
+}
+
+// connectionsOf counts one fleet's, by gateway.
+func (c *Console) connectionsOf(fleet string) map[string]int {
+	counts := map[string]int{}
+	if fleet == "" {
+		return counts
+	}
+	for _, m := range c.active(identity.Minion, fleet) {
+		if p := c.presence.Of(m.Name); p.Connected {
+			counts[p.Gateway]++
+		}
+	}
+	return counts
 }
 
 // Minion is one minion's standing and presence.
@@ -127,7 +158,7 @@ func (m Minion) Note() string {
 func (c *Console) Minions(ctx context.Context, fleet string, gone bool) ([]Minion, error) {
 	err := c.checkFleet(fleet)
 	if err == nil {
-		err = c.readPresence(ctx)
+		err = c.readPresence(ctx, fleet)
 	}
 	if err != nil {
 		return nil, err
@@ -136,18 +167,24 @@ func (c *Console) Minions(ctx context.Context, fleet string, gone bool) ([]Minio
 }
 
 // readPresence brings the table up to date, unless a Watch keeps it so.
-func (c *Console) readPresence(ctx context.Context) error {
+func (c *Console) readPresence(ctx context.Context, fleet string) error {
 	if c.watched {
 		return nil
 	}
-	if err := c.conn.Scan(ctx, c.sightings()); err != nil {
-		return err
+	filters := []string{bus.AllPresence(bus.Any)}
+	if fleet != "" {
+		filters = []string{bus.Gateways, bus.AllPresence(fleet)}
 	}
-	return c.rollCall(ctx)
+	for _, filter := range filters {
+		if err := c.conn.Scan(ctx, c.sightings(filter)); err != nil {
+			return err
+		}
+	}
+	return c.rollCall(ctx, fleet)
 }
 
-func (c *Console) sightings() bus.Reader {
-	return bus.Reader{Stream: bus.PresenceStream, Filter: bus.AllPresence(bus.Any), Each: c.presence.Read}
+func (c *Console) sightings(filter string) bus.Reader {
+	return bus.Reader{Stream: bus.PresenceStream, Filter: filter, Each: c.presence.Read}
 }
 
 func (c *Console) minions(fleet string, gone bool) (all []Minion) {

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -9,8 +10,12 @@ import (
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/shared/bus"
 	"github.com/saltgate/saltgate/internal/shared/enrol"
+	"github.com/saltgate/saltgate/internal/shared/roster"
 )
 
 const recentJobs = 15
@@ -24,14 +29,16 @@ type Watch struct {
 	roster, sightings atomic.Bool // the stream has been read to its end
 
 	mu   sync.Mutex
-	jobs []Job // newest first
+	jobs map[string][]Job // newest first; by fleet, and under "" of all
 }
 
 // NewWatch returns one that must be run.
 func NewWatch(self *enrol.Keeper, urls []string) *Watch {
 	console := newConsole(self.Current().Trust)
 	console.watched = true
-	return &Watch{console: console, self: self, urls: urls}
+	w := &Watch{console: console, self: self, urls: urls, jobs: map[string][]Job{}}
+	console.roster.OnManifest = w.forgetFleet
+	return w
 }
 
 // Run follows NATS until ctx ends.
@@ -42,7 +49,7 @@ func (w *Watch) Run(ctx context.Context) {
 		defer conn.Close()
 		w.self.ReachedNATS(conn.ConnectedUrl())
 		c.conn = conn
-		err = c.listen()
+		err = c.listen("")
 	}
 	if ctx.Err() != nil {
 		return
@@ -53,7 +60,7 @@ func (w *Watch) Run(ctx context.Context) {
 			return
 		}
 	}
-	sightings := c.sightings()
+	sightings := c.sightings(bus.AllPresence(bus.Any))
 	sightings.Live = w.sightings.Store
 	var tails sync.WaitGroup
 	for _, r := range []bus.Reader{
@@ -67,43 +74,70 @@ func (w *Watch) Run(ctx context.Context) {
 
 func (w *Watch) takeJob(m bus.Stored) {
 	e, err := bus.Decode[bus.LedgerEntry](m.Data)
+	if err != nil {
+		return
+	}
 	job := jobOf(m, e)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if err == nil && !slices.ContainsFunc(w.jobs, func(j Job) bool { return j.JID == job.JID && j.Fleet == job.Fleet }) {
-		w.jobs = append(w.jobs, job)
-		slices.SortFunc(w.jobs, func(a, b Job) int { return b.Issued.Compare(a.Issued) })
-		w.jobs = w.jobs[:min(len(w.jobs), recentJobs)]
+	for _, fleet := range []string{"", job.Fleet} {
+		jobs := w.jobs[fleet]
+		if slices.ContainsFunc(jobs, func(j Job) bool { return j.JID == job.JID && j.Fleet == job.Fleet }) {
+			continue
+		}
+		jobs = append(jobs, job)
+		slices.SortFunc(jobs, func(a, b Job) int { return b.Issued.Compare(a.Issued) })
+		w.jobs[fleet] = jobs[:min(len(jobs), recentJobs)]
 	}
 }
+
+// forgetFleet drops the jobs of one that is deleted, as its name may pass to another customer.
+func (w *Watch) forgetFleet(m roster.Manifest) {
+	if m.Value.State != record.FleetDeleted {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.jobs, m.Value.Fleet)
+	w.jobs[""] = slices.DeleteFunc(w.jobs[""], func(j Job) bool { return j.Fleet == m.Value.Fleet })
+}
+
+// KeyOf returns a member's key if it is active, and nil otherwise.
+func (w *Watch) KeyOf(name identity.Name) seal.PublicKey { return w.console.roster.ActiveKey(name) }
 
 // Live reports whether its answers are of now.
 func (w *Watch) Live() bool {
 	return w.roster.Load() && w.sightings.Load() && w.console.conn.IsConnected()
 }
 
-// Status is every gateway and bridge.
-func (w *Watch) Status() Status { return w.console.status() }
-
-// Minions lists all but those that were removed or have left.
-func (w *Watch) Minions() []Minion { return w.console.minions("", false) }
-
-// Jobs returns the newest few, without their verdicts.
-func (w *Watch) Jobs() []Job {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return slices.Clone(w.jobs)
+// View is what a Watch shows of one fleet, or with no Fleet of all.
+type View struct {
+	*Watch
+	Fleet string
 }
 
-// Job is Console.Job.
-func (w *Watch) Job(ctx context.Context, fleet, jid string) (Job, error) {
-	if !w.Live() {
+// Status is every gateway and bridge.
+func (v View) Status() Status { return v.console.status(v.Fleet) }
+
+// Minions lists all but those that were removed or have left.
+func (v View) Minions() []Minion { return v.console.minions(v.Fleet, false) }
+
+// Jobs returns the newest few, without their verdicts.
+func (v View) Jobs() []Job {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return slices.Clone(v.jobs[v.Fleet])
+}
+
+// Job is Console.Job. The view of one fleet looks only there.
+func (v View) Job(ctx context.Context, fleet, jid string) (Job, error) {
+	if !v.Live() {
 		return Job{}, fault.New("start NATS", "the ledger cannot be read")
 	}
-	return w.console.Job(ctx, fleet, jid)
+	return v.console.Job(ctx, cmp.Or(v.Fleet, fleet), jid)
 }
 
 // Expiries asks the CA.
-func (w *Watch) Expiries(ctx context.Context) (caapi.Expiries, error) {
-	return caapi.ListExpiries.Call(ctx, w.self.Client(), caapi.None{})
+func (v View) Expiries(ctx context.Context) (caapi.Expiries, error) {
+	return caapi.ListExpiries.Call(ctx, v.self.Client(), caapi.InFleet{Fleet: v.Fleet})
 }

@@ -51,15 +51,23 @@ func (c *Conn) read(ctx context.Context, r Reader, placeWithin time.Duration, ca
 	}
 }
 
+func (r Reader) consumerConfig() jetstream.ConsumerConfig {
+	config := jetstream.ConsumerConfig{
+		FilterSubject: r.Filter, AckPolicy: jetstream.AckNonePolicy,
+		MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,
+	}
+	if r.After > 0 {
+		config.DeliverPolicy, config.OptStartSeq = jetstream.DeliverByStartSequencePolicy, r.After+1
+	}
+	return config
+}
+
 // createNear makes consumers until one lands on the connected node, as a cluster picks one at random.
 func (c *Conn) createNear(ctx context.Context, r Reader, within time.Duration) (jetstream.Consumer, error) {
 	began := time.Now()
 	for tries := 1; ; tries++ {
 		create, cancel := context.WithTimeout(ctx, requestTimeout)
-		consumer, err := c.js.CreateConsumer(create, string(r.Stream), jetstream.ConsumerConfig{
-			FilterSubject: r.Filter, AckPolicy: jetstream.AckNonePolicy,
-			MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,
-		})
+		consumer, err := c.js.CreateConsumer(create, string(r.Stream), r.consumerConfig())
 		cancel()
 		if err != nil {
 			return nil, err

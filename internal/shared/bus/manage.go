@@ -14,10 +14,28 @@ import (
 // ForgetMinion erases what the streams hold of a minion's connections, grains and mine.
 func (c *Conn) ForgetMinion(ctx context.Context, fleet, id string) error {
 	own := fleet + "." + record.Token(id) + ".*"
-	return errors.Join(
-		c.manage(ctx, "STREAM.PURGE."+string(PresenceStream), map[string]string{"filter": "sg.presence." + own}),
-		c.manage(ctx, "STREAM.PURGE."+string(FactsStream), map[string]string{"filter": "sg.facts." + own}),
-	)
+	return errors.Join(c.purge(ctx, PresenceStream, "sg.presence."+own), c.purge(ctx, FactsStream, "sg.facts."+own))
+}
+
+// EraseFleet deletes a fleet's own streams, and all that the shared ones hold of it but its part of the roster.
+func (c *Conn) EraseFleet(ctx context.Context, fleet string) (err error) {
+	for _, own := range []Shared{History, Events, State} {
+		failed := c.js.DeleteStream(ctx, string(own.Stream(fleet)))
+		if !errors.Is(failed, jetstream.ErrStreamNotFound) {
+			err = errors.Join(err, failed)
+		}
+	}
+	for stream, filter := range map[Stream]string{
+		JobStream: Jobs(fleet), PieceStream: "sg.pieces." + fleet + ".>", LedgerStream: "sg.ledger." + fleet + ".>",
+		PresenceStream: AllPresence(fleet), FactsStream: AllFacts(fleet),
+	} {
+		err = errors.Join(err, c.purge(ctx, stream, filter))
+	}
+	return err
+}
+
+func (c *Conn) purge(ctx context.Context, stream Stream, filter string) error {
+	return c.manage(ctx, "STREAM.PURGE."+string(stream), map[string]string{"filter": filter})
 }
 
 // RemoveNode takes a dead node out of the cluster, so that another can hold its copies. It needs a node's login.

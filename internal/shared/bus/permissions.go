@@ -22,14 +22,14 @@ func PermissionsOf(name identity.Name) (Permissions, bool) {
 	case identity.CA:
 		pub("$JS.API.INFO", "$JS.API.STREAM.CREATE.*", "$JS.API.STREAM.UPDATE.*", Intake("sg.roster.>"), Intake("sg.ca.>"), Intake("sg.audit.*"))
 		pub("$JS.API.STREAM.MSG.GET."+string(RosterStream), "$JS.API.STREAM.MSG.GET."+string(PrivateStream))
-		pub("$JS.API.STREAM.INFO.*", "$JS.API.STREAM.DELETE."+string(PresenceStream), "$JS.API.STREAM.DELETE."+string(presenceCopy))
-		pub("$JS.API.STREAM.PURGE."+string(PresenceStream), "$JS.API.STREAM.PURGE."+string(FactsStream))
-		pub(CANews(Any), Questions(Any))
+		pub("$JS.API.STREAM.INFO.*", "$JS.API.STREAM.DELETE.*", "$JS.API.STREAM.PURGE.*")
+		pub(CANews(Any), Questions(Any), Searches(Any), RollCall, Intake(Jobs(Any)), AllLedger(Any, CancelEntry))
 		sub(Vouches(Any, "")+"*", Bridges(Any), Gateways)
 		tail(RosterStream, ">")
 		tail(PrivateStream, ">")
 		tail(PresenceStream, ">")
 		tail(AuditStream, ">")
+		tail(LedgerStream, ">")
 		tail(Any, History.Subject(Any, ">")) // a permission cannot match a part of a stream's name
 	case identity.Gateway:
 		pub("sg.call.>", "sg.presence.>", Joins(Any), RollCall, "$JS.API.DIRECT.GET."+string(PieceStream)+".>")
@@ -39,7 +39,7 @@ func PermissionsOf(name identity.Name) (Permissions, bool) {
 	case identity.Bridge:
 		pub(Intake(Jobs(fleet)), Intake("sg.pieces."+fleet+".>"), Intake(AllFacts(fleet)))
 		pub("sg.answer."+fleet+".>", "sg.ledger."+fleet+".>", Bridges(fleet), RollCall, Vouches(fleet, "")+"*")
-		sub("sg.call."+fleet+".>", Bridges(fleet), Gateways, RollCall, CANews(fleet), Questions(fleet), Surveys(fleet))
+		sub("sg.call."+fleet+".>", Bridges(fleet), Gateways, RollCall, CANews(fleet), Questions(fleet), Searches(fleet), Surveys(fleet))
 		tail(RosterStream, Roster(fleet))
 		tail(PresenceStream, AllPresence(fleet))
 		tail(FactsStream, AllFacts(fleet))
@@ -52,7 +52,7 @@ func PermissionsOf(name identity.Name) (Permissions, bool) {
 		tail(Events.Stream(fleet), ">")
 		pub("$JS.API.STREAM.INFO."+string(Events.Stream(fleet)), "$JS.API.STREAM.MSG.GET."+string(State.Stream(fleet)))
 	case identity.Admin:
-		pub(RollCall, Surveys(Any), Intake(Jobs(Any)), AllLedger(Any, CancelEntry))
+		pub(RollCall, Surveys(Any))
 		sub(Bridges(Any), Gateways)
 		tail(RosterStream, ">")
 		tail(PresenceStream, ">")

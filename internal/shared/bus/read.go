@@ -55,6 +55,7 @@ func (c *Conn) Last(ctx context.Context, stream Stream, subject string) (Stored,
 type Reader struct {
 	Stream Stream
 	Filter string
+	After  uint64 // only messages with a higher Seq
 	Each   func(Stored)
 	// Live, if set, is told when Each has seen all that was stored, and when
 	// that may no longer be so.

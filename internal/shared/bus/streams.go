@@ -30,6 +30,9 @@ const (
 // MaxJobExpiry is the longest that a job may wait.
 const MaxJobExpiry = 7 * 24 * time.Hour
 
+// AuditKept is how many audit records of each action NATS keeps.
+const AuditKept = 500_000
+
 func streams() []jetstream.StreamConfig {
 	// A full job stream refuses new jobs, loudly, rather than drop waiting ones.
 	queue := func(name Stream, subject string, size int64) jetstream.StreamConfig {
@@ -50,7 +53,7 @@ func streams() []jetstream.StreamConfig {
 	return []jetstream.StreamConfig{
 		roster, private,
 		// A subject for each action, so a flood of refusals evicts only refusals.
-		{Name: string(AuditStream), Subjects: []string{"sg.audit.*"}, MaxMsgsPerSubject: 500_000},
+		{Name: string(AuditStream), Subjects: []string{"sg.audit.*"}, MaxMsgsPerSubject: AuditKept},
 		queue(JobStream, Jobs(Any), 256<<20),
 		queue(PieceStream, "sg.pieces.>", 1<<30),
 		presence, facts,

@@ -166,7 +166,7 @@ func Accept(dir string, cred identity.Credential, grant caapi.Grant) (err error)
 	return cred.Save(dir)
 }
 
-// Service is a gateway's, bridge's or admin's way to its identity.
+// Service is a gateway's, a bridge's or a person's way to its identity.
 type Service struct {
 	Dir   string
 	Role  identity.Role
@@ -174,6 +174,8 @@ type Service struct {
 	ID    string   // used if the token names none
 	CA    []string // overrides the addresses that the CA gave
 	Log   *slog.Logger
+	// Dialer reaches the gateways, for those who come through them.
+	Dialer tunnel.Dialer
 
 	Proof       Proof // in place of Token
 	Root, Realm string
@@ -213,6 +215,9 @@ func (s Service) hold() (*Keeper, error) {
 }
 
 func (s Service) route(known identity.Addresses) caapi.Route {
+	if s.Role.IsOutside() {
+		return caapi.Route{Addresses: known.URLs, Dial: s.Dialer.Relay}
+	}
 	if len(s.CA) > 0 {
 		return caapi.Direct(s.CA)
 	}

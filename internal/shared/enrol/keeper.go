@@ -38,7 +38,7 @@ type Keeper struct {
 // Client calls the CA as the identity's holder.
 func (k *Keeper) Client() caapi.Client {
 	client := caapi.As(k.Current, k.Route())
-	if k.Current().Name.Role != identity.Minion { // which reaches it through the gateways
+	if !k.Current().Name.Role.IsOutside() {
 		client.Reached = k.reachedCA
 	}
 	return client

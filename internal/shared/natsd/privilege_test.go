@@ -35,16 +35,16 @@ func TestEachRoleHasItsSubjectsAndNoOthers(t *testing.T) {
 	// Each subject, with the roles that may use it. The bridge is of fleet a.
 	publish := map[string]string{
 		in(bus.Record(record.ManifestKey("a"))): "ca", in("sg.ca.token"): "ca", in("sg.audit.issue"): "ca",
-		in(bus.Jobs("a")): "bridge admin", in(bus.Jobs("b")): "admin",
+		in(bus.Jobs("a")): "ca bridge", in(bus.Jobs("b")): "ca",
 		in(bus.Piece("a", message.JobID{}, 0)): "bridge", in(bus.Piece("b", message.JobID{}, 0)): "",
-		bus.Calls("a", "m") + "x": "gateway", bus.Joins("a"): "gateway", bus.RollCall: "gateway bridge admin",
+		bus.Calls("a", "m") + "x": "gateway", bus.Joins("a"): "gateway", bus.RollCall: "ca gateway bridge admin",
 		bus.Answers("a", "boot") + "1": "bridge", bus.Answers("b", "boot") + "1": "",
 		bus.Bridges("a"): "bridge", bus.Bridges("b"): "",
 		bus.Gateway("g"): "gateway", bus.Presence("a", "web", "g"): "gateway",
 		in(bus.Facts("a", "web", message.Mine)): "bridge", in(bus.Facts("b", "web", message.Mine)): "",
 		bus.Ledger("a", bus.JobEntry, "1"): "bridge", bus.Ledger("b", bus.JobEntry, "1"): "",
-		bus.Ledger("b", bus.CancelEntry, "1"): "admin",
-		bus.CANews("a"):                       "ca", bus.Questions("a"): "ca", bus.Vouches("a", "n"): "bridge", bus.Vouches("b", "n"): "",
+		bus.Ledger("b", bus.CancelEntry, "1"): "ca", bus.Searches("a"): "ca",
+		bus.CANews("a"): "ca", bus.Questions("a"): "ca", bus.Vouches("a", "n"): "bridge", bus.Vouches("b", "n"): "",
 
 		consumer(bus.RosterStream, bus.Roster("a")):        "ca gateway bridge admin",
 		consumer(bus.RosterStream, bus.Roster("b")):        "ca gateway admin",
@@ -57,7 +57,7 @@ func TestEachRoleHasItsSubjectsAndNoOthers(t *testing.T) {
 		consumer(bus.FactsStream, bus.AllFacts("b")):       "",
 		consumer(bus.PresenceStream, bus.AllPresence("a")): "ca bridge admin",
 		consumer(bus.PresenceStream, bus.AllPresence("b")): "ca admin",
-		consumer(bus.LedgerStream, "sg.ledger.>"):          "admin",
+		consumer(bus.LedgerStream, "sg.ledger.>"):          "ca admin",
 
 		in(bus.History.Subject("a", "x")): "bridge", in(bus.History.Subject("b", "x")): "",
 		in(bus.Events.Subject("a", "x")): "bridge", in(bus.Events.Subject("b", "x")): "",
@@ -71,7 +71,7 @@ func TestEachRoleHasItsSubjectsAndNoOthers(t *testing.T) {
 
 		"$JS.API.DIRECT.GET.SG_PIECES.sg.pieces.b.0.0": "gateway", "$JS.API.DIRECT.GET.SG_CA.sg.ca.token": "",
 		"$JS.API.STREAM.MSG.GET.SG_ROSTER": "ca", "$JS.API.STREAM.MSG.GET.SG_CA": "ca", "$JS.API.STREAM.MSG.GET.SG_FACTS": "",
-		"$JS.API.STREAM.UPDATE.SG_JOBS": "ca", "$JS.API.STREAM.PURGE.SG_ROSTER": "", "$JS.API.STREAM.DELETE.SG_ROSTER": "",
+		"$JS.API.STREAM.UPDATE.SG_JOBS": "ca", "$JS.API.STREAM.PURGE.SG_ROSTER": "ca", "$JS.API.STREAM.DELETE.SG_ROSTER": "ca",
 		"$JS.API.STREAM.MSG.DELETE.SG_ROSTER": "", "$JS.API.CONSUMER.NAMES.SG_ROSTER": "", "_in.ca._.x": "",
 	}
 	subscribe := map[string]string{
@@ -80,6 +80,7 @@ func TestEachRoleHasItsSubjectsAndNoOthers(t *testing.T) {
 		bus.Answers(bus.Any, "boot") + "*": "gateway", bus.Joins(bus.Any): "gateway", bus.RollCall: "gateway bridge",
 		bus.Bridges("a"): "ca gateway bridge admin", bus.Bridges(bus.Any): "ca gateway admin", bus.Gateways: "ca gateway bridge admin",
 		bus.CANews("a"): "bridge", bus.Questions("a"): "bridge", bus.Questions("b"): "", bus.Vouches("a", "n"): "ca",
+		bus.Searches("a"): "bridge", bus.Searches("b"): "",
 		"_in.ca._.>": "ca", "_in.gateway._.>": "gateway", "_in.admin._.>": "admin", "_in.bridge.a.>": "bridge", "_in.bridge.b.>": "",
 	}
 	onBoth(t, func(t *testing.T, ca *testca.CA, addr net.Addr) {
@@ -122,7 +123,7 @@ func TestEachRoleCanReadWhatAnotherStored(t *testing.T) {
 			{identity.CA, identity.Bridge, bus.RosterStream, manifest, bus.Roster("a")},
 			{identity.CA, identity.Admin, bus.RosterStream, manifest, bus.Roster(bus.Any)},
 			{identity.Bridge, identity.Gateway, bus.JobStream, bus.Jobs("a"), bus.Jobs(bus.Any)},
-			{identity.Admin, identity.Gateway, bus.JobStream, bus.Jobs("b"), bus.Jobs(bus.Any)},
+			{identity.CA, identity.Gateway, bus.JobStream, bus.Jobs("b"), bus.Jobs(bus.Any)},
 			{identity.Bridge, identity.Bridge, bus.FactsStream, bus.Facts("a", "web", message.Grains), bus.AllFacts("a")},
 			{identity.Bridge, identity.Admin, bus.LedgerStream, bus.Ledger("a", bus.JobEntry, "1"), bus.AllLedger(bus.Any, bus.JobEntry)},
 			{identity.Gateway, identity.Bridge, bus.PresenceStream, bus.Presence("a", "web", "g"), bus.AllPresence("a")},

@@ -3,11 +3,14 @@
 package roster
 
 import (
+	"bytes"
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/tally"
@@ -37,7 +40,29 @@ type Roster struct {
 	members   map[identity.Name]record.Member
 	parts     map[identity.Name]bool // the members that are no minions
 	manifests map[string]Manifest
-	lastCuts  map[string]uint64 // by fleet, with an entry for each fleet that has a member
+	fleets    map[string]fleetSummary // of those that have a member
+}
+
+type fleetSummary struct {
+	members int
+	active  Count
+	lastCut uint64
+}
+
+// Count is of a fleet's members.
+type Count struct{ All, Minions, Bridges int }
+
+func (c *Count) add(m record.Member, n int) {
+	if m.State != record.Active {
+		return
+	}
+	c.All += n
+	switch m.Name.Role {
+	case identity.Minion:
+		c.Minions += n
+	case identity.Bridge:
+		c.Bridges += n
+	}
 }
 
 // New returns an empty roster.
@@ -45,7 +70,7 @@ func New(trust *identity.Trust) *Roster {
 	return &Roster{
 		Trust: trust, OnMember: func(_, _ record.Member) {}, OnManifest: func(Manifest) {},
 		versions: map[string]uint64{}, members: map[identity.Name]record.Member{}, manifests: map[string]Manifest{},
-		parts: map[identity.Name]bool{}, lastCuts: map[string]uint64{},
+		parts: map[identity.Name]bool{}, fleets: map[string]fleetSummary{},
 	}
 }
 
@@ -130,12 +155,23 @@ func (r *Roster) applyManifest(key string, data []byte) error {
 	if key != record.ManifestKey(rec.Value.Fleet) {
 		return fmt.Errorf("record %.400q is not a fleet's manifest", key)
 	}
+	if rec.Gone {
+		r.forgetManifest(rec.Value.Fleet)
+		return nil
+	}
 	m := Manifest{rec, data}
 	r.mu.Lock()
 	r.versions[key], r.manifests[rec.Value.Fleet] = rec.Version, m
 	r.mu.Unlock()
 	r.OnManifest(m)
 	return nil
+}
+
+func (r *Roster) forgetManifest(fleet string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.versions, record.ManifestKey(fleet))
+	delete(r.manifests, fleet)
 }
 
 func (r *Roster) applyMember(key string, data []byte) error {
@@ -168,21 +204,35 @@ func (r *Roster) put(old record.Member, rec record.Record[record.Member]) {
 	if name.Role != identity.Minion {
 		r.parts[name] = true
 	}
-	var cut uint64
+	if !name.Role.InFleet() {
+		return
+	}
+	summary := r.fleets[name.Fleet]
+	if old.State == "" {
+		summary.members++
+	}
+	summary.active.add(old, -1)
+	summary.active.add(rec.Value, 1)
 	if name.Role == identity.Minion && rec.Value.Cuts > old.Cuts {
-		cut = rec.Version
+		summary.lastCut = max(summary.lastCut, rec.Version)
 	}
-	if name.Role.InFleet() {
-		r.lastCuts[name.Fleet] = max(r.lastCuts[name.Fleet], cut)
-	}
+	r.fleets[name.Fleet] = summary
 }
 
+// forget takes a member that the roster has.
 func (r *Roster) forget(name identity.Name) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.versions, record.MemberKey(name))
+	summary := r.fleets[name.Fleet]
+	summary.members--
+	summary.active.add(r.members[name], -1)
 	delete(r.members, name)
 	delete(r.parts, name)
+	r.fleets[name.Fleet] = summary
+	if summary.members <= 0 {
+		delete(r.fleets, name.Fleet)
+	}
 }
 
 // Member returns name's entry, or the zero Member.
@@ -239,6 +289,9 @@ func (r *Roster) Manifest(fleet string) Manifest {
 	return r.manifests[fleet]
 }
 
+// CheckFleet reports why a fleet is not served, if it is suspended or deleted.
+func (r *Roster) CheckFleet(fleet string) error { return r.Manifest(fleet).Value.State.Check(fleet) }
+
 // Fleets returns the names of the fleets, in order.
 func (r *Roster) Fleets() []string {
 	r.mu.RLock()
@@ -250,14 +303,41 @@ func (r *Roster) Fleets() []string {
 func (r *Roster) MemberFleets() []string {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return slices.Collect(maps.Keys(r.lastCuts))
+	return slices.Collect(maps.Keys(r.fleets))
+}
+
+// CountActive counts a fleet's active members.
+func (r *Roster) CountActive(fleet string) Count {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.fleets[fleet].active
 }
 
 // LastCut is the version of the latest record by which a key of one of the fleet's minions lost its standing.
 func (r *Roster) LastCut(fleet string) uint64 {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.lastCuts[fleet]
+	return r.fleets[fleet].lastCut
+}
+
+// Cuts sums up how often each of a fleet's members had lost a key's standing by that time. Two rosters agree on it unless
+// one lacks such a change, or has a member that the other has forgotten, or that has been cut off twice since.
+func (r *Roster) Cuts(fleet string, at time.Time) []byte {
+	sum := sha256.New()
+	for _, m := range r.Select(identity.Name{Fleet: fleet}) {
+		if m.LastCut.After(at) {
+			m.Cuts--
+		}
+		if m.Cuts > 0 {
+			fmt.Fprintln(sum, record.MemberKey(m.Name), m.Cuts)
+		}
+	}
+	return sum.Sum(nil)
+}
+
+// HasCutsOf reports whether the roster has each revocation that a manifest knows of. An earlier release's knows of none.
+func (r *Roster) HasCutsOf(m record.Manifest) bool {
+	return m.Cuts == nil || bytes.Equal(m.Cuts, r.Cuts(m.Fleet, m.CutsAt))
 }
 
 // Speaker returns the minion whose shim speaks for name: name itself, or its deltaproxy.

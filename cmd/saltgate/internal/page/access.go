@@ -2,13 +2,9 @@ package page
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"crypto/subtle"
 	"crypto/tls"
-	"errors"
 	"log/slog"
 	"net"
-	"net/http"
 	"net/netip"
 	"strings"
 	"sync"
@@ -41,15 +37,13 @@ func isLoopback(address string) bool {
 	return ip.IsLoopback() || host == "localhost"
 }
 
-// Check refuses to show the page to strangers, or its password to the network.
+// Check refuses a weak password, and to show a login to the network.
 func (a Access) Check() error {
 	switch open := a.Listen != "" && !isLoopback(a.Listen); {
 	case a.Password != "" && len(a.Password) < minPassword:
 		return fault.New("make one with `openssl rand -hex 16`", "the page's password has fewer than %d characters", minPassword)
-	case open && a.Password == "":
-		return fault.New("pass --page-password-file, or listen on 127.0.0.1", "the page would be open to anybody who reaches %s", a.Listen)
 	case open && a.Cert == "" && !a.PlainHTTP:
-		return fault.New("pass --page-cert; or --page-plain-http, if a proxy adds TLS", "the page's password would cross the network in clear")
+		return fault.New("pass --page-cert; or --page-plain-http, if a proxy adds TLS", "a login to the page would cross the network in clear")
 	}
 	_, err := a.TLS(slog.Default())
 	return err
@@ -107,29 +101,4 @@ func (a Access) TLS(log *slog.Logger) (*tls.Config, error) {
 		})
 		return current, nil
 	}}, err
-}
-
-// Guard lets through those who have the login or, if there is none, this host's browsers.
-func (a Access) Guard(next http.Handler, log *slog.Logger) http.Handler {
-	digest := func(user, password string) []byte { return new(sha256.Sum256([]byte(user + ":" + password)))[:] }
-	login, guesses, problems := digest(a.User, a.Password), rate.NewLimiter(2, 20), tally.New(log)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch user, password, tried := r.BasicAuth(); {
-		case a.Password == "" && !isLoopback(r.Host): // any site can point its own name at loopback
-			http.Error(w, "with no login, this page answers only as localhost or 127.0.0.1", http.StatusMisdirectedRequest)
-		case a.Password == "":
-			next.ServeHTTP(w, r)
-		case tried && guesses.Tokens() < 1: // a right guess must not show either
-			http.Error(w, "too many logins have failed; try again in a moment", http.StatusTooManyRequests)
-		case subtle.ConstantTimeCompare(digest(user, password), login) == 1:
-			next.ServeHTTP(w, r)
-		default:
-			if tried {
-				guesses.Reserve()
-				problems.Note("login to the page refused", errors.New("the name or the password is wrong"), "from", r.RemoteAddr)
-			}
-			w.Header().Set("WWW-Authenticate", `Basic realm="Saltgate", charset="UTF-8"`)
-			http.Error(w, "log in as the page's user", http.StatusUnauthorized)
-		}
-	})
 }

@@ -11,12 +11,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/shared/admin"
 )
 
-// Source is what the page shows. An admin.Watch is one.
+// Source is what the page shows. An admin.View is one.
 type Source interface {
 	Live() bool
 	Status() admin.Status
@@ -39,7 +38,7 @@ const (
 		"form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 
-// Page must be run, to have a history.
+// Page shows one source to whoever reaches it.
 type Page struct {
 	source    Source
 	mux       http.ServeMux
@@ -58,15 +57,6 @@ func New(source Source) *Page {
 	p.mux.HandleFunc("GET /minions", p.showMinions)
 	p.mux.HandleFunc("GET /job", p.showJob)
 	return p
-}
-
-// Run notes the number of connections until ctx ends.
-func (p *Page) Run(ctx context.Context) {
-	retry.Every(ctx, sampleEvery, func() {
-		if p.source.Live() {
-			p.history.add(time.Now(), connections(p.source.Status()))
-		}
-	})
 }
 
 func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request) {

@@ -1,5 +1,4 @@
-// Package results shows admins what a job returned. The CA does that, as no admin has the key to a fleet's history.
-package results
+package console
 
 import (
 	"context"
@@ -8,12 +7,11 @@ import (
 	"slices"
 
 	"github.com/saltgate/saltgate/ca/internal/api"
-	"github.com/saltgate/saltgate/ca/internal/fleets"
-	"github.com/saltgate/saltgate/ca/internal/refusal"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/salt"
+	"github.com/saltgate/saltgate/internal/shared/admin"
 	"github.com/saltgate/saltgate/internal/shared/bus"
 	"github.com/saltgate/saltgate/internal/shared/history"
 	"github.com/saltgate/saltgate/internal/shared/sealed"
@@ -21,9 +19,6 @@ import (
 
 // maxBytes bounds the returns in one answer.
 const maxBytes = 64 << 20
-
-// Service is safe for concurrent use.
-type Service struct{ Fleets *fleets.Service }
 
 // readOnly opens what any of a fleet's keys has sealed.
 type readOnly record.SharingKeys
@@ -40,17 +35,14 @@ func (keys readOnly) Of(_ context.Context, epoch uint32) (seal.Secret, error) {
 	return key, nil
 }
 
-// Read returns an empty answer for a job that the history does not have.
-func (s Service) Read(ctx context.Context, c *api.Call, req caapi.ResultsRequest) (caapi.JobResults, error) {
-	if req.JID == "" || len(req.JID) > 255 || !slices.Contains(fleets.Names(s.Fleets.Store), req.Fleet) {
-		return caapi.JobResults{}, refusal.New("see `saltgate jobs`", "the fleet %.80q has no job %.64q", req.Fleet, req.JID)
-	}
-	conn := s.Fleets.Store.Conn
+// results returns an empty answer for a job that the history does not have. No person has the key to that.
+func (s *Service) results(ctx context.Context, c *api.Call, req admin.JobRequest) (caapi.JobResults, error) {
+	conn := s.fleets.Store.Conn
 	last, err := conn.LastSeq(ctx, bus.History.Stream(req.Fleet))
 	if errors.Is(err, bus.ErrNoStream) || err == nil && last == 0 {
 		return caapi.JobResults{}, nil
 	}
-	keys, err := s.Fleets.SharingKeys(ctx, req.Fleet)
+	keys, err := s.fleets.SharingKeys(ctx, req.Fleet)
 	if err != nil {
 		return caapi.JobResults{}, err
 	}

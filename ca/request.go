@@ -10,11 +10,14 @@ import (
 	"encoding/pem"
 	"errors"
 	"io/fs"
+	"log/slog"
 	"net/url"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/statedir"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
@@ -129,6 +132,9 @@ func (d Dir) Install(ctx context.Context, urls []string, certs []*x509.Certifica
 	if err != nil {
 		return false, err
 	}
+	if err := awaitAge(ctx, signer.Cert); err != nil {
+		return false, err
+	}
 	trust, err := d.Trust()
 	isNew = errors.Is(err, ErrNone)
 	switch {
@@ -141,6 +147,20 @@ func (d Dir) Install(ctx context.Context, urls []string, certs []*x509.Certifica
 		return false, err
 	}
 	return isNew, os.Remove(d.file(requestFile))
+}
+
+// awaitAge waits until an intermediate has been valid for as long as the certificates that it signs are dated back.
+// A host whose clock is behind would refuse it until then, and so would the shims of earlier releases.
+func awaitAge(ctx context.Context, cert *x509.Certificate) error {
+	wait := time.Until(cert.NotBefore.Add(identity.Backdate))
+	if wait > 2*identity.Backdate {
+		return fault.New("install it then, or set the clock", "the certificate is not valid until %s", fault.Time(cert.NotBefore))
+	}
+	if wait > 0 {
+		slog.Info("waiting until the new intermediate is valid by every host's clock", "for", wait.Round(time.Second))
+		retry.Sleep(ctx, wait)
+	}
+	return ctx.Err()
 }
 
 func (r request) answerAmong(certs []*x509.Certificate) (record.Signer, error) {

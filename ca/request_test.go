@@ -63,8 +63,11 @@ func TestAnIntermediateFromAnotherCA(t *testing.T) {
 	}
 
 	want(install(signRequest(t, d, other, asAsked), other.Cert), "is not from")
-	second := signRequest(t, d, company, asAsked)
+	second := signRequest(t, d, company, func(c *x509.Certificate) { c.NotBefore = time.Now().Add(2*time.Second - identity.Backdate) })
 	want(install(second), "false <nil>")
+	if time.Since(second.NotBefore) < identity.Backdate {
+		t.Error("it is in use before the certificates that it signs would be valid")
+	}
 	admin, err := identity.Load(d.AdminDir())
 	if err != nil {
 		t.Fatal(err)

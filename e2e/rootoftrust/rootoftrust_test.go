@@ -65,7 +65,7 @@ const (
 	saltgateTemplate = `{"subject": {{ toJson .Subject }}, "sans": {{ toJson .SANs }}, "keyUsage": ["certSign", "crlSign"],
  "basicConstraints": {"isCA": true, "maxPathLen": 0}}`
 	stepConfig = `{"root": "%[1]s/root.crt", "crt": "%[1]s/issuing.crt", "key": "%[1]s/issuing.key", "address": %[2]q, "dnsNames": ["127.0.0.1"],
-"authority": {"provisioners": [{"type": "JWK", "name": "saltgate", "key": %[3]s, "options": {"x509": {"template": %[4]q}}}]}}`
+"authority": {"backdate": "5m", "provisioners": [{"type": "JWK", "name": "saltgate", "key": %[3]s, "options": {"x509": {"template": %[4]q}}}]}}`
 )
 
 func startStepCA(l *lab.Lab) stepCA {

@@ -128,8 +128,10 @@ func (t *Trust) Verify(chain []*x509.Certificate, role Role, now time.Time) (Nam
 // VerifySince is Verify for a host that does not rely on its clock. It takes a chain that had not expired at a time
 // which is known to have passed.
 func (t *Trust) VerifySince(chain []*x509.Certificate, role Role, passed time.Time) (Name, error) {
-	if len(chain) > 0 && chain[0].NotBefore.After(passed) {
-		passed = chain[0].NotBefore
+	for _, cert := range append([]*x509.Certificate{t.Root}, chain[:min(len(chain), 2)]...) { // Verify checks that they are ours
+		if cert.NotBefore.After(passed) {
+			passed = cert.NotBefore
+		}
 	}
 	return t.Verify(chain, role, passed)
 }

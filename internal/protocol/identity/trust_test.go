@@ -115,3 +115,14 @@ func TestTLSAcceptsOneRoleAndShowsTheClient(t *testing.T) {
 		}
 	}
 }
+
+func TestAHostWithNoClockTakesACertificateFromBeforeItsIssuers(t *testing.T) {
+	ca := testca.New(t)
+	gateway := ca.Issue(t, identity.NewName(identity.Gateway, "", "edge"))
+	leaf := *gateway.Chain[0]
+	leaf.NotBefore = ca.Root.Cert.NotBefore.Add(-time.Hour)
+	chain := []*x509.Certificate{testca.Certify(t, ca.Signer, &leaf, leaf.PublicKey), ca.Signer.Cert}
+	if _, err := ca.Trust.VerifySince(chain, identity.Gateway, leaf.NotBefore); err != nil {
+		t.Error(err)
+	}
+}

@@ -24,7 +24,8 @@ import (
 var ErrNoKeys = fault.New("start `ca`; if this bridge was revoked, enrol it again", "the bridge is not on the fleet's manifest")
 
 var errLacksCuts = fault.Manifest.New(
-	"start `ca`; if this lasts, somebody is tampering with NATS", "the roster in NATS lacks a revocation that the fleet's manifest knows of",
+	"start `ca`, and then restart this bridge; if this lasts, somebody is tampering with NATS",
+	"the roster in NATS lacks a revocation that the fleet's manifest knows of",
 )
 
 // Keys is a manifest that lists this bridge, with its secrets opened. It is never changed.
@@ -58,8 +59,7 @@ type Keyring struct {
 	current  atomic.Pointer[Keys]
 	opening  sync.Mutex // orders the writers of current
 
-	isRosterProved atomic.Bool // it has agreed with a manifest that had not expired
-	lacksCuts      atomic.Bool
+	lacksCuts atomic.Bool // the newest manifest knows of a revocation that the roster does not have
 }
 
 // NewKeyring returns a keyring that is empty until Open finds this bridge on the manifest.
@@ -95,9 +95,12 @@ func (k *Keyring) Open() {
 	self := k.identity.Current()
 	manifest := k.roster.records.Manifest(self.Name.Fleet)
 	ring, err := manifest.Value.OpenKeys(self.Name.ID, boxOf(self))
-	k.lacksCuts.Store(err == nil && !k.proveRoster(manifest.Value))
-	if err != nil || k.lacksCuts.Load() {
+	k.lacksCuts.Store(err == nil && !k.roster.records.HasCutsOf(manifest.Value))
+	if err != nil {
 		k.current.Store(nil)
+		return
+	}
+	if k.lacksCuts.Load() { // The last keys serve until their manifest expires, so NATS can hide a revocation no longer than that.
 		return
 	}
 	keys := &Keys{Manifest: manifest.Record, Self: self, Ring: ring, Boxes: map[uint32]seal.Box{}, Sharing: ring.SharingKeys()}
@@ -107,21 +110,11 @@ func (k *Keyring) Open() {
 	k.current.Store(keys)
 }
 
-// proveRoster keeps NATS from giving a bridge that starts an entry from before a revocation. A running one refuses that itself.
-func (k *Keyring) proveRoster(manifest record.Manifest) bool {
-	if k.isRosterProved.Load() {
-		return true
-	}
-	agrees := k.roster.records.HasCutsOf(manifest)
-	k.isRosterProved.Store(agrees && manifest.Cuts != nil && manifest.Fresh(time.Now()) == nil)
-	return agrees
-}
-
 // Run asks the CA for the keys whenever the bridge has none: at its first start, and after a change of its own key.
 func (k *Keyring) Run(ctx context.Context, problems *tally.Tally) {
 	backoff := retry.Backoff{Min: 500 * time.Millisecond, Max: 10 * time.Second}
 	for ctx.Err() == nil {
-		err := k.roster.changed.Until(ctx, func() bool { return k.Current() == nil })
+		err := k.roster.changed.Until(ctx, func() bool { return k.Current() == nil || k.lacksCuts.Load() })
 		if err != nil {
 			return
 		}
@@ -160,12 +153,12 @@ func (k *Keyring) problem() error {
 	if k.roster.isStale() {
 		return fault.New("mend NATS", "the roster cannot be read, so a revocation could be missed")
 	}
-	if k.lacksCuts.Load() {
+	problem := ErrNoKeys
+	if keys := k.Current(); keys != nil {
+		problem = keys.Manifest.Value.Fresh(time.Now())
+	}
+	if problem != nil && k.lacksCuts.Load() {
 		return errLacksCuts
 	}
-	keys := k.Current()
-	if keys == nil {
-		return ErrNoKeys
-	}
-	return keys.Manifest.Value.Fresh(time.Now())
+	return problem
 }

@@ -47,6 +47,7 @@ type fleetSummary struct {
 	members int
 	active  Count
 	lastCut uint64
+	cut     map[identity.Name]bool // the members of which a key has lost its standing
 }
 
 // Count is of a fleet's members.
@@ -211,6 +212,12 @@ func (r *Roster) put(old record.Member, rec record.Record[record.Member]) {
 	if old.State == "" {
 		summary.members++
 	}
+	if summary.cut == nil {
+		summary.cut = map[identity.Name]bool{}
+	}
+	if rec.Value.Cuts > 0 {
+		summary.cut[name] = true
+	}
 	summary.active.add(old, -1)
 	summary.active.add(rec.Value, 1)
 	if name.Role == identity.Minion && rec.Value.Cuts > old.Cuts {
@@ -227,6 +234,7 @@ func (r *Roster) forget(name identity.Name) {
 	summary := r.fleets[name.Fleet]
 	summary.members--
 	summary.active.add(r.members[name], -1)
+	delete(summary.cut, name)
 	delete(r.members, name)
 	delete(r.parts, name)
 	r.fleets[name.Fleet] = summary
@@ -323,8 +331,11 @@ func (r *Roster) LastCut(fleet string) uint64 {
 // Cuts sums up how often each of a fleet's members had lost a key's standing by that time. Two rosters agree on it unless
 // one lacks such a change, or has a member that the other has forgotten, or that has been cut off twice since.
 func (r *Roster) Cuts(fleet string, at time.Time) []byte {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
 	sum := sha256.New()
-	for _, m := range r.Select(identity.Name{Fleet: fleet}) {
+	for _, name := range slices.SortedFunc(maps.Keys(r.fleets[fleet].cut), identity.Name.Compare) {
+		m := r.members[name]
 		if m.LastCut.After(at) {
 			m.Cuts--
 		}

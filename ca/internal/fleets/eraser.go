@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/saltgate/saltgate/ca/internal/store"
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 )
 
@@ -34,6 +37,13 @@ func (e Eraser) EraseAll(ctx context.Context) (err error) {
 }
 
 func (e Eraser) erase(ctx context.Context, name string) error {
+	stored, err := store.Get[fleet](ctx, e.Fleets.Store, fleetKey(name)) // this replica's copy may be behind
+	if err != nil || stored.Value.State != record.FleetDeleted {
+		return err
+	}
+	if e.Fleets.hasSuccessor(name, stored.Value) {
+		return e.revive(ctx, name)
+	}
 	for _, eraseOwn := range e.Others {
 		if err := eraseOwn(ctx, name); err != nil {
 			return err
@@ -42,11 +52,36 @@ func (e Eraser) erase(ctx context.Context, name string) error {
 	if err := e.Fleets.eraseStreams(ctx, name); err != nil {
 		return err
 	}
-	_, err := store.Update(ctx, e.Fleets.Store, fleetKey(name), func(f *fleet) error {
+	_, err = store.Update(ctx, e.Fleets.Store, fleetKey(name), func(f *fleet) error {
 		if f.State != record.FleetDeleted || f.Erased {
 			return store.ErrUnchanged
 		}
 		f.Erased = true
+		return nil
+	})
+	return err
+}
+
+// lastEnrolment outlasts a call that was under way at the deletion, and the difference between two replicas' clocks.
+const lastEnrolment = 10 * time.Minute
+
+// hasSuccessor reports whether a later fleet has had the name of a deleted one. A restored CA learns that from its members.
+func (s *Service) hasSuccessor(name string, deleted fleet) bool {
+	return slices.ContainsFunc(s.Store.Roster.Select(identity.Name{Fleet: name}), func(m record.Member) bool {
+		return m.State == record.Active && m.Enrolled.Sub(deleted.Deleted) > lastEnrolment
+	})
+}
+
+// revive gives the name to the later fleet.
+func (e Eraser) revive(ctx context.Context, name string) error {
+	_, err := store.Update(ctx, e.Fleets.Store, fleetKey(name), func(f *fleet) error {
+		if f.State != record.FleetDeleted {
+			return store.ErrUnchanged
+		}
+		if !f.Erased { // the first fleet's tokens would admit hosts to the second
+			return fault.New("restore another backup", "this backup was made while an earlier fleet %s was being erased", name)
+		}
+		*f = fleet{Created: f.Deleted.Add(lastEnrolment)}
 		return nil
 	})
 	return err

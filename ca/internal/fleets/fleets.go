@@ -49,7 +49,8 @@ const (
 type fleet struct {
 	State   record.FleetState `msgpack:"state,omitempty"`
 	Created time.Time         `msgpack:"created,omitempty"` // zero for one of an earlier release
-	Erased  bool              `msgpack:"erased,omitempty"`  // of one that is deleted
+	Deleted time.Time         `msgpack:"deleted,omitempty"`
+	Erased  bool              `msgpack:"erased,omitempty"` // of one that is deleted
 
 	JobExpiry time.Duration `msgpack:"job_expiry"`
 	URLs      []string      `msgpack:"urls,omitempty"`

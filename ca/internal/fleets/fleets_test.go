@@ -91,3 +91,17 @@ func TestHistorysKeysOutlastTheKeyring(t *testing.T) {
 		}
 	})
 }
+
+func TestTheMembersOfALaterFleetAreNotThoseOfADeletedOne(t *testing.T) {
+	deleted := fleet{State: record.FleetDeleted, Deleted: time.Now(), Erased: true}
+	for after, want := range map[time.Duration]bool{-time.Hour: false, time.Minute: false, 24 * time.Hour: true} {
+		authority := testca.New(t)
+		s := &Service{Store: store.New("", authority.Trust)}
+		m := record.Member{Name: identity.NewName(identity.Minion, "acme", "web1"), State: record.Active, Enrolled: deleted.Deleted.Add(after)}
+		key := record.MemberKey(m.Name)
+		err := s.Store.Roster.Apply(key, testca.Sign(t, authority, key, 1, m))
+		if got := s.hasSuccessor("acme", deleted); err != nil || got != want {
+			t.Errorf("one that enrolled %s after the deletion is of a later fleet: %t, %v", after, got, err)
+		}
+	}
+}

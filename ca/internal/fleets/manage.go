@@ -158,7 +158,7 @@ func (s *Service) setState(ctx context.Context, c *api.Call, name string, state 
 		case f.State == record.FleetDeleted:
 			return errDeleted(name)
 		case state == record.FleetDeleted:
-			*f = fleet{State: state, Created: f.Created}
+			*f = fleet{State: state, Created: f.Created, Deleted: time.Now()}
 		default:
 			f.State = state
 		}

@@ -147,7 +147,10 @@ func TestPendingLimits(t *testing.T) {
 	}
 
 	early, _ := s.ask("early")
-	labtest.Refused(t, s.tryAsk(late), "requests")
+	s.succeeded(s.tryAsk(late)) // a stranger is told nothing else
+	if audit := s.Admin("ca", "audit"); !strings.Contains(audit, "which is the limit") {
+		t.Errorf("the audit log does not say why the request is not listed:\n%s", audit)
+	}
 	s.succeeded(s.tryAsk(early))
 	s.awaitEntries(early.ID, "pending", 1)
 	s.awaitEntries(late.ID, "pending", 0)

@@ -57,7 +57,7 @@ func acceptance(r caapi.Request) members.Admission {
 func (p *Pending) hold(ctx context.Context, c *api.Call, r caapi.Request) error {
 	isSameRequest := func(o caapi.Request) bool { return isLive(o) && o.Name == r.Name && o.Finger == r.Finger }
 	for range 8 {
-		place, err := p.placeFor(isSameRequest)
+		place, err := p.placeFor(r, isSameRequest)
 		if err != nil {
 			return err
 		}
@@ -102,7 +102,7 @@ func errPending(r caapi.Request) error {
 
 // feign answers a request that could never be accepted as hold would answer any other.
 func (p *Pending) feign(r caapi.Request, why error) error {
-	if _, err := p.placeFor(func(caapi.Request) bool { return false }); err != nil {
+	if _, err := p.placeFor(r, func(caapi.Request) bool { return false }); err != nil {
 		return err
 	}
 	return refusal.Conceal(why, errPending(r))
@@ -110,13 +110,13 @@ func (p *Pending) feign(r caapi.Request, why error) error {
 
 // placeFor returns the place of the same request, or a free one. Callers start
 // their search apart, so that they seldom meet.
-func (p *Pending) placeFor(isSameRequest func(caapi.Request) bool) (string, error) {
+func (p *Pending) placeFor(r caapi.Request, isSameRequest func(caapi.Request) bool) (string, error) {
 	if p.limit == 0 {
 		return "", refusal.New("use a token", "this CA takes no pending requests")
 	}
 	all := p.places.All()
-	for place, r := range all {
-		if isSameRequest(r) {
+	for place, held := range all {
+		if isSameRequest(held) {
 			return place, nil
 		}
 	}
@@ -126,11 +126,9 @@ func (p *Pending) placeFor(isSameRequest func(caapi.Request) bool) (string, erro
 			return place, nil
 		}
 	}
-	return "", refusal.New(
-		"accept or drop some, raise the CA's --max-pending, or use a token",
-		"%d requests are pending already, which is the limit",
-		p.limit,
-	)
+	// Or a stranger could fill the places, and see which of their earlier requests had been held.
+	const hint = "accept or drop some, raise the CA's --max-pending, or use a token"
+	return "", refusal.Conceal(refusal.New(hint, "%d requests are pending already, which is the limit", p.limit), errPending(r))
 }
 
 // overtaken reports whether r's id has been enrolled since. If r's host asks again,

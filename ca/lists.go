@@ -48,3 +48,7 @@ func (s *server) exportAudit(ctx context.Context, c *api.Call, q caapi.Query) (c
 	}
 	return s.audit.Page(ctx, s.auditFilter(c, q.Fleet, ""), q.Cursor, limit)
 }
+
+func (s *server) writeOffAudit(ctx context.Context, c *api.Call, _ caapi.None) (caapi.None, error) {
+	return caapi.None{}, s.audit.WriteOff(ctx, c.Audit.By)
+}

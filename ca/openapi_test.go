@@ -50,6 +50,7 @@ var summaries = map[string]string{
 	"/v1/jobs/cancel":      "Keep a job from the minions that it still waits for",
 	"/v1/audit/newest":     "Show the newest audit records, oldest first",
 	"/v1/audit/list":       "List all audit records, oldest first",
+	"/v1/audit/write-off":  "Put a signed record in the place of the audit records that are missing",
 	"/v1/flush-journal":    "",
 	"/v1/recovered":        "",
 }

@@ -157,18 +157,18 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	api.Handle(s.api, caapi.AnswerRequest, api.Bridges, pending.Answer)
 	api.Handle(s.api, caapi.Events, api.Bridges, enrolments.Next)
 
-	asks := console.New(s.fleets)
+	asks := &console.Service{Fleets: s.fleets}
 	api.Handle(s.api, caapi.Fleets, api.Viewers, s.fleets.List)
 	api.Handle(s.api, caapi.List, api.Viewers, listMembers(registry, pending))
 	api.Handle(s.api, caapi.ListExpiries, api.Viewers, certificates.Expiries)
 	api.Handle(s.api, caapi.ListTokens, api.Viewers, byToken.List)
 	api.Handle(s.api, caapi.Deletions, api.Viewers, deletions.List)
-	api.Handle(s.api, caapi.Audit, api.Viewers, s.newestAudit)
-	api.Handle(s.api, caapi.ExportAudit, api.Viewers, s.exportAudit)
-	api.Handle(s.api, admin.GetStatus, api.Viewers, asks.Status)
-	api.Handle(s.api, admin.ListMinions, api.Viewers, asks.Minions)
-	api.Handle(s.api, admin.ListJobs, api.Viewers, asks.Jobs)
-	api.Handle(s.api, admin.GetJob, api.Viewers, asks.Job)
+	api.Handle(s.api, caapi.Audit, api.Viewers, api.Heavy(s.api, s.newestAudit))
+	api.Handle(s.api, caapi.ExportAudit, api.Viewers, api.Heavy(s.api, s.exportAudit))
+	api.Handle(s.api, admin.GetStatus, api.Viewers, api.Heavy(s.api, asks.Status))
+	api.Handle(s.api, admin.ListMinions, api.Viewers, api.Heavy(s.api, asks.Minions))
+	api.Handle(s.api, admin.ListJobs, api.Viewers, api.Heavy(s.api, asks.Jobs))
+	api.Handle(s.api, admin.GetJob, api.Viewers, api.Heavy(s.api, asks.Job))
 
 	api.Handle(s.api, caapi.NewToken, api.Operators, byToken.New)
 	api.Handle(s.api, caapi.RevokeToken, api.Operators, byToken.Revoke)
@@ -176,7 +176,7 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	api.Handle(s.api, caapi.Revoke, api.Operators, registry.Revoke)
 	api.Handle(s.api, caapi.Restore, api.Operators, registry.Restore)
 	api.Handle(s.api, caapi.Decide, api.Operators, deletions.Decide)
-	api.Handle(s.api, admin.CancelJob, api.Operators, asks.Cancel)
+	api.Handle(s.api, admin.CancelJob, api.Operators, api.Heavy(s.api, asks.Cancel))
 
 	api.Handle(s.api, caapi.CreateFleet, api.Admins, s.fleets.Create)
 	api.Handle(s.api, caapi.SetFleet, api.Admins, s.fleets.Set)
@@ -185,6 +185,7 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	api.Handle(s.api, caapi.DeleteFleet, api.Admins, s.fleets.Delete)
 	api.Handle(s.api, caapi.Issue, api.Admins, certificates.Issue)
 	api.Handle(s.api, caapi.Purge, api.Admins, forgetting.Purge)
+	api.Handle(s.api, caapi.WriteOffAudit, api.Admins, s.writeOffAudit)
 	api.Handle(s.api, caapi.FlushJournal, api.Admins, flush)
 	api.Handle(s.api, caapi.Recovered, api.Admins, s.recovery.Report)
 	return func() { measure(meters, s.Dir.Path, s.store.Roster, certificates, pending) }

@@ -21,12 +21,18 @@ func auditCommand() *cobra.Command {
 	cmd.Flags().IntVar(&req.Limit, "limit", 100, "`number` of records, newest last")
 	cmd.Flags().StringVar(&req.Fleet, "fleet", "", "only this `fleet`")
 	export := cmd.Flags().Bool("export", false, "print every record as a line of JSON, and fail if any is forged or missing")
+	writeOff := cmd.Flags().Bool("write-off", false, "first put a signed record in the place of those that are missing")
 	cmd.MarkFlagsMutuallyExclusive("export", "limit")
-	cli.CommandLineOnly(cmd, "fleet", "export")
+	cli.CommandLineOnly(cmd, "fleet", "export", "write-off")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		req.ID = strings.Join(args, "")
 		if *export && req.ID != "" {
 			return fault.New("leave the id out", "--export prints every record")
+		}
+		if *writeOff {
+			if _, err := ask(o, caapi.WriteOffAudit, caapi.None{}); err != nil {
+				return err
+			}
 		}
 		if *export {
 			return exportAudit(o, req.Fleet)
@@ -61,7 +67,7 @@ func exportAudit(o *person, fleet string) error {
 		return nil
 	})
 	if err == nil && flaws > 0 {
-		const hint = "unless NATS has lost its store, somebody has tampered with it; the CA's log has each change too"
+		const hint = "if NATS has lost its store, add --write-off; if not, somebody has tampered with it, and the CA's log has each change too"
 		return fault.New(hint, "the log is not whole: %d line(s) say forged or missing", flaws)
 	}
 	return err

@@ -68,6 +68,9 @@ func showJob(o *person, fleet, jid string, asJSON bool) error {
 	if err != nil {
 		return err
 	}
+	if job.NoReturns != "" {
+		o.cmd.PrintErrf("The returns are left out: %q\n", job.NoReturns)
+	}
 	if asJSON {
 		return cli.JSON(o.cmd.OutOrStdout(), job)
 	}

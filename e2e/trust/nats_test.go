@@ -204,6 +204,12 @@ func checkAuditTampering(ctx context.Context, l *lab.Lab, owner *bus.Conn) {
 	if shown := l.Admin("ca", "audit"); !strings.Contains(shown, "1 of revoke") {
 		l.Errorf("the newest revocation was erased, and the log is:\n%s", shown)
 	}
+	labtest.Refused(l, l.TryAdmin("ca", "audit", "--export"), "not whole")
+	l.Admin("ca", "audit", "--write-off")
+	l.Until("the loss is on record, and the log is whole", func() error {
+		export := l.TryAdmin("ca", "audit", "--export")
+		return lab.Unless(export.Status == 0 && strings.Contains(export.Out, "1 of revoke"), "%+v", export)
+	})
 	l.Check(owner.Store(ctx, subject, bytes.Replace(last.Data, []byte("web2"), []byte("web9"), 1)))
 	export := l.TryAdmin("ca", "audit", "--export")
 	labtest.Refused(l, export, "not whole")

@@ -125,7 +125,7 @@ const (
 	callsAtOnce    = 200
 )
 
-var errTooFast = fault.New("try again in a moment", "the fleet's people have made more than 20 calls a second")
+var errTooFast = fault.New("try again in a moment", "the fleet's people are making too many calls")
 
 // pacer keeps one fleet's people from using up the CA.
 type pacer struct {

@@ -38,6 +38,7 @@ type Server struct {
 
 	methods []Method
 	pace    pacer
+	places  placesByFleet
 }
 
 // Method describes one that is served.
@@ -52,7 +53,10 @@ func (s *Server) Methods() []Method { return s.methods }
 
 // NewServer returns one that checks its callers against the roster in records.
 func NewServer(records *store.Store, log *audit.Log, problems *tally.Tally) *Server {
-	s := &Server{mux: http.NewServeMux(), store: records, audit: log, tally: problems, pace: pacer{fleets: map[string]*rate.Limiter{}}}
+	s := &Server{
+		mux: http.NewServeMux(), store: records, audit: log, tally: problems,
+		pace: pacer{fleets: map[string]*rate.Limiter{}}, places: placesByFleet{fleets: map[string]places{}},
+	}
 	s.mux.HandleFunc("/", notFound)
 	return s
 }

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 
 	"github.com/saltgate/saltgate/ca/internal/store"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/shared/bus"
@@ -35,15 +37,24 @@ const (
 	maxFailed         = 10_000
 )
 
-// counts is how many records of each action one run has surely stored.
+// kindOf names the records that push each other out of NATS. A fleet's operators can push out only their own.
+func kindOf(a caapi.AuditRecord) string {
+	if a.Action != Refuse && strings.HasPrefix(a.By, string(identity.Operator)+" ") {
+		return a.Action + ":" + a.Name.Fleet
+	}
+	return a.Action
+}
+
+// counts is how many records of each kind one run has surely stored.
 type counts struct {
-	Stored map[string]uint64 `msgpack:"stored"`
-	Time   time.Time         `msgpack:"time"`
+	Stored     map[string]uint64 `msgpack:"stored"`
+	WrittenOff map[string]uint64 `msgpack:"written_off,omitempty"` // these first ones are no longer expected
+	Time       time.Time         `msgpack:"time"`
 }
 
 // place is a record's among those of its run.
 type place struct {
-	action string
+	kind   string
 	number uint64
 }
 
@@ -86,16 +97,16 @@ func (l *Log) Write(ctx context.Context, a caapi.AuditRecord) error {
 		return l.put(ctx, a)
 	}
 	l.logger.Info("audit", "action", a.Action, "role", a.Name.Role, "fleet", a.Name.Fleet, "id", a.Name.ID, "by", a.By, "detail", a.Detail)
-	a.Run, a.Number = l.run, l.begin(a.Action)
+	a.Run, a.Number = l.run, l.begin(kindOf(a))
 	return l.putNumbered(ctx, a)
 }
 
-func (l *Log) begin(action string) uint64 {
+func (l *Log) begin(kind string) uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.begun[action]++
-	l.unstored[place{action, l.begun[action]}] = true
-	return l.begun[action]
+	l.begun[kind]++
+	l.unstored[place{kind, l.begun[kind]}] = true
+	return l.begun[kind]
 }
 
 func (l *Log) put(ctx context.Context, a caapi.AuditRecord) error {
@@ -103,7 +114,7 @@ func (l *Log) put(ctx context.Context, a caapi.AuditRecord) error {
 	if err != nil {
 		return err
 	}
-	return l.store.Conn.Store(ctx, bus.Record(auditKey+"."+a.Action), data)
+	return l.store.Conn.Store(ctx, bus.Record(auditKey+"."+kindOf(a)), data)
 }
 
 func (l *Log) putNumbered(ctx context.Context, a caapi.AuditRecord) error {
@@ -113,7 +124,7 @@ func (l *Log) putNumbered(ctx context.Context, a caapi.AuditRecord) error {
 	if err != nil && len(l.failed) < maxFailed {
 		l.failed = append(l.failed, a)
 	} else { // one that is given up shows as missing
-		delete(l.unstored, place{a.Action, a.Number})
+		delete(l.unstored, place{kindOf(a), a.Number})
 	}
 	return err
 }
@@ -124,7 +135,7 @@ func (l *Log) stored() map[string]uint64 {
 	defer l.mu.Unlock()
 	stored := maps.Clone(l.begun)
 	for p := range l.unstored {
-		stored[p.action] = min(stored[p.action], p.number-1)
+		stored[p.kind] = min(stored[p.kind], p.number-1)
 	}
 	return stored
 }
@@ -151,7 +162,7 @@ func (l *Log) Maintain(ctx context.Context) error {
 		return nil
 	}
 	_, err := store.Update(ctx, l.store, countPrefix+l.run, func(c *counts) error {
-		*c = counts{stored, time.Now()}
+		c.Stored, c.Time = stored, time.Now()
 		return nil
 	})
 	return err

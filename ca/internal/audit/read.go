@@ -5,15 +5,10 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/saltgate/saltgate/ca/internal/refusal"
-	"github.com/saltgate/saltgate/ca/internal/store"
-	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/protocol/seal"
@@ -108,8 +103,7 @@ func (l *Log) Page(ctx context.Context, f Filter, cursor string, limit int) (caa
 	if err != nil || f.Fleet != "" {
 		return page, err
 	}
-	census := l.newCensus()
-	err = l.scan(ctx, 0, func(_ bus.Stored, a caapi.AuditRecord) { census.add(a) })
+	census, err := l.takeCensus(ctx)
 	page.Items = append(page.Items, census.gaps()...)
 	return page, err
 }
@@ -130,76 +124,4 @@ func (l *Log) openCursor(cursor string) (uint64, error) {
 		return 0, refusal.New("pass the last page's next", "%.40q is no cursor of this list", cursor)
 	}
 	return binary.BigEndian.Uint64(seq), nil
-}
-
-// census finds the records that were stored and are not there.
-type census struct {
-	runs    map[string]counts
-	found   map[series][]bool // by number, less one
-	actions map[string]int    // how many of each have been found
-}
-
-type series struct{ run, action string }
-
-// newCensus comes before the reading, so that it expects no record that is stored meanwhile.
-func (l *Log) newCensus() *census {
-	c := &census{runs: map[string]counts{}, found: map[series][]bool{}, actions: map[string]int{}}
-	for _, key := range l.store.Keys(countPrefix) {
-		c.runs[strings.TrimPrefix(key, countPrefix)] = store.Cached[counts](l.store, key)
-	}
-	c.runs[l.run] = counts{l.stored(), time.Now()}
-	for run, counted := range c.runs {
-		for action, n := range counted.Stored {
-			c.found[series{run, action}] = make([]bool, n)
-		}
-	}
-	return c
-}
-
-func (c *census) add(a caapi.AuditRecord) (isRepeat bool) {
-	found := c.found[series{a.Run, a.Action}]
-	if a.Number > 0 && a.Number <= uint64(len(found)) {
-		isRepeat, found[a.Number-1] = found[a.Number-1], true
-	}
-	if !isRepeat {
-		c.actions[a.Action]++
-	}
-	return isRepeat
-}
-
-// missing leaves out the oldest of an action of which NATS holds as many as it keeps.
-func (c *census) missing(s series) (n int) {
-	const nearlyFull = bus.AuditKept * 99 / 100
-	found := c.found[s]
-	if c.actions[s.action] >= nearlyFull {
-		oldest := slices.Index(found, true)
-		if oldest < 0 {
-			return 0
-		}
-		found = found[oldest:]
-	}
-	for _, isThere := range found {
-		if !isThere {
-			n++
-		}
-	}
-	return n
-}
-
-// gaps returns a record for each run of which some are missing, oldest first.
-func (c *census) gaps() (gaps []caapi.AuditRecord) {
-	for run, counted := range c.runs {
-		var lacks []string
-		for _, action := range slices.Sorted(maps.Keys(counted.Stored)) {
-			if n := c.missing(series{run, action}); n > 0 {
-				lacks = append(lacks, fmt.Sprint(n, " of ", action))
-			}
-		}
-		if len(lacks) > 0 {
-			detail := fmt.Sprintf("NATS lacks records from before %s: %s", fault.Time(counted.Time), strings.Join(lacks, ", "))
-			gaps = append(gaps, caapi.AuditRecord{Time: counted.Time, Action: caapi.AuditMissing, Detail: detail})
-		}
-	}
-	slices.SortFunc(gaps, func(a, b caapi.AuditRecord) int { return a.Time.Compare(b.Time) })
-	return gaps
 }

@@ -6,9 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/saltgate/saltgate/ca/internal/api"
 	"github.com/saltgate/saltgate/ca/internal/fleets"
@@ -18,44 +15,14 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/admin"
 )
 
-// A call holds a whole fleet's presence, or a job's returns, in memory. Each fleet has its own places, and so do the admins.
-const (
-	placesOfAFleet = 2
-	placesOfAdmins = 16
-)
-
 // Service is safe for concurrent use.
-type Service struct {
-	fleets *fleets.Service
-
-	mu     sync.Mutex
-	places map[string]*semaphore.Weighted // by the caller's fleet
-}
-
-// New returns one that reads through the fleets' store.
-func New(all *fleets.Service) *Service {
-	return &Service{fleets: all, places: map[string]*semaphore.Weighted{identity.NoFleet: semaphore.NewWeighted(placesOfAdmins)}}
-}
-
-func (s *Service) placesOf(fleet string) *semaphore.Weighted {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.places[fleet] == nil {
-		s.places[fleet] = semaphore.NewWeighted(placesOfAFleet)
-	}
-	return s.places[fleet]
-}
+type Service struct{ Fleets *fleets.Service }
 
 // ask gives a question a console of its own.
-func ask[T any](ctx context.Context, s *Service, c *api.Call, question func(*admin.Console) (T, error)) (answer T, err error) {
-	places := s.placesOf(c.Caller.Fleet)
-	if err := places.Acquire(ctx, 1); err != nil {
-		return answer, err
-	}
-	defer places.Release(1)
-	console := admin.Over(s.fleets.Store.Conn, s.fleets.Store.Roster)
+func ask[T any](s *Service, question func(*admin.Console) (T, error)) (T, error) {
+	console := admin.Over(s.Fleets.Store.Conn, s.Fleets.Store.Roster)
 	defer console.Close()
-	answer, err = question(console)
+	answer, err := question(console)
 	if admin.IsMistake(err) {
 		err = refusal.Of(err)
 	}
@@ -63,13 +30,13 @@ func ask[T any](ctx context.Context, s *Service, c *api.Call, question func(*adm
 }
 
 // Status calls the roll.
-func (s *Service) Status(ctx context.Context, c *api.Call, req caapi.InFleet) (admin.Status, error) {
-	return ask(ctx, s, c, func(console *admin.Console) (admin.Status, error) { return console.Status(ctx, req.Fleet) })
+func (s *Service) Status(ctx context.Context, _ *api.Call, req caapi.InFleet) (admin.Status, error) {
+	return ask(s, func(console *admin.Console) (admin.Status, error) { return console.Status(ctx, req.Fleet) })
 }
 
 // Minions says who is connected.
-func (s *Service) Minions(ctx context.Context, c *api.Call, req admin.MinionsRequest) (caapi.Page[admin.Minion], error) {
-	all, err := ask(ctx, s, c, func(console *admin.Console) ([]admin.Minion, error) { return console.Minions(ctx, req.Fleet, req.All) })
+func (s *Service) Minions(ctx context.Context, _ *api.Call, req admin.MinionsRequest) (caapi.Page[admin.Minion], error) {
+	all, err := ask(s, func(console *admin.Console) ([]admin.Minion, error) { return console.Minions(ctx, req.Fleet, req.All) })
 	if err != nil {
 		return caapi.Page[admin.Minion]{}, err
 	}
@@ -77,19 +44,19 @@ func (s *Service) Minions(ctx context.Context, c *api.Call, req admin.MinionsReq
 }
 
 // Jobs lists them, newest first.
-func (s *Service) Jobs(ctx context.Context, c *api.Call, q caapi.Query) (page caapi.Page[admin.Job], err error) {
+func (s *Service) Jobs(ctx context.Context, _ *api.Call, q caapi.Query) (page caapi.Page[admin.Job], err error) {
 	q.Limit, err = api.LimitOf(q.Paging)
 	if err != nil {
 		return page, err
 	}
-	page, err = ask(ctx, s, c, func(console *admin.Console) (caapi.Page[admin.Job], error) { return console.Jobs(ctx, q) })
+	page, err = ask(s, func(console *admin.Console) (caapi.Page[admin.Job], error) { return console.Jobs(ctx, q) })
 	page.Items = append([]admin.Job{}, page.Items...)
 	return page, err
 }
 
 // Job returns each minion's verdict. A viewer gets no returns, as those may hold secrets.
 func (s *Service) Job(ctx context.Context, c *api.Call, req admin.JobRequest) (admin.Job, error) {
-	return ask(ctx, s, c, func(console *admin.Console) (admin.Job, error) {
+	return ask(s, func(console *admin.Console) (admin.Job, error) {
 		job, notQueued := console.Job(ctx, req.Fleet, req.JID)
 		mayBeRunner := errors.Is(notQueued, admin.ErrNoJob) && req.JID != "" && len(req.JID) <= 255 // which is in the history alone
 		if c.Caller.Role == identity.Viewer || notQueued != nil && !mayBeRunner {
@@ -100,6 +67,10 @@ func (s *Service) Job(ctx context.Context, c *api.Call, req admin.JobRequest) (a
 		}
 		req.Fleet = job.Fleet
 		results, err := s.results(ctx, c, req)
+		if err != nil && notQueued == nil {
+			job.NoReturns = err.Error()
+			return job, nil
+		}
 		if err == nil && results.Function == nil {
 			err = notQueued
 		}
@@ -110,7 +81,7 @@ func (s *Service) Job(ctx context.Context, c *api.Call, req admin.JobRequest) (a
 
 // Cancel keeps a job from the minions that have not been given it.
 func (s *Service) Cancel(ctx context.Context, c *api.Call, req admin.JobRequest) (caapi.None, error) {
-	fleet, err := ask(ctx, s, c, func(console *admin.Console) (string, error) { return console.Cancel(ctx, req.Fleet, req.JID) })
+	fleet, err := ask(s, func(console *admin.Console) (string, error) { return console.Cancel(ctx, req.Fleet, req.JID) })
 	if err == nil {
 		c.Audit.Action, c.Audit.Name.Fleet, c.Audit.Detail = "cancel", fleet, req.JID
 	}

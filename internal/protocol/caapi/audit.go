@@ -8,8 +8,9 @@ import (
 
 // For people: the audit log.
 const (
-	Audit       Method[AuditRequest, Page[AuditRecord]] = "/v1/audit/newest"
-	ExportAudit Method[Query, Page[AuditRecord]]        = "/v1/audit/list"
+	Audit         Method[AuditRequest, Page[AuditRecord]] = "/v1/audit/newest"
+	ExportAudit   Method[Query, Page[AuditRecord]]        = "/v1/audit/list"
+	WriteOffAudit Method[None, None]                      = "/v1/audit/write-off"
 )
 
 // The actions of the records that stand for what NATS has wrong.
@@ -35,7 +36,7 @@ type AuditRecord struct {
 	Serial string        `json:"serial,omitempty" msgpack:"serial"`
 	Detail string        `json:"detail,omitempty" msgpack:"detail"`
 
-	// Run names one run of one replica, and Number counts its records of this action. A refusal has neither.
+	// Run names one run of one replica, and Number counts its records of this kind. A refusal has neither.
 	// They are not shown, as the numbers would tell one fleet of the others.
 	Run    string `json:"-" msgpack:"run,omitempty"`
 	Number uint64 `json:"-" msgpack:"number,omitempty"`

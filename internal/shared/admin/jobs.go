@@ -31,6 +31,7 @@ type Job struct {
 	Cancelled time.Time       `json:"cancelled,omitzero"`
 	Function  json.RawMessage `json:"function,omitempty"`
 	Minions   []Verdict       `json:"minions,omitempty"`
+	NoReturns string          `json:"no_returns,omitempty"` // why the history could not be read
 }
 
 // Verdict is what became of a job at one minion.

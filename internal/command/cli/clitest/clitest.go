@@ -48,7 +48,11 @@ func parseLines(t *testing.T, p cli.Program, where, text string) (n int) {
 	line := regexp.MustCompile(`(?m)^\s*(?:- |ExecStart=)?(?:/usr(?:/local)?/bin/)?` + p().Name() + ` ([^#&|>\n]*)`)
 	text = strings.NewReplacer("\\\n", " ", "age1...", ageRecipient).Replace(text)
 	for _, match := range line.FindAllStringSubmatch(text, -1) {
-		cmd, args, err := p.Commands().Find(word.FindAllString(match[1], -1))
+		words := word.FindAllString(match[1], -1)
+		for i := range words {
+			words[i] = strings.Trim(words[i], "'")
+		}
+		cmd, args, err := p.Commands().Find(words)
 		if err == nil {
 			err = cmd.ParseFlags(args)
 		}

@@ -15,7 +15,7 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
-// Filter picks records. The zero Filter picks all, and only one with no Fleet is told of those that are missing.
+// Filter picks records. The zero Filter picks all, and it alone is told of those that are missing.
 type Filter struct {
 	Fleet, ID string
 	Since     time.Time // an earlier fleet may have had the name
@@ -63,7 +63,7 @@ func (l *Log) Newest(ctx context.Context, f Filter, limit int) ([]caapi.AuditRec
 	for _, m := range newest {
 		records = append(records, l.verified(m))
 	}
-	if f.Fleet != "" {
+	if f != (Filter{}) {
 		return records, nil
 	}
 	for _, gap := range census.gaps() {
@@ -100,7 +100,7 @@ func (l *Log) Page(ctx context.Context, f Filter, cursor string, limit int) (caa
 	if page.Next != "" {
 		return page, nil
 	}
-	if err != nil || f.Fleet != "" {
+	if err != nil || f != (Filter{}) {
 		return page, err
 	}
 	census, err := l.takeCensus(ctx)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto"
 	"encoding/pem"
+	"io"
 	"slices"
 	"strings"
 
@@ -38,15 +39,22 @@ func CheckKMSKey(uri string) error {
 	return nil
 }
 
+const kmsHint = "check the key's id and region, that this host reaches the KMS, and that its AWS role has kms:GetPublicKey and kms:Sign"
+
+// Sign gives the KMS's errors a next step.
+func (k kmsKey) Sign(random io.Reader, digest []byte, opts crypto.SignerOpts) ([]byte, error) {
+	signature, err := k.Signer.Sign(random, digest, opts)
+	return signature, fault.WithHint(err, kmsHint)
+}
+
 func openKMSKey(uri string) (crypto.Signer, error) {
-	const hint = "check the key's id and region, and that this host's AWS role has kms:GetPublicKey and kms:Sign"
 	manager, err := kms.New(context.Background(), apiv1.Options{URI: uri})
 	if err != nil {
-		return nil, fault.New(hint, "open the KMS: %w", err)
+		return nil, fault.New(kmsHint, "open the KMS: %w", err)
 	}
 	signer, err := manager.CreateSigner(&apiv1.CreateSignerRequest{SigningKey: uri})
 	if err != nil {
-		return nil, fault.New(hint, "open the key in the KMS: %w", err)
+		return nil, fault.New(kmsHint, "open the key in the KMS: %w", err)
 	}
 	if seal.PublicKeyOf(signer.Public()) == nil {
 		return nil, fault.New("make one of the spec ECC_NIST_P256, for signing", "the key in the KMS is not P-256")

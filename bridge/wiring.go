@@ -24,6 +24,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/task"
 	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/salt/saltconf"
@@ -40,6 +41,7 @@ type bridge struct {
 	tasks  *task.Group
 	tally  *tally.Tally
 	meters metrics.Part
+	refuse record.Refuser
 	conn   *bus.Conn
 
 	isLeaving atomic.Bool
@@ -92,6 +94,7 @@ func (b *bridge) openMaster(conf saltconf.Master) (err error) {
 	b.keyring = fleet.NewKeyring(b.roster, b.Identity)
 
 	b.backlog = jobs.NewBacklog(b.meters, b.tally) // now, so that a scrape sees no lost job before it sees one
+	b.refuse = b.meters.QuotaRefusals()
 	b.meters.Basics(b.health.IsReady, b.Identity.Current, b.tally)
 	b.meters.Gauge("master_up", "1 if the master can take returns.", func() float64 { return metrics.Bool(b.health.IsUp()) })
 	b.master.Timed = b.meters.Timer("master_call_seconds", "Time that the master took to answer a call.")
@@ -100,7 +103,7 @@ func (b *bridge) openMaster(conf saltconf.Master) (err error) {
 
 // start makes the other components, and runs all.
 func (b *bridge) start() (work, error) {
-	hears := subscriptions{bus.Gateways: b.roster.HearGateway, bus.Bridges(b.name.Fleet): b.peers.Hear}
+	hears := subscriptions{bus.LiveGateways: b.roster.HearGateway, bus.Bridges(b.name.Fleet): b.peers.Hear}
 	jobCache := &returns.JobCache{}
 	batcher := &returns.Batcher{
 		Master: b.master, Turns: b.turns, Tally: b.tally,
@@ -134,13 +137,13 @@ func (b *bridge) start() (work, error) {
 		func(ctx context.Context) { b.keyring.Run(ctx, b.tally) },
 		b.callPeers,
 	)
-	return w, b.conn.Publish(bus.RollCall, nil)
+	return w, b.conn.Publish(bus.RollCall(b.name.Fleet), nil)
 }
 
 // callPeers asks for adverts again, as those of bridges cannot be verified until the roster has been read.
 func (b *bridge) callPeers(ctx context.Context) {
 	if err := b.roster.AwaitRead(ctx); err == nil {
-		_ = b.conn.Publish(bus.RollCall, nil) // they come soon anyway
+		_ = b.conn.Publish(bus.RollCall(b.name.Fleet), nil) // they come soon anyway
 	}
 }
 
@@ -160,7 +163,7 @@ func (b *bridge) startData(shared *sharing) {
 	cache := miniondata.MasterCache{
 		Client: b.master, Turns: b.turns, KeyDir: b.keyDir, Health: b.health, CallWheel: b.wheel,
 	}
-	b.data = miniondata.NewCopy(b.name.Fleet, b.conn, keys, b.roster, b.tally)
+	b.data = miniondata.NewCopy(b.name.Fleet, b.conn, keys, b.roster, b.refuse, b.tally)
 	b.seeder = miniondata.NewSeeder(b.data, cache, b.tally)
 	report := func() {
 		if b.seeder.IsWhole() {
@@ -199,7 +202,9 @@ func (b *bridge) startHealth(hears subscriptions) {
 		Monitor: b.health, Conn: b.conn, Self: b.Identity.Current, Describe: describe, OnReady: b.Ready, Log: b.Log, Tally: b.tally,
 	}
 	hears[bus.Surveys(b.name.Fleet)] = surveyor.Ask
-	hears[bus.RollCall] = func(*nats.Msg) { b.advertiser.Send() }
+	for _, caller := range []string{b.name.Fleet, identity.NoFleet} {
+		hears[bus.RollCall(caller)] = func(*nats.Msg) { b.advertiser.Send() }
+	}
 	b.tasks.Go(
 		b.advertiser.Run, files.Run, b.installer.Run,
 		func(ctx context.Context) { surveyor.Run(ctx, b.advertiser.Send) },
@@ -260,7 +265,7 @@ func (b *bridge) startJobs(jobCache *returns.JobCache, targets *jobs.Targets) *j
 	}
 	publisher := &jobs.Publisher{
 		Backlog: b.backlog, Keyring: b.keyring, Roster: b.roster, Store: b.jobStore(), Log: b.Log,
-		Notes: notes, Targets: targets, Unsent: b.announceUnsent,
+		Notes: notes, Targets: targets, Unsent: b.announceUnsent, Refuse: b.refuse,
 		Queued: b.meters.Counter("jobs_total", "Jobs of the master that NATS has stored."),
 	}
 	b.tasks.Go(subscriber.Run, publisher.Run, notes.Run)

@@ -27,7 +27,8 @@ var update = flag.Bool("update", false, "write "+openAPIFile)
 var summaries = map[string]string{
 	"/v1/fleets/list":      "List the fleets, with their settings",
 	"/v1/fleets/create":    "Make a fleet; a name that is taken is refused",
-	"/v1/fleets/set":       "Change a fleet's settings or keys",
+	"/v1/fleets/set":       "Change a fleet's settings, quotas or keys",
+	"/v1/fleets/usage":     "Say how much of each quota a fleet uses",
 	"/v1/fleets/suspend":   "Cut a fleet's minions and bridges off, and keep all that it has",
 	"/v1/fleets/resume":    "Let a suspended fleet back",
 	"/v1/fleets/delete":    "Cut a fleet off for good; its state is deleting until its data has been erased",

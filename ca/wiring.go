@@ -90,6 +90,7 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	s.audit = audit.New(s.store, storeKey, count, s.Log)
 	s.fleets = &fleets.Service{
 		Store: s.store, StoreKey: storeKey, ManifestLifetime: s.manifestLifetime(), KeyRotation: s.KeyRotation, Replicas: s.Replicas,
+		Refuse: meters.QuotaRefusals(),
 	}
 	registry := &members.Registry{Store: s.store, Audit: s.audit, Fleets: s.fleets, Policy: rules, Tally: s.tally}
 	s.proxies = members.NewProxies(registry)
@@ -105,6 +106,7 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	byToken := &tokens.Service{
 		Store: s.store, Fleets: s.fleets, Policy: rules, Certs: certificates, RepeatWithin: s.Lifetime + s.Grace, Tally: s.tally,
 	}
+	byToken.Count()
 	s.recovery.CountUse = byToken.CountUse
 	forgetting := &retention.Service{
 		Store: s.store, Grace: s.Grace, OfMember: enrolments.Forget, Tally: s.tally,
@@ -166,6 +168,7 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	api.Handle(s.api, caapi.Audit, api.Viewers, api.Heavy(s.api, s.newestAudit))
 	api.Handle(s.api, caapi.ExportAudit, api.Viewers, api.Heavy(s.api, s.exportAudit))
 	api.Handle(s.api, admin.GetStatus, api.Viewers, api.Heavy(s.api, asks.Status))
+	api.Handle(s.api, admin.GetUsage, api.Viewers, api.Heavy(s.api, asks.Usage))
 	api.Handle(s.api, admin.ListMinions, api.Viewers, api.Heavy(s.api, asks.Minions))
 	api.Handle(s.api, admin.ListJobs, api.Viewers, api.Heavy(s.api, asks.Jobs))
 	api.Handle(s.api, admin.GetJob, api.Viewers, api.Heavy(s.api, asks.Job))

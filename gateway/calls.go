@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/share"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/protocol/record"
@@ -17,16 +18,15 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
-// maxFetches bounds the pieces of large jobs that are being read from NATS.
-const maxFetches = 256
+// maxFetches bounds the pieces of a fleet's large jobs that are being read from NATS.
+const maxFetches = 64
 
 type calls struct {
-	fetches chan struct{}
+	held share.Pool // the bytes of calls that wait for a window
 
-	mu        sync.Mutex
-	pending   map[string]*pendingCall // by reply subject, which holds the fleet
-	windows   map[string]*window      // of the bridges that have calls
-	heldBytes int
+	mu      sync.Mutex
+	pending map[string]*pendingCall // by reply subject, which holds the fleet
+	windows map[string]*window      // of the bridges that have calls
 }
 
 type pendingCall struct {
@@ -34,6 +34,7 @@ type pendingCall struct {
 	id      uint64
 	timer   *time.Timer
 
+	fleet          string
 	subject, reply string
 	body           []byte // until it goes
 	held           bool
@@ -87,6 +88,7 @@ func (g *gateway) forward(s *session, call *wire.Call) error {
 	c := &pendingCall{
 		session: s,
 		id:      call.ID,
+		fleet:   s.name.Fleet,
 		subject: bridge + record.Token(s.name.ID),
 		reply:   bus.Answers(s.name.Fleet, g.boot) + rand.Text(),
 		body:    call.Body,
@@ -158,9 +160,9 @@ func (g *gateway) fetch(s *session, f *wire.Fetch) error {
 		ctx, cancel := context.WithTimeout(g.life, wire.CallTimeout)
 		defer cancel()
 		select {
-		case g.calls.fetches <- struct{}{}:
+		case s.fleet.fetches <- struct{}{}:
 			piece, err := g.conn.Piece(ctx, bus.Piece(s.name.Fleet, message.JobID(f.Job), f.Index))
-			<-g.calls.fetches
+			<-s.fleet.fetches
 			s.answer(f.ID, piece, err)
 		case <-ctx.Done():
 			s.answer(f.ID, nil, errors.New("the gateway is busy"))

@@ -130,11 +130,19 @@ func (g *gateway) welcome() wire.Frame {
 }
 
 func (g *gateway) register(s *session, cursor []byte) error {
-	if err := s.fleet.add(s, cursor); err != nil {
+	if err := g.awaitJobs(s.fleet); err != nil {
+		return err
+	}
+	fleet := s.name.Fleet
+	err := s.fleet.add(s, cursor, g.quotasOf(fleet).Connections-g.peers.Connections(fleet, g.boot))
+	if errors.Is(err, errNoRoom) {
+		return g.meters.refuse(fleet, record.ConnectionsQuota)
+	}
+	if err != nil {
 		return err
 	}
 	// A revocation or a drain since the greeting has not seen the session.
-	err := errors.Join(g.checkMember(s.name, s.key), g.whyNotReady())
+	err = errors.Join(g.checkMember(s.name, s.key), g.whyNotReady())
 	if err != nil {
 		s.fleet.remove(s)
 	}
@@ -167,7 +175,5 @@ func (g *gateway) takeManifest(m roster.Manifest) {
 		f.setManifest(m.Signed)
 		return
 	}
-	for _, s := range f.all() {
-		s.dismiss(why)
-	}
+	f.dismissAll(why)
 }

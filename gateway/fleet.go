@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -9,9 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/share"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/salt/target"
@@ -27,6 +27,11 @@ const maxSessions = 4
 type fleet struct {
 	name    string
 	writers *writers
+	line    []*session // that wait for a writer; the writers' lock guards it
+	fetches chan struct{}
+
+	needed   atomic.Pointer[time.Time] // when a shim last needed its jobs
+	lastRead time.Time                 // when its shims last had all its jobs; the sweep's own
 
 	mu       sync.RWMutex
 	sessions map[target.Key][]*session
@@ -58,19 +63,24 @@ type heard struct {
 	at     time.Time
 }
 
-func newFleet(name string, writers *writers, jobBytes *atomic.Int64) *fleet {
+func newFleet(name string, writers *writers, jobMemory *share.Pool) *fleet {
 	return &fleet{
 		name:     name,
 		writers:  writers,
 		sessions: map[target.Key][]*session{},
 		capitals: map[target.Key][]*session{},
 		adverts:  map[string]heard{},
-		log:      jobLog{bytes: jobBytes},
+		log:      jobLog{memory: jobMemory},
+		fetches:  make(chan struct{}, maxFetches),
+		lastRead: time.Now(),
 	}
 }
 
-// add registers a session that is not running yet.
-func (f *fleet) add(s *session, cursor []byte) error {
+var errNoRoom = errors.New("the fleet has no room for another connection")
+
+// add registers a session that is not running yet. The fleet may have room sessions here, and one more for a shim that
+// connects anew.
+func (f *fleet) add(s *session, cursor []byte, room int) error {
 	// Clones are refused in the end, never evicted: they would evict each other.
 	others := 0
 	existing := f.of(s.name.ID)
@@ -85,6 +95,9 @@ func (f *fleet) add(s *session, cursor []byte) error {
 	defer f.mu.Unlock()
 	if others >= maxSessions || len(f.sessions[s.listed]) >= 2*maxSessions {
 		return fault.New("if this host is a clone, enrol it under an id of its own", "%s has %d connections here already", s.name, len(existing))
+	}
+	if isBack := len(existing) > others; len(f.joined) >= room && !isBack {
+		return errNoRoom
 	}
 	s.sent.job = f.log.after(cursor)
 	f.sessions[s.listed] = append(f.sessions[s.listed], s)
@@ -131,6 +144,12 @@ func (f *fleet) of(id string) []*session {
 }
 
 func (f *fleet) all() []*session { return f.matching(target.Hint{}) }
+
+func (f *fleet) dismissAll(why error) {
+	for _, s := range f.all() {
+		s.dismiss(why)
+	}
+}
 
 func (f *fleet) matching(hint target.Hint) []*session {
 	f.mu.RLock()
@@ -183,15 +202,14 @@ func (f *fleet) due(s *session, batch []byte) []byte {
 	return f.log.appendDue(s, batch)
 }
 
-func (g *gateway) takeBridge(m *nats.Msg) {
-	advert, err := bus.OpenBridgeAdvert(m.Subject, m.Data, g.roster.ActiveKey)
+func (g *gateway) takeBridge(name string, advert bus.BridgeAdvert, err error) {
 	if err != nil {
 		if g.health.roster.Load() {
-			g.tally.Note("bridge advert refused", fault.WithHint(err, "stop the bridges that were revoked"), "subject", m.Subject)
+			g.tally.Note("bridge advert refused", fault.WithHint(err, "stop the bridges that were revoked"), "fleet", name)
 		}
 		return
 	}
-	f, b := g.fleet(bus.FleetOf(m.Subject)), advert.Bridge
+	f, b := g.fleet(name), advert.Bridge
 	b.Boot, b.Region = short(b.Boot), short(b.Region)
 	f.mu.Lock()
 	if !advert.Gone {

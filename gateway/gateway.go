@@ -18,7 +18,6 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -27,6 +26,7 @@ import (
 	"github.com/saltgate/saltgate/gateway/internal/wspoll"
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/base/share"
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
@@ -57,26 +57,25 @@ type Config struct {
 
 type gateway struct {
 	Config
-	boot     string
-	started  time.Time
-	tls      *tls.Config
-	poller   *wspoll.Poller
-	writers  writers
-	tally    *tally.Tally
-	meters   meters
-	roster   *roster.Roster
-	peers    presence.Table
-	health   health
-	calls    calls
-	sighted  sightings
-	claims   openClaims
-	jobBytes atomic.Int64
-	relays   *rate.Limiter
-	relaying chan struct{}
-	quiet    chan struct{}
-	workers  sync.WaitGroup
-	life     context.Context // outlasts the drain
-	conn     *bus.Conn       // set before health is first good
+	boot    string
+	started time.Time
+	tls     *tls.Config
+	poller  *wspoll.Poller
+	writers writers
+	tally   *tally.Tally
+	meters  meters
+	roster  *roster.Roster
+	peers   presence.Table
+	health  health
+	calls   calls
+	sighted sightings
+	claims  openClaims
+	jobs    jobReaders
+	relays  *relayGate
+	quiet   chan struct{}
+	workers sync.WaitGroup
+	life    context.Context // outlasts the drain
+	conn    *bus.Conn       // set before health is first good
 
 	mu     sync.Mutex
 	fleets map[string]*fleet
@@ -103,19 +102,20 @@ func runOn(ctx context.Context, config Config, listener net.Listener) error {
 
 func serve(ctx context.Context, config Config, listener net.Listener, failed func(error)) (err error) {
 	g := &gateway{
-		Config:   config,
-		boot:     rand.Text(),
-		started:  time.Now(),
-		tally:    tally.New(config.Log),
-		roster:   roster.New(config.Identity.Current().Trust),
-		relays:   rate.NewLimiter(relayRate, relayBurst),
-		relaying: make(chan struct{}, maxRelays),
-		fleets:   map[string]*fleet{},
+		Config:  config,
+		boot:    rand.Text(),
+		started: time.Now(),
+		tally:   tally.New(config.Log),
+		roster:  roster.New(config.Identity.Current().Trust),
+		relays:  newRelayGate(),
+		jobs:    jobReaders{memory: share.Pool{Size: maxLogBytes}},
+		fleets:  map[string]*fleet{},
 		calls: calls{
 			pending: map[string]*pendingCall{},
 			windows: map[string]*window{},
-			fetches: make(chan struct{}, maxFetches),
+			held:    share.Pool{Size: maxHeldBytes},
 		},
+		health:  health{rollCalls: rate.NewLimiter(10, 10)},
 		quiet:   make(chan struct{}, maxIdleTests),
 		sighted: sightings{pending: map[identity.Name]*bus.Sighting{}},
 	}
@@ -127,6 +127,7 @@ func serve(ctx context.Context, config Config, listener net.Listener, failed fun
 	}
 	g.roster.OnMember = func(_, now record.Member) { g.closeUnadmitted(now) }
 	g.roster.OnManifest = g.takeManifest
+	g.jobs.ReaderOf = g.jobReader
 	g.measure()
 	g.poller, err = wspoll.NewPoller()
 	if err != nil {
@@ -136,6 +137,7 @@ func serve(ctx context.Context, config Config, listener net.Listener, failed fun
 	g.tls.DynamicRecordSizingDisabled = true // or a batch of jobs takes a write for each kilobyte
 	var stop context.CancelFunc
 	g.life, stop = context.WithCancel(context.WithoutCancel(ctx))
+	defer g.jobs.Stop()
 	defer g.workers.Wait()
 	defer stop()
 	g.workers.Go(func() { g.Identity.Run(g.life) })
@@ -163,9 +165,6 @@ func serve(ctx context.Context, config Config, listener net.Listener, failed fun
 	}
 	g.workers.Go(func() { g.conn.Tail(g.life, g.roster.Reader(bus.Any, g.tally, rosterIsLive)) })
 	g.workers.Go(func() { g.conn.StayNear(g.life, g.Identity.ReachedNATS) })
-	g.workers.Go(func() {
-		g.conn.Tail(g.life, bus.Reader{Stream: bus.JobStream, Filter: bus.Jobs(bus.Any), Each: g.takeJob, Live: g.health.jobs.Store})
-	})
 	g.workers.Go(g.writeSightings)
 	g.workers.Go(g.watchHealth)
 	g.workers.Go(func() { retry.Every(g.life, 100*time.Millisecond, g.reviewClaims) })
@@ -177,13 +176,13 @@ func serve(ctx context.Context, config Config, listener net.Listener, failed fun
 }
 
 func (g *gateway) subscribe() error {
-	var errs []error
+	_, err := g.conn.HearBridges(bus.Any, g.roster.ActiveKey, g.takeBridge)
+	errs := []error{err}
 	for subject, handle := range map[string]nats.MsgHandler{
 		bus.Answers(bus.Any, g.boot) + "*": g.takeAnswer,
-		bus.Bridges(bus.Any):               g.takeBridge,
 		bus.Joins(bus.Any):                 g.takeJoin,
 		bus.Gateways:                       func(m *nats.Msg) { g.peers.Hear(m.Data) },
-		bus.RollCall:                       func(*nats.Msg) { g.advertise() },
+		bus.RollCall(bus.Any):              g.takeRollCall,
 	} {
 		_, err := g.conn.Subscribe(subject, handle)
 		errs = append(errs, err)
@@ -195,7 +194,7 @@ func (g *gateway) fleet(name string) *fleet {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.fleets[name] == nil {
-		g.fleets[name] = newFleet(name, &g.writers, &g.jobBytes)
+		g.fleets[name] = newFleet(name, &g.writers, &g.jobs.memory)
 	}
 	return g.fleets[name]
 }
@@ -215,6 +214,7 @@ func (g *gateway) allSessions() (all []*session) {
 
 func (g *gateway) sweep() {
 	g.keepAlive()
+	g.reviewReaders()
 	for _, f := range g.allFleets() {
 		f.dropExpiredJobs()
 		f.publishBridges(g.roster)

@@ -7,8 +7,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
+	"golang.org/x/time/rate"
+
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/shared/bus"
@@ -27,8 +31,9 @@ var (
 )
 
 type health struct {
-	roster, jobs   atomic.Bool // the stream has been read to its end
+	roster         atomic.Bool // the stream has been read to its end
 	draining, gone atomic.Bool
+	rollCalls      *rate.Limiter
 }
 
 // whyNotReady reports why the gateway should not be given a connection.
@@ -36,7 +41,7 @@ func (g *gateway) whyNotReady() error {
 	switch {
 	case g.health.draining.Load():
 		return errDraining
-	case !g.health.roster.Load() || !g.health.jobs.Load() || !g.conn.IsConnected():
+	case !g.health.roster.Load() || !g.conn.IsConnected():
 		return errCutOff
 	}
 	self := g.Identity.Current()
@@ -77,7 +82,7 @@ func (g *gateway) watchHealth() {
 		switch {
 		case changed && isReady:
 			g.Log.Info("gateway is ready")
-			_ = g.conn.Publish(bus.RollCall, nil) // or the bridges' next adverts will do
+			_ = g.conn.Publish(bus.RollCall(identity.NoFleet), nil) // or the bridges' next adverts will do
 			if first && g.Ready != nil {
 				g.Ready()
 			}
@@ -93,13 +98,28 @@ func (g *gateway) watchHealth() {
 	})
 }
 
+// takeRollCall may pass over one, as any bridge can call. The adverts then follow each other closely anyway.
+func (g *gateway) takeRollCall(m *nats.Msg) {
+	isAllowed := bus.FleetOf(m.Subject) == identity.NoFleet || g.health.rollCalls.Allow()
+	if isAllowed {
+		g.advertise()
+	}
+}
+
 func (g *gateway) advertise() {
 	advert := bus.GatewayAdvert{
 		ID: g.Identity.Current().Name.ID, Boot: g.boot, Started: g.started, Region: g.Region,
 		Ready: g.whyNotReady() == nil, Gone: g.health.gone.Load(),
-		Connections: g.connections(), Software: g.Software, Counters: g.tally.Counts(),
 	}
-	_ = g.conn.Publish(bus.Gateway(advert.ID), bus.Encode(advert)) // the next one follows soon
+	_ = g.conn.Publish(bus.LiveGateways, bus.Encode(advert)) // the next one follows soon
+	advert.Software, advert.Counters, advert.ByFleet = g.Software, g.tally.Counts(), bus.Counters{}
+	for _, f := range g.allFleets() {
+		if n := f.size(); n > 0 {
+			advert.Connections += n
+			advert.ByFleet[f.name] = uint64(n)
+		}
+	}
+	_ = g.conn.Publish(bus.Intake(bus.Gateway(advert.ID)), bus.Encode(advert))
 }
 
 func (g *gateway) connections() (n int) {
@@ -122,7 +142,7 @@ func (g *gateway) drain() {
 	sessions := g.allSessions()
 	// In a quick roll, the gateway before this one is ready and has yet to say so.
 	if len(sessions) > 0 && !elsewhere() {
-		_ = g.conn.Publish(bus.RollCall, nil) // or the wait runs out
+		_ = g.conn.Publish(bus.RollCall(identity.NoFleet), nil) // or the wait runs out
 		asked := time.Now()
 		retry.Until(window, 10*time.Millisecond, func() bool { return elsewhere() || time.Since(asked) >= peerWait })
 	}

@@ -2,21 +2,24 @@ package gateway
 
 import (
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
-	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/base/share"
 	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/salt/target"
 	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
-// maxLogBytes bounds the jobs of all fleets together. It is twice what the stream holds, so only a forged one reaches it.
+// maxLogBytes bounds the jobs of all fleets together.
 const maxLogBytes = 512 << 20
 
-var errLate = fault.New("check the clocks of its bridge and of this gateway", "a job had expired when it was read")
+var (
+	errLate     = fault.New("check the clocks of its bridge and of this gateway", "a job had expired when it was read")
+	errNoMemory = fault.New("give the fleet a shorter --job-expiry", "the fleet's waiting jobs take all of its share of the gateway's memory")
+)
 
 // jobLog is a fleet's unexpired jobs in the stream's order, each encoded once.
 // A session is only a position in it, so a stalled one holds nothing up.
@@ -24,7 +27,7 @@ type jobLog struct {
 	first   uint64 // the position of entries[0]
 	entries []*job
 	places  map[message.JobID]uint64
-	bytes   *atomic.Int64 // of all fleets
+	memory  *share.Pool // of all fleets
 }
 
 type job struct {
@@ -72,23 +75,21 @@ func (l *jobLog) appendDue(s *session, batch []byte) []byte {
 	return batch
 }
 
-func (g *gateway) takeJob(stored bus.Stored) {
-	name := bus.FleetOf(stored.Subject)
+func (g *gateway) takeJob(f *fleet, stored bus.Stored, isLive bool) {
 	m, err := bus.Decode[bus.JobMessage](stored.Data)
-	err = errors.Join(err, identity.CheckFleet(name))
 	switch {
 	case err != nil:
 	case m.Cancel != nil:
-		g.fleet(name).cancel(*m.Cancel)
+		f.cancel(*m.Cancel)
 	case m.Job != nil:
-		err = g.offer(g.fleet(name), *m.Job, m.Target)
+		err = g.offer(f, *m.Job, m.Target)
 	}
 	if errors.Is(err, errLate) {
-		if g.health.jobs.Load() { // while catching up it is routine
-			g.tally.Note("job arrived expired", err, "fleet", name)
+		if isLive { // while catching up it is routine
+			g.tally.Note("job arrived expired", err, "fleet", f.name)
 		}
 	} else if err != nil {
-		g.tally.Note("stored job not taken", err, "sequence", stored.Seq)
+		g.tally.Note("stored job not taken", err, "fleet", f.name, "sequence", stored.Seq)
 	}
 }
 
@@ -110,6 +111,9 @@ func (g *gateway) offer(f *fleet, sealed wire.Job, hint target.Hint) error {
 		return errors.New("it would wait for longer than any job may")
 	}
 	sessions, added, err := f.append(j)
+	if errors.Is(err, errNoMemory) {
+		_ = g.meters.refuse(f.name, record.InFlightQuota) // err says more
+	}
 	if !added {
 		return err
 	}
@@ -127,10 +131,9 @@ func (f *fleet) append(j *job) (sessions []*session, added bool, err error) {
 	if _, repeat := l.places[j.id]; repeat {
 		return nil, false, nil
 	}
-	if l.bytes.Load()+int64(j.size) > maxLogBytes {
-		return nil, false, errors.New("more jobs are waiting than the stream can hold")
+	if hasRoom := l.memory.Take(f.name, j.size); !hasRoom {
+		return nil, false, errNoMemory
 	}
-	l.bytes.Add(int64(j.size))
 	if l.places == nil {
 		l.places = map[message.JobID]uint64{}
 	}
@@ -168,7 +171,7 @@ func (f *fleet) dropExpiredJobs() {
 	l, now := &f.log, time.Now()
 	for _, j := range l.entries {
 		if now.After(j.expires) {
-			l.bytes.Add(-int64(j.size))
+			l.memory.Give(f.name, j.size)
 			*j = job{id: j.id, target: target.Hint{List: true}}
 		}
 	}

@@ -1,11 +1,11 @@
 package gateway
 
 import (
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/saltgate/saltgate/internal/base/share"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/salt/target"
@@ -14,7 +14,7 @@ import (
 // logOf returns a fleet with a job for each letter, which is also its frame. Each is issued a second after the last,
 // and waits for a minute.
 func logOf(t *testing.T, letters string, hint func(letter rune) target.Hint) *fleet {
-	f := newFleet(identity.DefaultFleet, nil, new(atomic.Int64))
+	f := newFleet(identity.DefaultFleet, nil, &share.Pool{Size: maxLogBytes})
 	for _, letter := range letters {
 		time.Sleep(time.Second)
 		j := &job{id: message.JobID{byte(letter)}, frame: []byte{byte(letter)}, issued: time.Now(), target: hint(letter)}
@@ -32,7 +32,7 @@ func joined(t *testing.T, f *fleet, cursor byte, credit int) *session {
 	s := &session{fleet: f, name: identity.NewName(identity.Minion, "", "web1"), listed: target.KeyOf("web1"), credit: credit}
 	s.claim.holds = true
 	last := message.JobID{cursor}
-	if err := f.add(s, last[:]); err != nil {
+	if err := f.add(s, last[:], 100); err != nil {
 		t.Fatal(err)
 	}
 	return s
@@ -77,18 +77,23 @@ func TestOnlyAMandateGetsTheJobsOfOthers(t *testing.T) {
 	})
 }
 
-func TestTheJobsOfAllFleetsShareOneBound(t *testing.T) {
-	var total atomic.Int64
-	first, second := newFleet("a", &writers{}, &total), newFleet("b", &writers{}, &total)
-	large := func() *job { return &job{size: maxLogBytes * 2 / 3, frame: []byte("expired")} }
-	if _, added, err := first.append(large()); !added {
-		t.Fatal(err)
+func TestOneFleetsJobsLeaveMemoryForAnother(t *testing.T) {
+	memory := &share.Pool{Size: maxLogBytes}
+	fill := func(f *fleet) (jobs int) {
+		for {
+			if _, added, _ := f.append(&job{id: message.JobID{byte(jobs)}, size: maxLogBytes / 64, frame: []byte("expired")}); !added {
+				return jobs
+			}
+			jobs++
+		}
 	}
-	if _, added, _ := second.append(large()); added {
-		t.Error("the second fleet got as much again")
+	first, second := newFleet("a", &writers{}, memory), newFleet("b", &writers{}, memory)
+	if a, b := fill(first), fill(second); a != 32 || b != 16 {
+		t.Errorf("of 64 places, the first fleet got %d and the second %d", a, b)
 	}
 	first.dropExpiredJobs()
-	if _, added, err := second.append(large()); !added {
-		t.Errorf("an expired job still takes room: %v", err)
+	second.dropExpiredJobs()
+	if memory.Taken() != 0 {
+		t.Errorf("expired jobs still take %d bytes", memory.Taken())
 	}
 }

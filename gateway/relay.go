@@ -14,35 +14,21 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 )
 
-// Enrolments and renewals are limited for the gateway as a whole, never by
-// address: a whole site may be behind one.
 const (
-	relayRate  = 200
-	relayBurst = 2000
 	relayBytes = 64 << 10
 	// answerBytes holds the returns of a job, which the CA gives only to an operator.
 	answerBytes = 128 << 20
-	// maxRelays keeps unknown callers from using up the CA's connections, which an
-	// admin needs to revoke.
-	maxRelays = 128
 )
 
 // relay joins a shim, or a fleet's operator, to the CA. The TLS between them is not the gateway's to read.
 func (g *gateway) relay(w http.ResponseWriter, r *http.Request) {
-	allowed := g.relays.Allow()
-	if !allowed {
-		err := fault.New("it is tried again by itself", "more than %d enrolments and renewals a second", relayRate)
+	leave, err := g.relays.enter(r.Context(), g.addressOf(r)) // the context ends after pendingTime at the latest
+	if err != nil {
 		g.tally.Note("relay refused", err)
 		fail(w, http.StatusTooManyRequests, err)
 		return
 	}
-	select {
-	case g.relaying <- struct{}{}:
-		defer func() { <-g.relaying }()
-	case <-r.Context().Done(): // at the latest after pendingTime
-		g.tally.Note("relay refused", fault.New("it is tried again by itself", "%d others held the way to the CA", maxRelays))
-		return
-	}
+	defer leave()
 	ca, err := g.dialCA(r.Context(), g.addressOf(r))
 	if err != nil {
 		g.tally.Note("cannot reach the CA", err)

@@ -13,7 +13,7 @@ import (
 const (
 	widestWindow    = 1024
 	narrowestWindow = 32
-	maxHeldBytes    = 64 << 20
+	maxHeldBytes    = 128 << 20
 )
 
 var (
@@ -37,16 +37,15 @@ func (all *calls) enter(c *pendingCall, bridge string) (goes bool, err error) {
 		w = &window{bridge: bridge, size: widestWindow, heard: time.Now()}
 		all.windows[bridge] = w
 	}
-	switch {
-	case w.open < w.size && len(w.held) == 0:
+	if w.open < w.size && len(w.held) == 0 {
 		c.window = w
 		w.open++
 		return true, nil
-	case all.heldBytes+c.size() > maxHeldBytes:
+	}
+	if hasRoom := all.held.Take(c.fleet, c.size()); !hasRoom {
 		return false, errBehind
 	}
 	c.held, w.held = true, append(w.held, c)
-	all.heldBytes += c.size()
 	c.timer.Reset(wire.CallHold)
 	return false, nil
 }
@@ -54,7 +53,7 @@ func (all *calls) enter(c *pendingCall, bridge string) (goes bool, err error) {
 func (c *pendingCall) size() int { return len(c.body) + 512 }
 
 func (all *calls) unhold(c *pendingCall) {
-	all.heldBytes -= c.size()
+	all.held.Give(c.fleet, c.size())
 	c.held = false
 }
 

@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/saltgate/saltgate/internal/base/share"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 )
 
@@ -27,10 +28,10 @@ func putCalls(all *calls, n, size int, expired chan<- *pendingCall) (gone []*pen
 func TestRequestsBeginInOrderWithinTheWindow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const n = 4 * widestWindow
-		all, expired := &calls{windows: map[string]*window{}}, make(chan *pendingCall, n)
+		all, expired := &calls{windows: map[string]*window{}, held: share.Pool{Size: maxHeldBytes}}, make(chan *pendingCall, n)
 		open, refused := putCalls(all, n, 32<<10, expired)
-		if refused == 0 || all.heldBytes > maxHeldBytes {
-			t.Fatalf("%d were refused, and %d bytes are held", refused, all.heldBytes)
+		if refused == 0 || all.held.Taken() > maxHeldBytes {
+			t.Fatalf("%d were refused, and %d bytes are held", refused, all.held.Taken())
 		}
 		for id := range n - refused {
 			if len(open) > widestWindow || open[0].id != uint64(id) {
@@ -40,8 +41,8 @@ func TestRequestsBeginInOrderWithinTheWindow(t *testing.T) {
 			open[0].timer.Stop()
 			open = append(open[1:], all.leave(open[0], nil)...)
 		}
-		if len(expired)+len(open)+len(all.windows)+all.heldBytes != 0 {
-			t.Errorf("%d expired, and it keeps %d calls, %d windows and %d bytes", len(expired), len(open), len(all.windows), all.heldBytes)
+		if len(expired)+len(open)+len(all.windows)+all.held.Taken() != 0 {
+			t.Errorf("%d expired, and it keeps %d calls, %d windows and %d bytes", len(expired), len(open), len(all.windows), all.held.Taken())
 		}
 	})
 }
@@ -49,15 +50,15 @@ func TestRequestsBeginInOrderWithinTheWindow(t *testing.T) {
 func TestNothingIsHeldForAFrozenBridge(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const n = 2 * widestWindow
-		all, expired, began := &calls{windows: map[string]*window{}}, make(chan *pendingCall, n), time.Now()
+		all, expired, began := &calls{windows: map[string]*window{}, held: share.Pool{Size: maxHeldBytes}}, make(chan *pendingCall, n), time.Now()
 		putCalls(all, n, 100, expired)
 		for range n {
 			if next := all.leave(<-expired, errNoAnswer); len(next) > 0 {
 				t.Fatalf("%d more went to it", len(next))
 			}
 		}
-		if took := time.Since(began); took != wire.CallTimeout || len(all.windows)+all.heldBytes != 0 {
-			t.Errorf("the last ended after %s, with %d windows and %d bytes kept", took, len(all.windows), all.heldBytes)
+		if took := time.Since(began); took != wire.CallTimeout || len(all.windows)+all.held.Taken() != 0 {
+			t.Errorf("the last ended after %s, with %d windows and %d bytes kept", took, len(all.windows), all.held.Taken())
 		}
 	})
 }

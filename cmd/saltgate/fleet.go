@@ -12,12 +12,13 @@ import (
 	"github.com/saltgate/saltgate/internal/command/cli"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/shared/admin"
 	"github.com/saltgate/saltgate/internal/shared/tunnel"
 )
 
 func fleetCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "fleet [NAME]", Short: "Show the fleets, or change one's settings or keys", Args: cobra.MaximumNArgs(1),
+		Use: "fleet [NAME]", Short: "Show the fleets, or one's use of its quotas, or change its settings or keys", Args: cobra.MaximumNArgs(1),
 		Example: "  saltgate ca fleet\n  saltgate ca fleet laptops --job-expiry 8h\n  saltgate ca fleet default --rotate",
 	}
 	req := caapi.FleetRequest{Fleet: identity.DefaultFleet}
@@ -30,8 +31,10 @@ func fleetCommand() *cobra.Command {
 	history := cmd.Flags().Uint32("history-mib", 0, "`size` of the fleet's job history, beyond which the oldest jobs go (at first 512)")
 	cmd.MarkFlagsMutuallyExclusive("url", "reset-urls")
 	changes := []string{"job-expiry", "url", "reset-urls", "rotate", "spread-requests", "history-mib"}
+	quotas := quotaFlags(cmd)
+	changes = append(changes, quotas.names()...)
 	cli.CommandLineOnly(cmd, changes...)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if len(args) > 0 {
 			req.Fleet = args[0]
 		}
@@ -42,6 +45,10 @@ func fleetCommand() *cobra.Command {
 			return fault.New("pass a --history-mib of 1 or more", "the history needs some room")
 		}
 		req.HistoryBytes = int64(*history) << 20
+		req.Quotas, err = quotas.read(cmd)
+		if err != nil {
+			return err
+		}
 		if cmd.Flags().Changed("spread-requests") {
 			req.SpreadRequests = spread
 		}
@@ -57,10 +64,20 @@ func fleetCommand() *cobra.Command {
 		if len(fleets) == 0 {
 			return fault.New("see `saltgate fleets list`", "there is no fleet %.80q", req.Fleet)
 		}
-		columns := []string{"FLEET", "JOB EXPIRY", "KEYS", "ROTATED", "URLS", "REQUESTS", "HISTORY"}
-		return cli.List(cmd.OutOrStdout(), *asJSON, fleets, columns, fleetRow)
+		if len(args) == 0 {
+			return cli.List(cmd.OutOrStdout(), *asJSON, fleets, fleetColumns(), fleetRow)
+		}
+		used, err := ask(o, admin.GetUsage, caapi.InFleet{Fleet: req.Fleet})
+		if err != nil {
+			return err
+		}
+		return showUsage(cmd.OutOrStdout(), *asJSON, fleetUsage{fleets[0], used})
 	}
 	return cmd
+}
+
+func fleetColumns() []string {
+	return []string{"FLEET", "JOB EXPIRY", "KEYS", "ROTATED", "URLS", "REQUESTS", "HISTORY"}
 }
 
 func fleetRow(f caapi.Fleet) []string {

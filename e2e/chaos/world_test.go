@@ -164,7 +164,7 @@ func (w *world) watchStream() {
 	w.Check(err)
 	w.work.Go(func() {
 		defer conn.Close()
-		conn.Tail(w.ctx, bus.Reader{Stream: bus.JobStream, Filter: bus.Jobs(bus.Any), Each: func(stored bus.Stored) {
+		conn.Tail(w.ctx, bus.Reader{Stream: bus.JobStream.Of(labtest.Fleet), Filter: bus.Jobs(bus.Any), Each: func(stored bus.Stored) {
 			if m, err := bus.Decode[bus.JobMessage](stored.Data); err == nil && m.Job != nil {
 				head, _ := message.PeekJob(*m.Job)
 				w.streamed.Store(head.JID, head.Issued)

@@ -109,12 +109,11 @@ func TestRecord(t *testing.T) {
 
 	// These two streams forget, so their messages are also kept apart.
 	nats := natsAs(t.Context(), l, "centre/admin")
-	for name, stream := range map[string]bus.Stream{"ledger": bus.LedgerStream, "presence": bus.PresenceStream} {
+	for _, stream := range []bus.FleetStream{bus.LedgerStream, bus.PresenceStream} {
 		var all []bus.Stored
-		l.Check(
-			nats.Scan(t.Context(), bus.Reader{Stream: stream, Filter: "sg." + name + ".>", Each: func(m bus.Stored) { all = append(all, m) }}),
-		)
-		save(l, filepath.Join(to, name+".json"), all)
+		keep := func(m bus.Stored) { all = append(all, m) }
+		l.Check(nats.Scan(t.Context(), bus.Reader{Stream: stream.Of(labtest.Fleet), Filter: stream.Subject(labtest.Fleet, ">"), Each: keep}))
+		save(l, filepath.Join(to, string(stream)+".json"), all)
 	}
 	l.Admin("backup", l.Path("backup"))
 	l.Centre.Stop()

@@ -149,25 +149,24 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 	u.Admin("ca", "revoke", "gone")
 	unusedToken := u.Token("--id", "late")
 	u.Admin("backup", u.Path("backup"))
+	u.Admin("ca", "fleet", "--job-expiry", "5m")
 	before := u.surface(jid)
 
 	u.Programs = u.current
-	labtest.Step(t, u.Lab, "the CA", func() {
+	labtest.Step(t, u.Lab, "the centre, while a job waits", func() {
+		web1.Shim.Stop()
+		waiting := master.Async("web1", "test.echo", strings.Repeat("large", 10_000))
+		master.Bridge.Says(`"job queued" jid=` + waiting)
 		restartAs(u.Centre, u.Saltgate)
-		u.checkJobs()
-	})
-	labtest.Step(t, u.Lab, "the gateways", func() {
 		for _, g := range u.Gateways {
 			restartAs(g.Process, u.Saltgate)
-			g.AwaitReady()
 		}
-		u.checkJobs()
-	})
-	labtest.Step(t, u.Lab, "the bridges", func() {
 		for _, m := range u.Masters {
 			restartAs(m.Bridge, u.Saltgate)
-			u.checkJobs()
 		}
+		web1.Shim.Start()
+		u.Until("the job has returned", func() error { return lab.Unless(strings.Contains(u.Admin("jobs", waiting), "returned"), "it has not") })
+		u.checkJobs()
 	})
 	labtest.Step(t, u.Lab, "an old shim joins with an old token", func() {
 		u.Shim = oldShim

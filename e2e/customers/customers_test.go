@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net/http"
 	"net/http/cookiejar"
 	"os"
@@ -19,9 +18,7 @@ import (
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
-	"github.com/saltgate/saltgate/internal/protocol/testca"
 	"github.com/saltgate/saltgate/internal/shared/admin"
-	"github.com/saltgate/saltgate/internal/shared/bus"
 	"github.com/saltgate/saltgate/minionshim"
 )
 
@@ -35,6 +32,7 @@ type customer struct {
 	master           *lab.Master
 	web1             *lab.Minion
 	jid              string
+	bridgeMetrics    string
 	unused           caapi.TokenResponse
 }
 
@@ -61,6 +59,8 @@ func newCustomer(p portal, name string) *customer {
 	}
 	c.master.Daemon.Start()
 	c.master.Bridge.Args = append(c.master.Bridge.Args, "--token", c.run("ca", "token", "--role", "bridge", "--id", c.master.ID))
+	c.bridgeMetrics = p.Addr()
+	c.master.Bridge.Args = append(c.master.Bridge.Args, "--metrics-listen", c.bridgeMetrics)
 	c.master.Bridge.Start()
 	c.web1 = p.NewMinion(name, "web1", "")
 	p.Run(c.web1.JoinCommand("--token", c.run("ca", "token", "--id", "web1"))...)
@@ -82,20 +82,24 @@ type site struct {
 	portal       portal
 	acme, zenith *customer
 	pageURL      string
+	metrics      map[string]string // the address of each part
 }
 
 func TestTwoCustomers(t *testing.T) {
 	s := site{Scenario: labtest.Scenario{Lab: labtest.New(t), Whole: t}}
 	page := s.Addr()
 	s.pageURL = "http://" + page
-	s.StartCA("--page-listen", page)
-	s.Proxy(s.URL, s.AddGateway("--plain-http"))
+	s.metrics = map[string]string{"ca": s.Addr(), "gateway": s.Addr()}
+	s.StartCA("--page-listen", page, "--metrics-listen", s.metrics["ca"])
+	s.Proxy(s.URL, s.AddGateway("--plain-http", "--metrics-listen", s.metrics["gateway"]))
 	s.portal = newPortal(s.Lab, filepath.Join(s.CADir, "admin"))
 	s.acme, s.zenith = newCustomer(s.portal, "acme"), newCustomer(s.portal, "zenith")
 
 	s.Step("the API has pages, and one shape of error", s.api)
 	s.Step("a customer sees all of its own, and nothing else", s.seeing)
 	s.Step("no method reaches into another fleet", s.reaching)
+	s.Step("a hostile bridge gains nothing from NATS", s.hostileBridge)
+	s.Step("each quota stops one fleet alone", s.quotas)
 	s.Step("a viewer only looks", s.looking)
 	s.Step("an operator cancels a job and revokes a token", s.managing)
 	s.Step("the page has its reader's rights", s.page)
@@ -141,7 +145,7 @@ func (s site) seeing() {
 	for command, own := range map[string]string{
 		"status": s.acme.master.ID, "minions": "connected", "jobs": s.acme.jid, "jobs " + s.acme.jid: s.acme.jid, "ca list": "boss-of-acme",
 		"ca inspect web1": "acme", "ca tokens": "db-of-acme", "ca audit": "boss-of-acme", "ca audit --export": "create-fleet",
-		"ca fleet": "acme", "fleets list": "acme", "ca deletions": "[]",
+		"ca fleet": "acme", "ca fleet acme": `"used"`, "fleets list": "acme", "ca deletions": "[]",
 	} {
 		got := s.acme.run(append(strings.Fields(command), "--json")...)
 		s.WantIn(command, got, own)
@@ -291,18 +295,10 @@ func (s site) suspension() {
 	c.master.Ping(c.web1)
 }
 
-// stored returns the subjects of which the streams have a message for a fleet, less those of the roster.
-func (s site) stored(fleet string) (subjects []string) {
-	console, err := identity.Load(filepath.Join(s.CADir, "admin"))
-	s.Check(err)
-	conn, err := bus.Connect(s.Whole.Context(), console.Addresses.NATS, testca.Source(console), slog.Default())
-	s.Check(err)
-	defer conn.Close()
-	for stream, filter := range map[bus.Stream]string{bus.LedgerStream: "sg.ledger." + fleet + ".>", bus.PresenceStream: bus.AllPresence(fleet)} {
-		s.Check(conn.Scan(s.Whole.Context(), bus.Reader{Stream: stream, Filter: filter, Each: func(m bus.Stored) { subjects = append(subjects, m.Subject) }}))
-	}
+// stored returns the directories of a fleet's streams.
+func (s site) stored(fleet string) []string {
 	own, _ := filepath.Glob(filepath.Join(s.CADir, "nats", "jetstream", "*", "streams", "SG_*_"+fleet))
-	return append(subjects, own...)
+	return own
 }
 
 func (s site) deletion() {

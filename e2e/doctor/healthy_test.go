@@ -69,12 +69,8 @@ func lastSighting(t *testing.T, l *lab.Lab) (seq uint64) {
 	conn, err := bus.Connect(t.Context(), []string{"tls://" + l.NATSAddr}, self.Current, slog.New(slog.DiscardHandler))
 	l.Check(err)
 	defer conn.Close()
-	l.Check(
-		conn.Scan(
-			t.Context(),
-			bus.Reader{Stream: bus.PresenceStream, Filter: bus.AllPresence(labtest.Fleet), Each: func(m bus.Stored) { seq = max(seq, m.Seq) }},
-		),
-	)
+	each := func(m bus.Stored) { seq = max(seq, m.Seq) }
+	l.Check(conn.Scan(t.Context(), bus.Reader{Stream: bus.PresenceStream.Of(labtest.Fleet), Filter: bus.AllPresence(labtest.Fleet), Each: each}))
 	return seq
 }
 

@@ -68,9 +68,11 @@ func newRogue(ctx context.Context, l *lab.Lab) *rogue {
 	l.Check(err)
 	r.roster = roster.New(r.cred.Trust)
 	r.work.Go(func() { r.nats.Tail(ctx, r.roster.Reader(bus.Any, tally.New(quiet), nil)) })
-	r.work.Go(func() {
-		r.nats.Tail(ctx, bus.Reader{Stream: bus.JobStream, Filter: bus.Jobs(bus.Any), Each: r.keepJob})
-	})
+	for _, m := range l.Masters {
+		r.work.Go(func() {
+			r.nats.Tail(ctx, bus.Reader{Stream: bus.JobStream.Of(m.Fleet), Filter: bus.Jobs(m.Fleet), Each: r.keepJob})
+		})
+	}
 	_, err = r.nats.Subscribe(bus.Bridges(bus.Any), r.keepBridge)
 	l.Check(err)
 	server := httptest.NewServer(http.HandlerFunc(r.serve))

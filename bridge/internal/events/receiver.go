@@ -63,7 +63,7 @@ func (r *Receiver) moveTo(c cursor) {
 }
 
 func (r *Receiver) lastSeq(ctx context.Context) (uint64, error) {
-	return r.Store.Conn.LastSeq(ctx, bus.Events.Stream(r.Store.Fleet))
+	return r.Store.Conn.LastSeq(ctx, bus.Events.Of(r.Store.Fleet))
 }
 
 // Begin settles where Run starts. A master that has been running gets what it has missed, and a new one only what is new.
@@ -88,7 +88,7 @@ func (r *Receiver) Run(ctx context.Context) {
 	defer r.isLive.Store(false)
 	opener := r.Store.NewOpener()
 	r.Store.Conn.Tail(ctx, bus.Reader{
-		Stream: bus.Events.Stream(r.Store.Fleet), Filter: bus.Events.Subject(r.Store.Fleet, subject),
+		Stream: bus.Events.Of(r.Store.Fleet), Filter: bus.Events.Subject(r.Store.Fleet, subject),
 		Each: func(m bus.Stored) { r.take(ctx, opener, m) },
 		Live: r.isLive.Store,
 	})

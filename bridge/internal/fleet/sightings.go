@@ -34,7 +34,7 @@ func (r *Roster) followSightings(ctx context.Context, conn *bus.Conn, suspendedC
 			r.presence.Forget(r.name(evicted))
 		}
 	}
-	conn.Tail(ctx, bus.Reader{Stream: bus.PresenceStream, Filter: bus.AllPresence(r.fleet), Each: read, Live: r.sighting.Store})
+	conn.Tail(ctx, bus.Reader{Stream: bus.PresenceStream.Of(r.fleet), Filter: bus.AllPresence(r.fleet), Each: read, Live: r.sighting.Store})
 }
 
 func (r *Roster) isKnown(id string) bool { return r.Minion(id).State != "" }

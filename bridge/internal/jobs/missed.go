@@ -59,6 +59,7 @@ func (s Store) lists(ctx context.Context, job job) (isListed bool, err error) {
 		entry, err := bus.Decode[bus.LedgerEntry](m.Data)
 		isListed = isListed || err == nil && entry.Accepted == job.note.name
 	}
-	err = s.Conn.Scan(ctx, bus.Reader{Stream: bus.LedgerStream, Filter: bus.Ledger(s.Fleet, bus.JobEntry, job.jid()), Each: look})
+	filter := bus.Ledger(s.Fleet, bus.JobEntry, job.jid())
+	err = s.Conn.Scan(ctx, bus.Reader{Stream: bus.LedgerStream.Of(s.Fleet), Filter: filter, Each: look})
 	return isListed, err
 }

@@ -87,6 +87,18 @@ func (n *Notes) read(name string) (c content, err error) {
 	return c, err
 }
 
+// minionsOf returns whom the master expects to answer, as far as it has noted that.
+func (n *Notes) minionsOf(job *note) salt.Value {
+	if job == nil {
+		return salt.List()
+	}
+	c, err := n.read(job.name)
+	if err != nil {
+		return salt.List()
+	}
+	return c.minions
+}
+
 // untaken returns the notes of jobs that are not in the backlog, oldest first. The caller holds mu.
 func (n *Notes) untaken(ctx context.Context) (notes []*note) {
 	entries, _ := os.ReadDir(n.path("")) // a master without the job cache has none

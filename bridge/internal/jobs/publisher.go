@@ -2,31 +2,25 @@ package jobs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/saltgate/saltgate/bridge/internal/fleet"
 	"github.com/saltgate/saltgate/bridge/internal/guard"
 	"github.com/saltgate/saltgate/internal/base/fault"
-	"github.com/saltgate/saltgate/internal/base/retry"
-	"github.com/saltgate/saltgate/internal/base/tally"
+	"github.com/saltgate/saltgate/internal/base/share"
 	"github.com/saltgate/saltgate/internal/protocol/message"
-	"github.com/saltgate/saltgate/internal/protocol/wire"
+	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/salt/target"
 	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
-const (
-	// A body up to maxInline travels with its head; shims fetch a larger one.
-	maxInline = 16 << 10
-	// keysWait is how long a job waits for a bridge that is still starting.
-	keysWait = time.Minute
-)
+// keysWait is how long a job waits for a bridge that is still starting.
+const keysWait = time.Minute
 
 // Publisher seals the jobs of a Backlog, and stores them in order. Its fields are set before Run.
 type Publisher struct {
@@ -38,8 +32,11 @@ type Publisher struct {
 	Targets *Targets
 	// Unsent is told of a job that its master has accepted, and that will never be queued.
 	Unsent func(jid string, minions []string)
+	Refuse record.Refuser
 	Queued *atomic.Uint64
 	Log    *slog.Logger
+
+	rate share.Rates
 }
 
 // Run publishes until ctx ends.
@@ -113,7 +110,20 @@ func (p *Publisher) publish(ctx context.Context, job job, issued time.Time) erro
 	if time.Now().After(head.Expires) {
 		return fault.New("run it again", "the bridge was held up for longer than the job's expiry of %s", manifest.JobExpiry)
 	}
-	if err := p.Store.queue(ctx, head, sealed, hint, job.note); err != nil {
+	ctx, stop := context.WithDeadline(ctx, head.Expires)
+	defer stop()
+	if err := p.Store.list(ctx, head, hint, job.note); err != nil { // first, so that no job runs without being in the ledger
+		return err
+	}
+	isAllowed := p.rate.Of(head.Fleet, manifest.Quotas.OrDefaults().Jobs, record.Burst).Allow()
+	if !isAllowed {
+		return p.refuse(ctx, job, head, record.JobsQuota)
+	}
+	err = p.Store.queue(ctx, head, sealed, hint)
+	if errors.Is(err, bus.ErrFull) {
+		return p.refuse(ctx, job, head, record.InFlightQuota)
+	}
+	if err != nil {
 		return err
 	}
 	p.Queued.Add(1)
@@ -121,61 +131,12 @@ func (p *Publisher) publish(ctx context.Context, job job, issued time.Time) erro
 	return nil
 }
 
-// Store is a fleet's jobs and ledger in NATS.
-type Store struct {
-	Fleet string
-	Conn  *bus.Conn
-	Tally *tally.Tally
-}
-
-// queue tries until the job expires. The ledger comes first, so that no job runs without being listed there.
-func (s Store) queue(ctx context.Context, head message.JobHead, sealed wire.Job, hint target.Hint, from *note) error {
-	ctx, cancel := context.WithDeadline(ctx, head.Expires)
-	defer cancel()
-	entry := bus.LedgerEntry{Job: &head.ID, Bridge: head.Bridge, Issued: head.Issued, Expires: head.Expires, Target: &hint}
-	if from != nil {
-		entry.Accepted = from.name
-	}
-	if err := s.record(ctx, bus.JobEntry, head.JID, entry); err != nil {
+// refuse reports a job that is over a quota, and so is done with it.
+func (p *Publisher) refuse(ctx context.Context, job job, head message.JobHead, quota record.Quota) error {
+	if err := p.Store.record(ctx, bus.RefusalEntry, head.JID, bus.LedgerEntry{Job: &head.ID}); err != nil {
 		return err
 	}
-	if len(sealed.Body) > maxInline {
-		if err := s.putPieces(ctx, head, sealed.Body); err != nil {
-			return err
-		}
-		sealed.Body = nil
-	}
-	return s.put(ctx, bus.Jobs(s.Fleet), bus.Encode(bus.JobMessage{Job: &sealed, Target: hint}), head.Expires)
-}
-
-func (s Store) putPieces(ctx context.Context, head message.JobHead, body []byte) error {
-	var pieces errgroup.Group
-	pieces.SetLimit(8)
-	for i := range message.Pieces(len(body)) {
-		pieces.Go(func() error { return s.put(ctx, bus.Piece(s.Fleet, head.ID, i), message.Piece(body, i), head.Expires) })
-	}
-	return pieces.Wait()
-}
-
-func (s Store) put(ctx context.Context, subject string, data []byte, expires time.Time) error {
-	return s.keepTrying(ctx, func() error { return s.Conn.StoreUntil(ctx, subject, data, expires) })
-}
-
-func (s Store) record(ctx context.Context, kind bus.LedgerKind, jid string, entry bus.LedgerEntry) error {
-	return s.keepTrying(ctx, func() error { return s.Conn.Store(ctx, bus.Ledger(s.Fleet, kind, jid), bus.Encode(entry)) })
-}
-
-// keepTrying stores until ctx ends. Readers drop a second copy.
-func (s Store) keepTrying(ctx context.Context, store func() error) error {
-	for {
-		err := store()
-		if err == nil {
-			return nil
-		}
-		retry.Sleep(ctx, time.Second)
-		if ctx.Err() != nil {
-			return err
-		}
-		s.Tally.Note("job waits for NATS", err)
-	}
+	p.Backlog.noteLost(ctx, p.Refuse(head.Fleet, quota), "jid", head.JID)
+	p.Unsent(head.JID, p.Targets.expectedOf(head.JID, p.Notes.minionsOf(job.note)).minions)
+	return nil
 }

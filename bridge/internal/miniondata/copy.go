@@ -49,6 +49,7 @@ type Copy struct {
 	conn    *bus.Conn
 	keys    func() Keys // with no Ring until the bridge has them
 	roster  Roster
+	refuse  record.Refuser
 	tally   *tally.Tally
 	changed wake.Signal
 
@@ -64,8 +65,8 @@ type entry struct {
 }
 
 // NewCopy returns one that must be run.
-func NewCopy(fleet string, conn *bus.Conn, keys func() Keys, roster Roster, problems *tally.Tally) *Copy {
-	return &Copy{fleet: fleet, conn: conn, keys: keys, roster: roster, tally: problems, entries: map[string]map[message.Topic]entry{}}
+func NewCopy(fleet string, conn *bus.Conn, keys func() Keys, roster Roster, refuse record.Refuser, problems *tally.Tally) *Copy {
+	return &Copy{fleet: fleet, conn: conn, keys: keys, roster: roster, refuse: refuse, tally: problems, entries: map[string]map[message.Topic]entry{}}
 }
 
 // Run follows NATS until ctx ends, and calls changed for each new entry.
@@ -82,7 +83,7 @@ func (c *Copy) Run(ctx context.Context, changed func(id string, topic message.To
 		}
 	})
 	c.conn.Tail(ctx, bus.Reader{
-		Stream: bus.FactsStream, Filter: bus.AllFacts(c.fleet),
+		Stream: bus.FactsStream.Of(c.fleet), Filter: bus.AllFacts(c.fleet),
 		Live: func(live bool) {
 			c.mu.Lock()
 			defer c.mu.Unlock()
@@ -245,7 +246,11 @@ func (c *Copy) Store(ctx context.Context, id string, signed message.SignedFacts)
 	if err != nil {
 		return said, err
 	}
-	if err := c.write(ctx, id, said.Topic, signed, nil); err != nil {
+	err = c.write(ctx, id, said.Topic, signed, nil)
+	if errors.Is(err, bus.ErrFull) {
+		err = c.refuse(c.fleet, record.StoredQuota)
+	}
+	if err != nil {
 		return said, master.Untaken(err)
 	}
 	return said, nil

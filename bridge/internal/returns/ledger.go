@@ -73,7 +73,8 @@ func (l *Ledger) run(ctx context.Context, jid string, s *scan) {
 	l.mu.Lock()
 	delete(l.next, jid)
 	l.mu.Unlock()
-	s.err = l.conn.Scan(ctx, bus.Reader{Stream: bus.LedgerStream, Filter: bus.Ledger(l.fleet, bus.ReceiptEntry, jid), Each: s.take})
+	filter := bus.Ledger(l.fleet, bus.ReceiptEntry, jid)
+	s.err = l.conn.Scan(ctx, bus.Reader{Stream: bus.LedgerStream.Of(l.fleet), Filter: filter, Each: s.take})
 }
 
 func (s *scan) take(m bus.Stored) {

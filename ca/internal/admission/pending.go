@@ -115,20 +115,28 @@ func (p *Pending) placeFor(r caapi.Request, isSameRequest func(caapi.Request) bo
 		return "", refusal.New("use a token", "this CA takes no pending requests")
 	}
 	all := p.places.All()
+	own, others := 0, 0
 	for place, held := range all {
-		if isSameRequest(held) {
+		switch {
+		case isSameRequest(held):
 			return place, nil
+		case !isLive(held):
+		case held.Name.Fleet == r.Name.Fleet:
+			own++
+		default:
+			others++
 		}
 	}
-	start := int(p.lastPlace.Add(1) % uint64(p.limit))
-	for i := range p.limit {
-		if place := requestPrefix + strconv.Itoa((start+i)%p.limit); !isLive(all[place]) {
+	places := p.limit + others // so no fleet can take another's
+	start := int(p.lastPlace.Add(1) % uint64(places))
+	for i := range places {
+		if place := requestPrefix + strconv.Itoa((start+i)%places); own < p.limit && !isLive(all[place]) {
 			return place, nil
 		}
 	}
 	// Or a stranger could fill the places, and see which of their earlier requests had been held.
 	const hint = "accept or drop some, raise the CA's --max-pending, or use a token"
-	return "", refusal.Conceal(refusal.New(hint, "%d requests are pending already, which is the limit", p.limit), errPending(r))
+	return "", refusal.Conceal(refusal.New(hint, "%d requests of the fleet are pending already, which is the limit", p.limit), errPending(r))
 }
 
 // overtaken reports whether r's id has been enrolled since. If r's host asks again,

@@ -74,10 +74,10 @@ func (m malformed) Unwrap() error { return m.error }
 
 // read checks the caller before the body, and again after it, as a caller may hold the body back until it has been revoked.
 func read[Req any](ctx context.Context, s *Server, c *Call, rights Rights, body io.Reader) (req Req, err error) {
-	if err := s.authenticate(ctx, c, rights); err != nil {
+	if err := s.checkPace(c); err != nil {
 		return req, err
 	}
-	if err := s.pace.check(c.Caller); err != nil {
+	if err := s.authenticate(ctx, c, rights); err != nil {
 		return req, err
 	}
 	decoder := json.NewDecoder(body)
@@ -105,8 +105,9 @@ func notFound(w http.ResponseWriter, r *http.Request) {
 
 func (s *Server) writeProblem(ctx context.Context, w http.ResponseWriter, c *Call, method string, err error) {
 	status := http.StatusServiceUnavailable
+	_, isTooFast := errors.AsType[tooFast](err)
 	switch {
-	case errors.Is(err, errTooFast):
+	case isTooFast:
 		status = http.StatusTooManyRequests
 		s.tally.Note("request refused", err, "by", c.Audit.By)
 	case refusal.Is(err):

@@ -3,10 +3,7 @@ package api
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/saltgate/saltgate/ca/internal/refusal"
 	"github.com/saltgate/saltgate/ca/internal/store"
@@ -116,34 +113,5 @@ func confine(c *Call, request caapi.Scoped) error {
 		return refusal.New("leave --fleet out, and name a role that belongs to a fleet", "%s may act only in that fleet", c.Caller)
 	}
 	*fleet = c.Caller.Fleet
-	return nil
-}
-
-// The calls that the people of one fleet may make together.
-const (
-	callsPerSecond = 20
-	callsAtOnce    = 200
-)
-
-var errTooFast = fault.New("try again in a moment", "the fleet's people are making too many calls")
-
-// pacer keeps one fleet's people from using up the CA.
-type pacer struct {
-	mu     sync.Mutex
-	fleets map[string]*rate.Limiter
-}
-
-func (p *pacer) check(caller identity.Name) error {
-	if !caller.Role.IsPerson() || !caller.Role.InFleet() {
-		return nil
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.fleets[caller.Fleet] == nil {
-		p.fleets[caller.Fleet] = rate.NewLimiter(callsPerSecond, callsAtOnce)
-	}
-	if isAllowed := p.fleets[caller.Fleet].Allow(); !isAllowed {
-		return errTooFast
-	}
 	return nil
 }

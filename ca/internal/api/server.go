@@ -15,10 +15,10 @@ import (
 
 	"github.com/pires/go-proxyproto"
 	"golang.org/x/net/netutil"
-	"golang.org/x/time/rate"
 
 	"github.com/saltgate/saltgate/ca/internal/audit"
 	"github.com/saltgate/saltgate/ca/internal/store"
+	"github.com/saltgate/saltgate/internal/base/share"
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
@@ -37,7 +37,7 @@ type Server struct {
 	tally *tally.Tally
 
 	methods []Method
-	pace    pacer
+	pace    share.Rates
 	places  placesByFleet
 }
 
@@ -55,7 +55,7 @@ func (s *Server) Methods() []Method { return s.methods }
 func NewServer(records *store.Store, log *audit.Log, problems *tally.Tally) *Server {
 	s := &Server{
 		mux: http.NewServeMux(), store: records, audit: log, tally: problems,
-		pace: pacer{fleets: map[string]*rate.Limiter{}}, places: placesByFleet{fleets: map[string]places{}},
+		places: placesByFleet{fleets: map[string]places{}},
 	}
 	s.mux.HandleFunc("/", notFound)
 	return s

@@ -51,6 +51,11 @@ func (s *Service) Issue(ctx context.Context, c *api.Call, req caapi.IssueRequest
 	if err != nil {
 		return caapi.Grant{}, err
 	}
+	done, err := s.Fleets.Reserve(req.Name)
+	if err != nil {
+		return caapi.Grant{}, err
+	}
+	defer done()
 	member, err := store.Update(ctx, s.Store, record.MemberKey(req.Name), members.ByAdmin(req, csr.Key).Apply)
 	if err != nil {
 		return caapi.Grant{}, err

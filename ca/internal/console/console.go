@@ -87,3 +87,9 @@ func (s *Service) Cancel(ctx context.Context, c *api.Call, req admin.JobRequest)
 	}
 	return caapi.None{}, err
 }
+
+// Usage says how much of its quotas a fleet uses.
+func (s *Service) Usage(ctx context.Context, _ *api.Call, req caapi.InFleet) (admin.Usage, error) {
+	fleet := cmp.Or(req.Fleet, identity.DefaultFleet)
+	return ask(s, func(console *admin.Console) (admin.Usage, error) { return console.Usage(ctx, fleet) })
+}

@@ -38,7 +38,7 @@ func (keys readOnly) Of(_ context.Context, epoch uint32) (seal.Secret, error) {
 // results returns an empty answer for a job that the history does not have. No person has the key to that.
 func (s *Service) results(ctx context.Context, c *api.Call, req admin.JobRequest) (caapi.JobResults, error) {
 	conn := s.Fleets.Store.Conn
-	last, err := conn.LastSeq(ctx, bus.History.Stream(req.Fleet))
+	last, err := conn.LastSeq(ctx, bus.History.Of(req.Fleet))
 	if errors.Is(err, bus.ErrNoStream) || err == nil && last == 0 {
 		return caapi.JobResults{}, nil
 	}

@@ -32,7 +32,10 @@ type Service struct {
 	KeyRotation      time.Duration
 	Replicas         int // of each stream
 
+	Refuse record.Refuser
+
 	streams madeStreams
+	joining joining
 }
 
 const (
@@ -56,8 +59,9 @@ type fleet struct {
 	URLs      []string      `msgpack:"urls,omitempty"`
 	Spread    bool          `msgpack:"spread,omitempty"`
 
-	HistoryBytes int64  `msgpack:"history_bytes,omitempty"`
-	Archive      []byte `msgpack:"archive,omitempty"` // SharingKeys that have left the keyring, under the store key
+	Quotas       record.Quotas `msgpack:"quotas,omitempty"`
+	HistoryBytes int64         `msgpack:"history_bytes,omitempty"`
+	Archive      []byte        `msgpack:"archive,omitempty"` // SharingKeys that have left the keyring, under the store key
 
 	Epoch      record.Epoch         `msgpack:"epoch"`
 	Keys       []byte               `msgpack:"keys"` // a Keyring, under the store key
@@ -173,7 +177,7 @@ func (s *Service) isCurrent(m record.Manifest, f fleet) bool {
 		return m.State == f.State || m.Fleet == "" // which has been forgotten
 	}
 	return m.State == f.State && m.Epoch == f.Epoch && m.JobExpiry == f.JobExpiry && m.Spread == f.Spread && slices.Equal(m.URLs, s.urlsOf(f)) &&
-		time.Until(m.Expires) > s.ManifestLifetime*2/3 &&
+		m.Quotas == f.Quotas && time.Until(m.Expires) > s.ManifestLifetime*2/3 &&
 		slices.EqualFunc(m.Bridges, f.Holders, func(b record.Bridge, h record.Member) bool { return b.ID == h.Name.ID && b.Key.Equal(h.Key) })
 }
 
@@ -204,6 +208,7 @@ func (s *Service) reconcile(ctx context.Context, name string, change func(*fleet
 	if err != nil {
 		return f, err
 	}
+	_ = s.makeStreamsOf(ctx, name) // before the manifest, whose readers then look for them; MakeStreams tries again
 	_, err = store.Update(ctx, s.Store, record.ManifestKey(name), func(m *record.Manifest) error {
 		newest, err := store.Get[fleet](ctx, s.Store, fleetKey(name))
 		if err != nil {
@@ -229,7 +234,7 @@ func (s *Service) fill(m *record.Manifest, name string, f fleet) error {
 		return err
 	}
 	m.Expires, m.URLs = time.Now().Add(s.ManifestLifetime), s.urlsOf(f)
-	m.JobExpiry, m.Epoch, m.Spread = f.JobExpiry, f.Epoch, f.Spread
+	m.JobExpiry, m.Epoch, m.Spread, m.Quotas = f.JobExpiry, f.Epoch, f.Spread, f.Quotas
 	s.bindCuts(m)
 	return m.SetKeys(keys, f.Holders)
 }
@@ -308,8 +313,6 @@ func (s *Service) SetBox(ctx context.Context, c *api.Call, req caapi.BoxRequest)
 	if len(f.Holders) >= record.MaxBridges && !f.holds(c.Caller.ID) {
 		return caapi.None{}, refusal.New("revoke the bridges that are gone", "the fleet has %d bridges, which is the limit", len(f.Holders))
 	}
-	// The bridge uses the streams as soon as it has the keys. It can run jobs without them, and MakeStreams tries again.
-	_ = s.makeStreamsOf(ctx, c.Caller.Fleet, f)
 	_, err := store.Update(ctx, s.Store, record.MemberKey(c.Caller), func(m *record.Member) error {
 		// The entry may have passed to another key since the caller was checked.
 		if err := m.Admit(c.Caller, c.Key()); err != nil {

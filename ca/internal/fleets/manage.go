@@ -45,6 +45,7 @@ func (s *Service) describe(name string, f fleet) caapi.Fleet {
 	return caapi.Fleet{
 		Name: name, JobExpiry: f.JobExpiry.Seconds(), URLs: s.urlsOf(f), FleetEpoch: f.Epoch.Fleet, JobEpoch: f.Epoch.Job,
 		SpreadRequests: f.Spread, Rotated: f.Rotated, Expires: s.Store.Roster.Manifest(name).Value.Expires,
+		Quotas:       f.Quotas.OrDefaults(),
 		HistoryBytes: f.historyBytes(), State: f.standing(), Created: f.Created, Minions: count.Minions, Bridges: count.Bridges,
 	}
 }
@@ -179,6 +180,9 @@ func (s *Service) Set(ctx context.Context, c *api.Call, req caapi.FleetRequest) 
 	if req.HistoryBytes != 0 && req.HistoryBytes < minHistoryBytes {
 		return caapi.Fleet{}, refusal.New("pass a --history-mib of 1 or more", "%d bytes hold no history", req.HistoryBytes)
 	}
+	if err := s.checkQuotas(ctx, req.Fleet, req.Quotas); err != nil {
+		return caapi.Fleet{}, err
+	}
 	if req.Rotate && !slices.Contains(Names(s.Store), req.Fleet) { // or a typo would pass for new keys
 		return caapi.Fleet{}, errNoFleet(req.Fleet)
 	}
@@ -187,6 +191,7 @@ func (s *Service) Set(ctx context.Context, c *api.Call, req caapi.FleetRequest) 
 			return errDeleted(req.Fleet)
 		}
 		f.JobExpiry = cmp.Or(jobExpiry, f.JobExpiry)
+		f.Quotas = req.Quotas.Or(f.Quotas)
 		if req.ResetURLs || len(req.URLs) > 0 {
 			f.URLs = req.URLs
 		}
@@ -202,7 +207,7 @@ func (s *Service) Set(ctx context.Context, c *api.Call, req caapi.FleetRequest) 
 		return nil
 	})
 	c.Audit.Action, c.Audit.Name.Fleet = "fleet", req.Fleet
-	c.Audit.Detail = fmt.Sprintf("job expiry %s, URLs %q, new keys %t, spread requests %t, history %d bytes",
-		f.JobExpiry, s.urlsOf(f), req.Rotate, f.Spread, f.historyBytes())
+	c.Audit.Detail = fmt.Sprintf("job expiry %s, URLs %q, new keys %t, spread requests %t, history %d bytes, quotas %+v",
+		f.JobExpiry, s.urlsOf(f), req.Rotate, f.Spread, f.historyBytes(), f.Quotas.OrDefaults())
 	return s.describe(req.Fleet, f), err
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 
 	"github.com/saltgate/saltgate/ca/internal/api"
 	"github.com/saltgate/saltgate/ca/internal/store"
@@ -78,51 +77,4 @@ func (s *Service) SharingKeys(ctx context.Context, name string) (record.SharingK
 // GiveSharingKeys answers a bridge that has met data which is older than its keyring.
 func (s *Service) GiveSharingKeys(ctx context.Context, c *api.Call, _ caapi.None) (record.SharingKeys, error) {
 	return s.SharingKeys(ctx, c.Caller.Fleet)
-}
-
-// madeStreams remembers the fleets whose streams this replica has made.
-type madeStreams struct {
-	mu         sync.Mutex
-	reconnects uint64
-	made       map[string]madeFor
-}
-
-// madeFor tells a fleet's streams from those of an earlier fleet of its name, which another replica may have deleted.
-type madeFor struct {
-	created      int64
-	historyBytes int64
-}
-
-// MakeStreams gives each fleet that has a bridge its own streams, within the fleet's bound.
-func (s *Service) MakeStreams(ctx context.Context) error {
-	for _, name := range Names(s.Store) {
-		f := store.Cached[fleet](s.Store, fleetKey(name))
-		if len(f.Holders) == 0 {
-			continue
-		}
-		if err := s.makeStreamsOf(ctx, name, f); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *Service) makeStreamsOf(ctx context.Context, name string, f fleet) error {
-	streams := &s.streams
-	streams.mu.Lock()
-	defer streams.mu.Unlock()
-	reconnects := s.Store.Conn.Stats().Reconnects
-	if streams.made == nil || reconnects != streams.reconnects { // NATS may have come back empty
-		streams.made = map[string]madeFor{}
-		streams.reconnects = reconnects
-	}
-	want := madeFor{f.Created.Unix(), f.historyBytes()}
-	if streams.made[name] == want || s.isDeleted(name) {
-		return nil
-	}
-	if err := s.Store.Conn.CreateFleetStreams(ctx, name, s.Replicas, want.historyBytes); err != nil {
-		return err
-	}
-	streams.made[name] = want
-	return nil
 }

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -36,8 +35,8 @@ type sightings struct {
 	presence presence.Table
 	parts    PartWatch
 	heard    store.Index[identity.Name, time.Time] // by a bridge, of minions that seemed gone
-	live     atomic.Bool
-	seen     map[identity.Name]time.Time // Run's own
+	readers  bus.Tails                             // of the fleets that have ephemeral minions
+	seen     map[identity.Name]time.Time           // Run's own
 }
 
 // NewAbsenceWatcher must be called before the store is loaded. It spares the members of which isWarm is true.
@@ -56,7 +55,9 @@ func NewAbsenceWatcher(registry *Registry, isWarm func(identity.Name) bool) *Abs
 func (w *AbsenceWatcher) Run(ctx context.Context) {
 	tasks := task.NewGroup(ctx)
 	defer tasks.Stop()
-	startFollowing := sync.OnceFunc(func() { tasks.Go(w.follow) }) // presence costs memory, so only if it is needed
+	w.sightings.readers.ReaderOf = func(fleet string) bus.Reader { return w.presenceReader(ctx, fleet) }
+	defer w.sightings.readers.Stop()
+	startListening := sync.OnceFunc(func() { tasks.Go(w.listen) })
 	last := time.Now()
 	var rest time.Duration
 	retry.Every(ctx, time.Second, func() {
@@ -70,13 +71,14 @@ func (w *AbsenceWatcher) Run(ctx context.Context) {
 			return m.Ephemeral == 0 || w.members.Store.Roster.CheckFleet(name.Fleet) != nil
 		})
 		if len(timed) > 0 {
-			startFollowing()
+			startListening()
 		}
+		w.followPresence(ctx, timed)
 		stoodStill := time.Since(last) > bus.AdvertLife
-		if stoodStill || !w.sightings.live.Load() || !w.members.Store.Conn.IsConnected() {
+		if stoodStill || !w.members.Store.Conn.IsConnected() {
 			clear(w.sightings.seen)
 		}
-		gone := slices.DeleteFunc(w.sightings.gone(timed), func(m record.Member) bool { return w.isWarm(m.Name) })
+		gone := slices.DeleteFunc(w.sightings.gone(timed, w.sightings.readers.IsLive), func(m record.Member) bool { return w.isWarm(m.Name) })
 		last = time.Now()
 		rest = min(30*time.Since(began), bus.AdvertLife/2) // a look at many takes its time
 		w.removeAll(ctx, gone, tasks)
@@ -137,33 +139,44 @@ func (w *AbsenceWatcher) remove(ctx context.Context, gone record.Member) {
 	w.members.Tally.NoteError(ctx, "cannot remove an ephemeral member", err)
 }
 
-func (w *AbsenceWatcher) follow(ctx context.Context) {
+// listen takes in adverts until ctx ends.
+func (w *AbsenceWatcher) listen(ctx context.Context) {
 	l := &w.sightings
 	_, err1 := w.members.Store.Conn.Subscribe(bus.Gateways, func(m *nats.Msg) { l.presence.Hear(m.Data) })
 	stop, err2 := l.parts.Follow(w.members.Store)
 	defer stop()
-	if err := errors.Join(err1, err2); err != nil {
-		w.members.Tally.NoteError(ctx, "cannot watch ephemeral members", err)
-		return
-	}
-	w.members.Store.Conn.Tail(
-		ctx,
-		bus.Reader{Stream: bus.PresenceStream, Filter: bus.AllPresence(bus.Any), Live: l.live.Store, Each: func(m bus.Stored) {
-			name := identity.NewName(identity.Minion, bus.FleetOf(m.Subject), record.Untoken(bus.Part(m.Subject, 3)))
-			if name.Check() != nil {
-				return
-			}
-			if w.members.Store.Roster.Member(name).State == "" { // another replica may have enrolled it a moment ago
-				_, _ = store.Get[record.Member](ctx, w.members.Store, record.MemberKey(name))
-			}
-			if w.members.Store.Roster.Member(name).State != "" {
-				l.presence.Read(m)
-			}
-		}},
-	)
+	w.members.Tally.NoteError(ctx, "cannot watch ephemeral members", errors.Join(err1, err2))
+	<-ctx.Done()
 }
 
-func (l *sightings) gone(members map[identity.Name]record.Member) (gone []record.Member) {
+// followPresence reads only the fleets that need it, as presence costs memory.
+func (w *AbsenceWatcher) followPresence(ctx context.Context, ephemeral map[identity.Name]record.Member) {
+	fleets := map[string]bool{}
+	for name := range ephemeral {
+		if name.Role == identity.Minion {
+			fleets[name.Fleet] = true
+		}
+	}
+	w.sightings.readers.Follow(ctx, w.members.Store.Conn, slices.Collect(maps.Keys(fleets)))
+}
+
+func (w *AbsenceWatcher) presenceReader(ctx context.Context, fleet string) bus.Reader {
+	records := w.members.Store
+	return bus.Reader{Stream: bus.PresenceStream.Of(fleet), Filter: bus.AllPresence(fleet), Each: func(m bus.Stored) {
+		name := identity.NewName(identity.Minion, fleet, record.Untoken(bus.Part(m.Subject, 3)))
+		if name.Check() != nil {
+			return
+		}
+		if records.Roster.Member(name).State == "" { // another replica may have enrolled it a moment ago
+			_, _ = store.Get[record.Member](ctx, records, record.MemberKey(name))
+		}
+		if records.Roster.Member(name).State != "" {
+			w.sightings.presence.Read(m)
+		}
+	}}
+}
+
+func (l *sightings) gone(members map[identity.Name]record.Member, isWatched func(fleet string) bool) (gone []record.Member) {
 	gateways, mayRun := l.presence.Gateways(), l.parts.MayRun()
 	for name, when := range l.heard.All() {
 		l.heard.Set(name, when, false)
@@ -187,7 +200,7 @@ func (l *sightings) gone(members map[identity.Name]record.Member) (gone []record
 		there := l.seen[name].Before(m.Changed)
 		switch name.Role {
 		case identity.Minion:
-			there = there || !reachable || l.presence.Of(name).Connected
+			there = there || !reachable || !isWatched(name.Fleet) || l.presence.Of(name).Connected
 		case identity.Gateway, identity.Bridge:
 			there = there || mayRun(name)
 		default:

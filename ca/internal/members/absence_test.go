@@ -16,19 +16,21 @@ func TestAnOutageRemovesNoMinion(t *testing.T) {
 		members[name] = record.Member{Name: name, State: record.Active, Ephemeral: time.Minute, Changed: long}
 	}
 	for _, c := range []struct {
-		gateway bus.GatewayAdvert
-		want    int
+		gateway   bus.GatewayAdvert
+		isWatched bool
+		want      int
 	}{
-		{bus.GatewayAdvert{Connections: 1}, 0},
-		{bus.GatewayAdvert{Ready: true}, 0},
-		{bus.GatewayAdvert{Ready: true, Connections: 1}, len(members)},
+		{bus.GatewayAdvert{Connections: 1}, true, 0},
+		{bus.GatewayAdvert{Ready: true}, true, 0},
+		{bus.GatewayAdvert{Ready: true, Connections: 1}, false, 0},
+		{bus.GatewayAdvert{Ready: true, Connections: 1}, true, len(members)},
 	} {
 		l := &sightings{seen: map[identity.Name]time.Time{}}
 		for name := range members {
 			l.seen[name] = long
 		}
 		l.presence.Hear(bus.Encode(c.gateway))
-		if got := len(l.gone(members)); got != c.want {
+		if got := len(l.gone(members, func(string) bool { return c.isWatched })); got != c.want {
 			t.Errorf("with %+v, %d are gone, want %d", c.gateway, got, c.want)
 		}
 	}

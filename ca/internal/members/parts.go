@@ -20,10 +20,9 @@ type PartWatch struct {
 // Follow takes in adverts until stop.
 func (w *PartWatch) Follow(records *store.Store) (stop func(), err error) {
 	w.since.Store(new(time.Now()))
-	bridges, err := records.Conn.Subscribe(bus.Bridges(bus.Any), func(m *nats.Msg) {
-		advert, err := bus.OpenBridgeAdvert(m.Subject, m.Data, records.Roster.ActiveKey)
+	bridges, err := records.Conn.HearBridges(bus.Any, records.Roster.ActiveKey, func(fleet string, advert bus.BridgeAdvert, err error) {
 		if err == nil {
-			w.heard.Set(identity.NewName(identity.Bridge, bus.FleetOf(m.Subject), advert.Bridge.ID), time.Now(), !advert.Gone)
+			w.heard.Set(identity.NewName(identity.Bridge, fleet, advert.Bridge.ID), time.Now(), !advert.Gone)
 		}
 	})
 	if err != nil {

@@ -65,6 +65,13 @@ func (p *Proxies) addProxy(ctx context.Context, c *api.Call, parent identity.Nam
 	if err := cmp.Or(refusal.Of(name.Check()), p.members.Policy.CheckPrefix(name, "")); err != nil {
 		return err
 	}
+	if known := p.members.Store.Roster.Member(name); known.State == "" || known.State == record.Revoked {
+		done, err := p.members.Fleets.Reserve(name)
+		if err != nil {
+			return err
+		}
+		defer done()
+	}
 	added := false
 	_, err := store.Update(ctx, p.members.Store, record.MemberKey(name), func(m *record.Member) error {
 		added = m.State == "" || m.State == record.Revoked && m.Exit != ""

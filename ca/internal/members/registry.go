@@ -182,6 +182,11 @@ func (r *Registry) Admit(ctx context.Context, a Admission) (record.Member, error
 			return record.Member{}, err
 		}
 	}
+	done, err := r.Fleets.Reserve(a.Name)
+	if err != nil {
+		return record.Member{}, err
+	}
+	defer done()
 	return store.Update(ctx, r.Store, record.MemberKey(a.Name), a.Apply)
 }
 

@@ -91,6 +91,11 @@ func (s *Service) redeem(ctx context.Context, key string, t token, a members.Adm
 	if err != nil && !errors.Is(err, store.ErrUnchanged) {
 		return trial, err
 	}
+	done, err := s.Fleets.Reserve(a.Name)
+	if err != nil {
+		return trial, err
+	}
+	defer done()
 	if _, err := store.Update(ctx, s.Store, key, func(t *token) error { return t.spend(use) }); err != nil {
 		return trial, err
 	}

@@ -38,6 +38,8 @@ type Service struct {
 	// RepeatWithin is how long a host whose reply was lost may ask again.
 	RepeatWithin time.Duration
 	Tally        *tally.Tally
+
+	census census
 }
 
 const (
@@ -93,6 +95,9 @@ func (s *Service) New(ctx context.Context, c *api.Call, req caapi.TokenRequest) 
 	}
 	if err == nil && req.Role.IsOutside() && len(addresses.URLs) == 0 {
 		err = refusal.New("start `ca serve` with --url, or run `saltgate ca fleet --url`", "the CA does not know the gateways' URL")
+	}
+	if err == nil && c.Caller.Role.InFleet() {
+		err = s.checkRoom(req.Fleet)
 	}
 	var isNewFleet bool
 	if err == nil && req.Role.InFleet() {

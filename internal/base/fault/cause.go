@@ -53,6 +53,7 @@ const (
 	CADown         Cause = "ca-down"
 	NATSDown       Cause = "nats-down"
 	FilesDiffer    Cause = "files-differ"
+	OverQuota      Cause = "over-quota"
 )
 
 // Place is where a cause lies. Its value is a doctor's exit status.
@@ -73,7 +74,7 @@ var places = map[Place][]Cause{
 	},
 	Centre: {
 		NoGateway, Revoked, Suspended, NotOnRoster, Expired, GatewayNATS, NoBridge, Manifest, MasterDown, MasterNotReady,
-		CADown, NATSDown, FilesDiffer,
+		CADown, NATSDown, FilesDiffer, OverQuota,
 	},
 }
 

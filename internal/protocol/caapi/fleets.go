@@ -2,6 +2,8 @@ package caapi
 
 import (
 	"time"
+
+	"github.com/saltgate/saltgate/internal/protocol/record"
 )
 
 // For people: fleets.
@@ -22,8 +24,9 @@ type FleetRequest struct {
 	ResetURLs bool     `json:"reset_urls,omitempty"`
 	Rotate    bool     `json:"rotate,omitempty"`
 
-	SpreadRequests *bool `json:"spread_requests,omitempty"`
-	HistoryBytes   int64 `json:"history_bytes,omitempty"`
+	SpreadRequests *bool         `json:"spread_requests,omitempty"`
+	HistoryBytes   int64         `json:"history_bytes,omitempty"`
+	Quotas         record.Quotas `json:"quotas,omitzero" jsonschema:"Those that are left out stay as they are."`
 }
 
 // FleetState is a fleet's standing.
@@ -47,8 +50,9 @@ type Fleet struct {
 	Rotated    time.Time `json:"rotated"`
 	Expires    time.Time `json:"manifest_expires"`
 
-	SpreadRequests bool  `json:"spread_requests"`
-	HistoryBytes   int64 `json:"history_bytes"`
+	SpreadRequests bool          `json:"spread_requests"`
+	HistoryBytes   int64         `json:"history_bytes"`
+	Quotas         record.Quotas `json:"quotas"`
 
 	State   FleetState `json:"state" jsonschema:"active, suspended, deleting or deleted"`
 	Created time.Time  `json:"created,omitzero"`

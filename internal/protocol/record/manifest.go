@@ -38,7 +38,8 @@ type Manifest struct {
 	// the manifest, so no shim is ever ahead of them while `ca` is down.
 	Keyring []byte `msgpack:"keyring"`
 
-	State FleetState `msgpack:"state,omitempty"`
+	State  FleetState `msgpack:"state,omitempty"`
+	Quotas Quotas     `msgpack:"quotas,omitempty"`
 	// Cuts sums up whose keys had lost their standing by CutsAt, so that NATS cannot hide one of those from a bridge.
 	Cuts   []byte    `msgpack:"cuts,omitempty"`
 	CutsAt time.Time `msgpack:"cuts_at,omitempty"`

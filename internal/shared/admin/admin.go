@@ -13,6 +13,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/tally"
@@ -113,27 +115,45 @@ func (c *Console) active(role identity.Role, fleet string) []record.Member {
 	return slices.DeleteFunc(all, func(m record.Member) bool { return m.State != record.Active })
 }
 
-// listen takes in adverts from now on, and asks for them.
-func (c *Console) listen(fleet string) error {
-	for subject, hear := range map[string]nats.MsgHandler{
-		bus.Gateways:                        func(m *nats.Msg) { c.presence.Hear(m.Data) },
-		bus.Bridges(cmp.Or(fleet, bus.Any)): c.hearBridge,
-	} {
-		subscription, err := c.conn.Subscribe(subject, hear)
-		if err != nil {
-			return err
-		}
-		c.release = append(c.release, func() { _ = subscription.Unsubscribe() }) // it ends with the connection at the latest
-	}
-	return c.conn.Publish(bus.RollCall, nil)
+// served returns one fleet, or all, unless it has been deleted and so has no streams.
+func (c *Console) served(fleet string) []string {
+	return slices.DeleteFunc(c.roster.Fleets(), func(name string) bool {
+		return fleet != "" && name != fleet || c.roster.Manifest(name).Value.State == record.FleetDeleted
+	})
 }
 
-func (c *Console) hearBridge(m *nats.Msg) {
-	if a, err := bus.OpenBridgeAdvert(m.Subject, m.Data, c.roster.ActiveKey); err == nil {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.bridges[identity.NewName(identity.Bridge, bus.FleetOf(m.Subject), a.Bridge.ID)] = heard{a, time.Now()}
+// scanAll reads a stream of each of some fleets. Several of the readers run at once.
+func (c *Console) scanAll(ctx context.Context, fleets []string, readerOf func(fleet string) bus.Reader) error {
+	scans, ctx := errgroup.WithContext(ctx)
+	scans.SetLimit(8)
+	for _, fleet := range fleets {
+		scans.Go(func() error { return c.conn.Scan(ctx, readerOf(fleet)) })
 	}
+	return scans.Wait()
+}
+
+// listen takes in adverts from now on, and asks for them.
+func (c *Console) listen(fleet string) error {
+	gateways, err := c.conn.Subscribe(bus.Gateways, func(m *nats.Msg) { c.presence.Hear(m.Data) })
+	if err != nil {
+		return err
+	}
+	c.release = append(c.release, func() { _ = gateways.Unsubscribe() }) // it ends with the connection at the latest
+	bridges, err := c.conn.HearBridges(cmp.Or(fleet, bus.Any), c.roster.ActiveKey, c.hearBridge)
+	if err != nil {
+		return err
+	}
+	c.release = append(c.release, func() { _ = bridges.Unsubscribe() })
+	return c.conn.Publish(bus.RollCall(cmp.Or(fleet, identity.NoFleet)), nil)
+}
+
+func (c *Console) hearBridge(fleet string, advert bus.BridgeAdvert, err error) {
+	if err != nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.bridges[identity.NewName(identity.Bridge, fleet, advert.Bridge.ID)] = heard{advert, time.Now()}
 }
 
 // rollCall returns once every gateway and bridge has answered, or the time is up.

@@ -10,6 +10,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
@@ -73,15 +74,25 @@ func jobOf(m bus.Stored, e bus.LedgerEntry) Job {
 	}
 }
 
-func (c *Console) scan(ctx context.Context, filter string, each func(bus.Stored, bus.LedgerEntry)) error {
-	var last uint64
-	return c.conn.Scan(ctx, bus.Reader{Stream: bus.LedgerStream, Filter: filter, Each: func(m bus.Stored) {
-		if e, err := bus.Decode[bus.LedgerEntry](m.Data); err == nil && m.Seq > last {
+// scan reads the ledger of one fleet, or of all. It calls each for one entry at a time, and for a fleet's in order.
+func (c *Console) scan(ctx context.Context, fleet string, filterOf func(fleet string) string, each func(bus.Stored, bus.LedgerEntry)) error {
+	var turn sync.Mutex
+	return c.scanAll(ctx, c.served(fleet), func(fleet string) bus.Reader {
+		var last uint64
+		return bus.Reader{Stream: bus.LedgerStream.Of(fleet), Filter: filterOf(fleet), Each: func(m bus.Stored) {
+			e, err := bus.Decode[bus.LedgerEntry](m.Data)
+			if err != nil || m.Seq <= last {
+				return
+			}
 			last = m.Seq
+			turn.Lock()
+			defer turn.Unlock()
 			each(m, e)
-		}
-	}})
+		}}
+	})
 }
+
+func allJobs(fleet string) string { return bus.AllLedger(fleet, bus.JobEntry) }
 
 // Jobs returns the jobs of one fleet or of all, newest first, and without their verdicts.
 func (c *Console) Jobs(ctx context.Context, q caapi.Query) (page caapi.Page[Job], err error) {
@@ -91,18 +102,19 @@ func (c *Console) Jobs(ctx context.Context, q caapi.Query) (page caapi.Page[Job]
 	if q.Limit < 1 {
 		return page, newMistake("pass --limit 1 or more", "a limit of %d shows nothing", q.Limit)
 	}
-	// A cursor is the time at which a job was stored. Its number in the stream would tell of other fleets.
+	// A cursor is the time at which a job was stored.
 	before, err := strconv.ParseInt(cmp.Or(q.Cursor, fmt.Sprint(math.MaxInt64)), 10, 64)
 	if err != nil {
 		return page, newMistake("pass the last page's next", "%.40q is no cursor of this list", q.Cursor)
 	}
 	var times []int64
 	hasMore := false
-	err = c.scan(ctx, bus.AllLedger(cmp.Or(q.Fleet, bus.Any), bus.JobEntry), func(m bus.Stored, e bus.LedgerEntry) {
+	err = c.scan(ctx, q.Fleet, allJobs, func(m bus.Stored, e bus.LedgerEntry) {
 		if m.Time.UnixNano() >= before {
 			return
 		}
-		page.Items, times = append(page.Items, jobOf(m, e)), append(times, m.Time.UnixNano())
+		i, _ := slices.BinarySearch(times, m.Time.UnixNano())
+		page.Items, times = slices.Insert(page.Items, i, jobOf(m, e)), slices.Insert(times, i, m.Time.UnixNano())
 		if len(times) > q.Limit {
 			page.Items, times, hasMore = page.Items[1:], times[1:], true
 		}
@@ -136,6 +148,10 @@ func (h *history) add(m bus.Stored, e bus.LedgerEntry) {
 			job.Issued, job.Cancelled = cmp.Or(h.Issued, job.Issued), h.Cancelled
 			h.Job, h.copies, h.fleets[job.Fleet] = job, append(h.copies, e), true
 		}
+	case bus.RefusalEntry:
+		for i, listed := range h.copies {
+			h.copies[i].Unsent = listed.Unsent || e.Job != nil && *listed.Job == *e.Job
+		}
 	case bus.CancelEntry:
 		h.Cancelled = cmp.Or(h.Cancelled, m.Time)
 	case bus.TargetsEntry:
@@ -159,7 +175,7 @@ func (c *Console) history(ctx context.Context, fleet, jid string) (*history, err
 	h := &history{fleets: map[string]bool{}, receipts: map[string]message.Receipt{}, managers: map[string]string{}}
 	err := c.checkFleet(fleet)
 	if err == nil && jid != "" && len(jid) <= 255 {
-		err = c.scan(ctx, bus.Ledger(cmp.Or(fleet, bus.Any), "*", jid), h.add)
+		err = c.scan(ctx, fleet, func(fleet string) string { return bus.Ledger(fleet, "*", jid) }, h.add)
 	}
 	switch {
 	case err != nil:

@@ -8,6 +8,7 @@ const (
 	ListMinions caapi.Method[MinionsRequest, caapi.Page[Minion]] = "/v1/minions/list"
 	ListJobs    caapi.Method[caapi.Query, caapi.Page[Job]]       = "/v1/jobs/list"
 	GetJob      caapi.Method[JobRequest, Job]                    = "/v1/jobs/get"
+	GetUsage    caapi.Method[caapi.InFleet, Usage]               = "/v1/fleets/usage"
 	CancelJob   caapi.Method[JobRequest, caapi.None]             = "/v1/jobs/cancel"
 )
 

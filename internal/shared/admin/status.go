@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -67,11 +68,7 @@ func (c *Console) Status(ctx context.Context, fleet string) (Status, error) {
 	if err := c.checkFleet(fleet); err != nil {
 		return Status{}, err
 	}
-	read := c.rollCall
-	if fleet != "" {
-		read = c.readPresence
-	}
-	err := read(ctx, fleet)
+	err := c.rollCall(ctx, fleet)
 	return c.status(fleet), err
 }
 
@@ -89,33 +86,19 @@ func (c *Console) status(fleet string) Status {
 // gateways shows one fleet only its own connections, and no counters, as those would tell it of the others.
 func (c *Console) gateways(fleet string) []Gateway {
 	all := []Gateway{}
-	adverts, ownConnections := c.presence.Gateways(), c.connectionsOf(fleet)
+	adverts := c.presence.Gateways()
 	for _, m := range c.active(identity.Gateway, "") {
 		g := Gateway{Part: Part{ID: m.Name.ID}}
 		if i := slices.IndexFunc(adverts, func(a bus.GatewayAdvert) bool { return a.ID == g.ID }); i >= 0 {
 			a := adverts[i]
 			g = Gateway{Part{a.ID, true, a.Ready, a.Region, a.Software, a.Counters}, a.Connections}
-		}
-		if fleet != "" {
-			g.Connections, g.Counters = ownConnections[g.ID], nil
+			if fleet != "" {
+				g.Connections, g.Counters = int(min(a.ByFleet[fleet], math.MaxInt32)), nil
+			}
 		}
 		all = append(all, g)
 	}
 	return all
-}
-
-// connectionsOf counts one fleet's, by gateway.
-func (c *Console) connectionsOf(fleet string) map[string]int {
-	counts := map[string]int{}
-	if fleet == "" {
-		return counts
-	}
-	for _, m := range c.active(identity.Minion, fleet) {
-		if p := c.presence.Of(m.Name); p.Connected {
-			counts[p.Gateway]++
-		}
-	}
-	return counts
 }
 
 // Minion is one minion's standing and presence.
@@ -171,20 +154,14 @@ func (c *Console) readPresence(ctx context.Context, fleet string) error {
 	if c.watched {
 		return nil
 	}
-	filters := []string{bus.AllPresence(bus.Any)}
-	if fleet != "" {
-		filters = []string{bus.Gateways, bus.AllPresence(fleet)}
-	}
-	for _, filter := range filters {
-		if err := c.conn.Scan(ctx, c.sightings(filter)); err != nil {
-			return err
-		}
+	if err := c.scanAll(ctx, append(c.served(fleet), identity.NoFleet), c.sightings); err != nil {
+		return err
 	}
 	return c.rollCall(ctx, fleet)
 }
 
-func (c *Console) sightings(filter string) bus.Reader {
-	return bus.Reader{Stream: bus.PresenceStream, Filter: filter, Each: c.presence.Read}
+func (c *Console) sightings(fleet string) bus.Reader {
+	return bus.Reader{Stream: bus.PresenceStream.Of(fleet), Filter: bus.AllPresence(fleet), Each: c.presence.Read}
 }
 
 func (c *Console) minions(fleet string, gone bool) (all []Minion) {

@@ -6,9 +6,12 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/tally"
+	"github.com/saltgate/saltgate/internal/base/task"
+	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
@@ -26,7 +29,9 @@ type Watch struct {
 	self    *enrol.Keeper
 	urls    []string
 
-	roster, sightings atomic.Bool // the stream has been read to its end
+	roster             atomic.Bool // the stream has been read to its end
+	sightings, ledgers bus.Tails
+	fleetsChanged      wake.Signal
 
 	mu   sync.Mutex
 	jobs map[string][]Job // newest first; by fleet, and under "" of all
@@ -37,7 +42,14 @@ func NewWatch(self *enrol.Keeper, urls []string) *Watch {
 	console := newConsole(self.Current().Trust)
 	console.watched = true
 	w := &Watch{console: console, self: self, urls: urls, jobs: map[string][]Job{}}
-	console.roster.OnManifest = w.forgetFleet
+	console.roster.OnManifest = func(m roster.Manifest) {
+		w.forgetFleet(m)
+		w.fleetsChanged.Fire()
+	}
+	w.sightings.ReaderOf = console.sightings
+	w.ledgers.ReaderOf = func(fleet string) bus.Reader {
+		return bus.Reader{Stream: bus.LedgerStream.Of(fleet), Filter: allJobs(fleet), Each: w.takeJob}
+	}
 	return w
 }
 
@@ -60,16 +72,19 @@ func (w *Watch) Run(ctx context.Context) {
 			return
 		}
 	}
-	sightings := c.sightings(bus.AllPresence(bus.Any))
-	sightings.Live = w.sightings.Store
-	var tails sync.WaitGroup
-	for _, r := range []bus.Reader{
-		c.roster.Reader(bus.Any, tally.New(w.self.Log), w.roster.Store), sightings,
-		{Stream: bus.LedgerStream, Filter: bus.AllLedger(bus.Any, bus.JobEntry), Each: w.takeJob},
-	} {
-		tails.Go(func() { conn.Tail(ctx, r) })
+	defer w.sightings.Stop()
+	defer w.ledgers.Stop()
+	tasks := task.NewGroup(ctx)
+	defer tasks.Stop()
+	tasks.Go(func(ctx context.Context) {
+		conn.Tail(ctx, c.roster.Reader(bus.Any, tally.New(w.self.Log), w.roster.Store))
+	})
+	for ctx.Err() == nil {
+		changed := w.fleetsChanged.Next()
+		w.sightings.Follow(ctx, conn, append(c.served(""), identity.NoFleet))
+		w.ledgers.Follow(ctx, conn, c.served(""))
+		wake.Within(ctx, changed, time.Minute)
 	}
-	tails.Wait()
 }
 
 func (w *Watch) takeJob(m bus.Stored) {
@@ -105,15 +120,19 @@ func (w *Watch) forgetFleet(m roster.Manifest) {
 // KeyOf returns a member's key if it is active, and nil otherwise.
 func (w *Watch) KeyOf(name identity.Name) seal.PublicKey { return w.console.roster.ActiveKey(name) }
 
-// Live reports whether its answers are of now.
-func (w *Watch) Live() bool {
-	return w.roster.Load() && w.sightings.Load() && w.console.conn.IsConnected()
-}
+// Live reports whether what it knows of the roster is of now.
+func (w *Watch) Live() bool { return w.roster.Load() && w.console.conn.IsConnected() }
 
 // View is what a Watch shows of one fleet, or with no Fleet of all.
 type View struct {
 	*Watch
 	Fleet string
+}
+
+// Live reports whether its answers are of now.
+func (v View) Live() bool {
+	isBehind := func(fleet string) bool { return !v.sightings.IsLive(fleet) }
+	return v.Watch.Live() && !slices.ContainsFunc(append(v.console.served(v.Fleet), identity.NoFleet), isBehind)
 }
 
 // Status is every gateway and bridge.

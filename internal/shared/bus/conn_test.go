@@ -167,6 +167,7 @@ func TestScanEndsWhileWritesGoOn(t *testing.T) {
 func TestPiecesGoFromBridgeToGateway(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
+	check(t, r.CreateFleetStreams(t.Context(), identity.DefaultFleet, 0, roomy))
 	bridge, gateway := r.as(identity.Bridge), r.as(identity.Gateway)
 	piece := bytes.Repeat([]byte{7}, message.PieceSize)
 	subject := func(index int) string { return bus.Piece(identity.DefaultFleet, message.JobID{1}, index) }

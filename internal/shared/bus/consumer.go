@@ -2,13 +2,18 @@ package bus
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	mathrand "math/rand/v2"
 	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 )
 
 const (
@@ -18,6 +23,8 @@ const (
 	// placementTime is how long a lasting reader tries to get a consumer on the node that it is connected to.
 	placementTime = 5 * time.Second
 	maxPlacements = 16
+	// consumerLife is how long NATS keeps a consumer that nobody uses.
+	consumerLife = 30 * time.Second
 )
 
 // read uses a plain consumer with no acknowledgements, and gives up at the first gap. The library's ordered consumer
@@ -54,21 +61,43 @@ func (c *Conn) read(ctx context.Context, r Reader, placeWithin time.Duration, ca
 func (r Reader) consumerConfig() jetstream.ConsumerConfig {
 	config := jetstream.ConsumerConfig{
 		FilterSubject: r.Filter, AckPolicy: jetstream.AckNonePolicy,
-		MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,
+		MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerLife,
 	}
 	if r.After > 0 {
 		config.DeliverPolicy, config.OptStartSeq = jetstream.DeliverByStartSequencePolicy, r.After+1
 	}
+	if !r.Since.IsZero() {
+		config.DeliverPolicy, config.OptStartTime = jetstream.DeliverByStartTimePolicy, &r.Since
+	}
 	return config
+}
+
+// createConsumer gives it a name that no other login can guess. A bridge reads the roster under any of its fleet's names that is free.
+func (c *Conn) createConsumer(ctx context.Context, r Reader) (jetstream.Consumer, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	config, self := r.consumerConfig(), c.self().Name
+	config.Name = rand.Text()
+	if self.Role != identity.Bridge || r.Stream != RosterStream {
+		return c.js.CreateConsumer(ctx, string(r.Stream), config)
+	}
+	config.Description = config.Name // or NATS would hand out another bridge's, as being the same
+	names := rosterReaders(self.Fleet)
+	for _, i := range mathrand.Perm(len(names)) {
+		config.Name = names[i]
+		consumer, err := c.js.CreateConsumer(ctx, string(r.Stream), config)
+		if !errors.Is(err, jetstream.ErrConsumerExists) {
+			return consumer, err
+		}
+	}
+	return nil, fault.New("stop the bridges that are not needed", "the fleet has %d readers of the roster already", len(names))
 }
 
 // createNear makes consumers until one lands on the connected node, as a cluster picks one at random.
 func (c *Conn) createNear(ctx context.Context, r Reader, within time.Duration) (jetstream.Consumer, error) {
 	began := time.Now()
 	for tries := 1; ; tries++ {
-		create, cancel := context.WithTimeout(ctx, requestTimeout)
-		consumer, err := c.js.CreateConsumer(create, string(r.Stream), r.consumerConfig())
-		cancel()
+		consumer, err := c.createConsumer(ctx, r)
 		if err != nil {
 			return nil, err
 		}

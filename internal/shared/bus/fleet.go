@@ -5,20 +5,29 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 )
 
-// Shared is one of the streams through which the masters of a fleet act as one. Each fleet has its own, so that each has
-// its own bound.
-type Shared string
+// FleetStream is a kind of stream of which each fleet has its own. So no fleet can fill another's, or touch its readers.
+type FleetStream string
 
-// The kinds of stream.
+// The kinds.
 const (
-	History Shared = "history" // jobs and their returns
-	Events  Shared = "events"  // on their way to the other masters
-	State   Shared = "state"   // salt-api's tokens, and what has been done once for the fleet
+	JobStream      FleetStream = "jobs" // and the pieces of large ones
+	PresenceStream FleetStream = "presence"
+	FactsStream    FleetStream = "facts"
+	LedgerStream   FleetStream = "ledger"
+	History        FleetStream = "history" // jobs and their returns
+	Events         FleetStream = "events"  // on their way to the other masters
+	State          FleetStream = "state"   // salt-api's tokens, and what has been done once for the fleet
 )
+
+func fleetStreams() []FleetStream {
+	return []FleetStream{JobStream, PresenceStream, FactsStream, LedgerStream, History, Events, State}
+}
 
 // EventsLast is how long a bridge may be away, and still get every event.
 const EventsLast = 10 * time.Minute
@@ -26,30 +35,95 @@ const EventsLast = 10 * time.Minute
 // ErrNoStream means that the CA has not made a fleet's streams.
 var ErrNoStream = fault.New("start `ca`, of a release as new as the bridge", "the fleet has no streams of its own")
 
-// Stream names the stream.
-func (s Shared) Stream(fleet string) Stream { return Stream("SG_" + string(s) + "_" + fleet) }
+// Of names a fleet's stream. The presence stream of identity.NoFleet has the gateways' adverts.
+func (s FleetStream) Of(fleet string) Stream { return Stream("SG_" + string(s) + "_" + fleet) }
 
 // Subject returns one of the stream's subjects, or a filter.
-func (s Shared) Subject(fleet, rest string) string {
+func (s FleetStream) Subject(fleet, rest string) string {
 	return "sg." + string(s) + "." + fleet + "." + rest
 }
 
-// CreateFleetStreams is CreateStreams for a fleet's own.
-func (c *Conn) CreateFleetStreams(ctx context.Context, fleet string, replicas int, historyBytes int64) error {
-	of := func(s Shared, size int64) jetstream.StreamConfig {
-		return jetstream.StreamConfig{Name: string(s.Stream(fleet)), Subjects: []string{s.Subject(fleet, ">")}, MaxBytes: size}
+// Sizes is the bytes that a fleet's streams hold, or may hold.
+type Sizes struct{ InFlight, Stored, History int64 }
+
+// config returns the stream's settings. One whose old messages are still needed refuses new ones when it is full.
+func (s FleetStream) config(fleet string, limits Sizes) jetstream.StreamConfig {
+	config := jetstream.StreamConfig{Name: string(s.Of(fleet)), Subjects: []string{s.Subject(fleet, ">")}}
+	part := limits.Stored / 13 // 8 for facts, 4 for the ledger and 1 for presence
+	switch s {
+	case JobStream:
+		config.Subjects = []string{Jobs(fleet), AllPieces(fleet)}
+		config.MaxBytes, config.MaxAge, config.Discard = limits.InFlight, MaxJobExpiry+time.Hour, jetstream.DiscardNew
+		config.AllowMsgTTL, config.AllowDirect = true, true
+	case PresenceStream:
+		config.MaxBytes, config.MaxAge, config.MaxMsgsPerSubject = part, 30*24*time.Hour, 1
+		config.PersistMode = jetstream.AsyncPersistMode // waiting for the disk would slow a storm of connections
+	case FactsStream:
+		config.MaxBytes, config.MaxMsgsPerSubject, config.Discard = 8*part, 1, jetstream.DiscardNew
+	case LedgerStream:
+		config.MaxBytes, config.MaxAge = 4*part, 2*MaxJobExpiry
+	case History:
+		config.MaxBytes, config.AllowMsgTTL = limits.History, true
+	case Events:
+		config.MaxBytes, config.MaxAge = 64<<20, EventsLast
+	case State:
+		config.MaxBytes, config.MaxMsgsPerSubject, config.Discard = 64<<20, 1, jetstream.DiscardNew
+		config.AllowMsgTTL = true
 	}
-	history := of(History, historyBytes)
-	history.AllowMsgTTL = true
+	return config
+}
 
-	events := of(Events, 64<<20)
-	events.MaxAge = EventsLast
+// CreateFleetStreams is CreateStreams for a fleet's own. SplitStreams must have come first.
+func (c *Conn) CreateFleetStreams(ctx context.Context, fleet string, replicas int, limits Sizes) error {
+	var group errgroup.Group
+	for _, s := range fleetStreams() {
+		group.Go(func() error { return c.create(ctx, replicas, s.config(fleet, limits)) })
+	}
+	return group.Wait()
+}
 
-	state := of(State, 64<<20)
-	state.AllowMsgTTL = true
-	state.MaxMsgsPerSubject = 1
-	state.Discard = jetstream.DiscardNew // or a flood of logins would end the older ones
-	return c.create(ctx, replicas, history, events, state)
+// CreateGatewayStream makes the stream of the gateways' adverts. SplitStreams must have come first.
+func (c *Conn) CreateGatewayStream(ctx context.Context, replicas int) error {
+	return c.create(ctx, replicas, PresenceStream.config(identity.NoFleet, Sizes{Stored: 1 << 30}))
+}
+
+// SizesOf returns what a fleet's streams hold.
+func (c *Conn) SizesOf(ctx context.Context, fleet string) (Sizes, error) {
+	held := map[FleetStream]int64{}
+	for _, s := range fleetStreams() {
+		info, err := c.streamInfo(ctx, s.Of(fleet))
+		if err != nil {
+			return Sizes{}, err
+		}
+		if info != nil {
+			held[s] = int64(info.State.Bytes) //nolint:gosec // no disk is that large
+		}
+	}
+	stored := held[FactsStream] + held[LedgerStream] + held[PresenceStream]
+	return Sizes{InFlight: held[JobStream], Stored: stored, History: held[History]}, nil
+}
+
+// WouldLose reports whether NATS would drop waiting jobs, grains or mine data to bring a fleet within limits.
+func (c *Conn) WouldLose(ctx context.Context, fleet string, limits Sizes) (bool, error) {
+	for _, s := range []FleetStream{JobStream, FactsStream} {
+		info, err := c.streamInfo(ctx, s.Of(fleet))
+		if err != nil {
+			return false, err
+		}
+		if info != nil && int64(info.State.Bytes) > s.config(fleet, limits).MaxBytes { //nolint:gosec // no disk is that large
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// CheckRoom returns ErrFull if a stream could not take size more bytes now.
+func (c *Conn) CheckRoom(ctx context.Context, name Stream, size int) error {
+	info, err := c.streamInfo(ctx, name)
+	if info != nil && int64(info.State.Bytes)+int64(size) > info.Config.MaxBytes { //nolint:gosec // no disk is that large
+		return ErrFull
+	}
+	return err
 }
 
 // LastSeq returns the number of the newest message that a stream holds, or 0 if it holds none.

@@ -13,29 +13,34 @@ import (
 
 // ForgetMinion erases what the streams hold of a minion's connections, grains and mine.
 func (c *Conn) ForgetMinion(ctx context.Context, fleet, id string) error {
-	own := fleet + "." + record.Token(id) + ".*"
-	return errors.Join(c.purge(ctx, PresenceStream, "sg.presence."+own), c.purge(ctx, FactsStream, "sg.facts."+own))
+	own := record.Token(id) + ".*"
+	return errors.Join(
+		c.purge(ctx, PresenceStream.Of(fleet), PresenceStream.Subject(fleet, own)),
+		c.purge(ctx, FactsStream.Of(fleet), FactsStream.Subject(fleet, own)),
+	)
 }
 
-// EraseFleet deletes a fleet's own streams, and all that the shared ones hold of it but its part of the roster.
+// EraseFleet deletes a fleet's own streams.
 func (c *Conn) EraseFleet(ctx context.Context, fleet string) (err error) {
-	for _, own := range []Shared{History, Events, State} {
-		failed := c.js.DeleteStream(ctx, string(own.Stream(fleet)))
-		if !errors.Is(failed, jetstream.ErrStreamNotFound) {
-			err = errors.Join(err, failed)
-		}
+	for _, s := range fleetStreams() {
+		err = errors.Join(err, c.deleteStream(ctx, s.Of(fleet)))
 	}
-	for stream, filter := range map[Stream]string{
-		JobStream: Jobs(fleet), PieceStream: "sg.pieces." + fleet + ".>", LedgerStream: "sg.ledger." + fleet + ".>",
-		PresenceStream: AllPresence(fleet), FactsStream: AllFacts(fleet),
-	} {
-		err = errors.Join(err, c.purge(ctx, stream, filter))
+	return err
+}
+
+func (c *Conn) deleteStream(ctx context.Context, name Stream) error {
+	return unlessMissing(c.js.DeleteStream(ctx, string(name)))
+}
+
+func unlessMissing(err error) error {
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil
 	}
 	return err
 }
 
 func (c *Conn) purge(ctx context.Context, stream Stream, filter string) error {
-	return c.manage(ctx, "STREAM.PURGE."+string(stream), map[string]string{"filter": filter})
+	return unlessMissing(c.manage(ctx, "STREAM.PURGE."+string(stream), map[string]string{"filter": filter}))
 }
 
 // RemoveNode takes a dead node out of the cluster, so that another can hold its copies. It needs a node's login.

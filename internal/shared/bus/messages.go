@@ -123,6 +123,8 @@ type GatewayAdvert struct {
 	Connections int       `msgpack:"connections"`
 	Software    string    `msgpack:"software"`
 	Counters    Counters  `msgpack:"counters"`
+	// ByFleet counts the connections of each fleet that has any.
+	ByFleet Counters `msgpack:"by_fleet,omitempty"`
 }
 
 // Join is one connection's claim to its minion's jobs. Gateways exchange them, so that only one host gets those.
@@ -179,6 +181,7 @@ const (
 	TargetsEntry LedgerKind = "targets" // Minions: some of those whom the master expects
 	ReceiptEntry LedgerKind = "receipt" // Minions: some of those with this Receipt
 	CancelEntry  LedgerKind = "cancel"  // nothing
+	RefusalEntry LedgerKind = "refusal" // Job, which a quota has kept from being queued
 )
 
 // MinionsPerEntry keeps a LedgerEntry within NATS's limit, whatever the ids.

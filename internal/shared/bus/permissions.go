@@ -1,64 +1,94 @@
 package bus
 
-import "github.com/saltgate/saltgate/internal/protocol/identity"
+import (
+	"fmt"
+
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+)
 
 // Permissions lists the subjects that one login may use. All else is denied.
 type Permissions struct{ Publish, Subscribe []string }
+
+// rosterReaders returns the names under which a fleet's bridges may read the roster, which all fleets share. A permission
+// cannot match a part of a name, so it lists them. There are more than a fleet has bridges, as a dead one's lingers.
+func rosterReaders(fleet string) []string {
+	names := make([]string, 128)
+	for i := range names {
+		names[i] = fmt.Sprint(fleet, "_", i)
+	}
+	return names
+}
 
 // PermissionsOf returns what the role of name needs, within its fleet. Other
 // roles, minions among them, get false.
 func PermissionsOf(name identity.Name) (Permissions, bool) {
 	p := Permissions{Subscribe: []string{inbox(name) + ".>"}}
-	pub := func(subjects ...string) { p.Publish = append(p.Publish, subjects...) }
-	sub := func(subjects ...string) { p.Subscribe = append(p.Subscribe, subjects...) }
-	// The filter is part of the subject that creates a consumer, which is what
-	// keeps a reader to its own fleet.
-	tail := func(stream Stream, filter string) {
-		s := string(stream)
-		pub("$JS.API.CONSUMER.CREATE."+s+".*."+filter,
-			"$JS.API.CONSUMER.MSG.NEXT."+s+".*", "$JS.API.CONSUMER.INFO."+s+".*", "$JS.API.CONSUMER.DELETE."+s+".*")
-	}
-	switch fleet := name.Fleet; name.Role {
+	switch name.Role {
 	case identity.CA:
-		pub("$JS.API.INFO", "$JS.API.STREAM.CREATE.*", "$JS.API.STREAM.UPDATE.*", Intake("sg.roster.>"), Intake("sg.ca.>"), Intake("sg.audit.*"))
-		pub("$JS.API.STREAM.MSG.GET."+string(RosterStream), "$JS.API.STREAM.MSG.GET."+string(PrivateStream))
-		pub("$JS.API.STREAM.INFO.*", "$JS.API.STREAM.DELETE.*", "$JS.API.STREAM.PURGE.*")
-		pub(CANews(Any), Questions(Any), Searches(Any), RollCall, Intake(Jobs(Any)), AllLedger(Any, CancelEntry))
-		sub(Vouches(Any, "")+"*", Bridges(Any), Gateways)
-		tail(RosterStream, ">")
-		tail(PrivateStream, ">")
-		tail(PresenceStream, ">")
-		tail(AuditStream, ">")
-		tail(LedgerStream, ">")
-		tail(Any, History.Subject(Any, ">")) // a permission cannot match a part of a stream's name
+		p.allowCA()
 	case identity.Gateway:
-		pub("sg.call.>", "sg.presence.>", Joins(Any), RollCall, "$JS.API.DIRECT.GET."+string(PieceStream)+".>")
-		sub("sg.answer.>", Bridges(Any), Gateways, Joins(Any), RollCall)
-		tail(RosterStream, ">")
-		tail(JobStream, ">")
+		p.allowGateway()
 	case identity.Bridge:
-		pub(Intake(Jobs(fleet)), Intake("sg.pieces."+fleet+".>"), Intake(AllFacts(fleet)))
-		pub("sg.answer."+fleet+".>", "sg.ledger."+fleet+".>", Bridges(fleet), RollCall, Vouches(fleet, "")+"*")
-		sub("sg.call."+fleet+".>", Bridges(fleet), Gateways, RollCall, CANews(fleet), Questions(fleet), Searches(fleet), Surveys(fleet))
-		tail(RosterStream, Roster(fleet))
-		tail(PresenceStream, AllPresence(fleet))
-		tail(FactsStream, AllFacts(fleet))
-		tail(LedgerStream, AllLedger(fleet, ReceiptEntry))
-		tail(LedgerStream, AllLedger(fleet, JobEntry))
-		for _, shared := range []Shared{History, Events, State} {
-			pub(Intake(shared.Subject(fleet, ">")))
-		}
-		tail(History.Stream(fleet), ">")
-		tail(Events.Stream(fleet), ">")
-		pub("$JS.API.STREAM.INFO."+string(Events.Stream(fleet)), "$JS.API.STREAM.MSG.GET."+string(State.Stream(fleet)))
+		p.allowBridge(name.Fleet)
 	case identity.Admin:
-		pub(RollCall, Surveys(Any))
-		sub(Bridges(Any), Gateways)
-		tail(RosterStream, ">")
-		tail(PresenceStream, ">")
-		tail(LedgerStream, ">")
+		p.allowAdmin()
 	default:
 		return Permissions{}, false
 	}
 	return p, true
+}
+
+func (p *Permissions) publish(subjects ...string) { p.Publish = append(p.Publish, subjects...) }
+
+func (p *Permissions) subscribe(subjects ...string) { p.Subscribe = append(p.Subscribe, subjects...) }
+
+// read allows a consumer of that name. Its filter is part of the subject that creates it, so a login that reads Any
+// stream still gets only the subjects of its filters.
+func (p *Permissions) read(stream Stream, name string, filters ...string) {
+	consumer := string(stream) + "." + name
+	for _, filter := range filters {
+		p.publish("$JS.API.CONSUMER.CREATE." + consumer + "." + filter)
+	}
+	p.publish("$JS.API.CONSUMER.MSG.NEXT."+consumer, "$JS.API.CONSUMER.INFO."+consumer, "$JS.API.CONSUMER.DELETE."+consumer)
+}
+
+func (p *Permissions) allowCA() {
+	p.publish(Intake("sg.roster.>"), Intake("sg.ca.>"), Intake("sg.audit.*"), Intake(Jobs(Any)), Intake(AllLedger(Any, CancelEntry)))
+	p.publish("$JS.API.INFO", "$JS.API.STREAM.CREATE.*", "$JS.API.STREAM.UPDATE.*")
+	p.publish("$JS.API.STREAM.INFO.*", "$JS.API.STREAM.DELETE.*", "$JS.API.STREAM.PURGE.*")
+	p.publish("$JS.API.STREAM.MSG.GET."+string(RosterStream), "$JS.API.STREAM.MSG.GET."+string(PrivateStream))
+	p.publish(CANews(Any), Questions(Any), Searches(Any), RollCall(Any))
+	p.subscribe(Vouches(Any, "")+"*", Bridges(Any), Gateways)
+	p.read(Any, Any, ">")
+}
+
+func (p *Permissions) allowGateway() {
+	p.publish(guarded+"sg.call.>", Intake(AllPresence(Any)), LiveGateways, Joins(Any), RollCall(Any))
+	p.publish("$JS.API.DIRECT.GET.*." + AllPieces(Any))
+	p.subscribe("sg.answer.>", Bridges(Any), Gateways, Joins(Any), RollCall(Any))
+	p.read(Any, Any, Roster(Any), Jobs(Any))
+}
+
+func (p *Permissions) allowAdmin() {
+	p.publish(RollCall(Any), Surveys(Any))
+	p.subscribe(Bridges(Any), Gateways)
+	p.read(Any, Any, Roster(Any), AllPresence(Any), LedgerStream.Subject(Any, ">"))
+}
+
+func (p *Permissions) allowBridge(fleet string) {
+	p.publish("sg.answer."+fleet+".>", Bridges(fleet), RollCall(fleet), Vouches(fleet, "")+"*")
+	p.subscribe(guarded+"sg.call."+fleet+".>", Bridges(fleet), LiveGateways, RollCall(fleet), RollCall(identity.NoFleet))
+	p.subscribe(CANews(fleet), Questions(fleet), Searches(fleet), Surveys(fleet))
+	p.publish(Intake(Jobs(fleet)), Intake(AllPieces(fleet)))
+	for _, s := range []FleetStream{FactsStream, LedgerStream, History, Events, State} {
+		p.publish(Intake(s.Subject(fleet, ">")))
+	}
+	for _, s := range []FleetStream{PresenceStream, FactsStream, LedgerStream, History, Events} {
+		p.read(s.Of(fleet), Any, ">")
+	}
+	for _, name := range rosterReaders(fleet) {
+		p.read(RosterStream, name, Roster(fleet))
+	}
+	p.publish("$JS.API.STREAM.INFO."+string(JobStream.Of(fleet)), "$JS.API.STREAM.INFO."+string(Events.Of(fleet)))
+	p.publish("$JS.API.STREAM.MSG.GET." + string(State.Of(fleet)))
 }

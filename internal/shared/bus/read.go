@@ -55,7 +55,8 @@ func (c *Conn) Last(ctx context.Context, stream Stream, subject string) (Stored,
 type Reader struct {
 	Stream Stream
 	Filter string
-	After  uint64 // only messages with a higher Seq
+	After  uint64    // only messages with a higher Seq
+	Since  time.Time // or only those that were stored since
 	Each   func(Stored)
 	// Live, if set, is told when Each has seen all that was stored, and when
 	// that may no longer be so.
@@ -103,4 +104,18 @@ func (c *Conn) Scan(ctx context.Context, r Reader) error {
 			return fault.New(reachHint, "read stream %s: %w", r.Stream, err)
 		}
 	}
+}
+
+// Count returns how many messages r would get now.
+func (c *Conn) Count(ctx context.Context, r Reader) (n int, err error) {
+	err = persist(ctx, func(ctx context.Context) error {
+		consumer, err := c.createConsumer(ctx, r)
+		if err != nil {
+			return err
+		}
+		c.discard(consumer)
+		n = int(consumer.CachedInfo().NumPending) //nolint:gosec // no stream is that long
+		return nil
+	})
+	return n, err
 }

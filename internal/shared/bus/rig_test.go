@@ -114,3 +114,5 @@ func check(t testing.TB, err error) {
 		t.Fatal(err)
 	}
 }
+
+var roomy = bus.Sizes{InFlight: 1 << 30, Stored: 1 << 30, History: 1 << 30}

@@ -16,7 +16,7 @@ const (
 )
 
 // Searches carries the CA's Searches to a fleet's bridges. They answer at Vouches.
-func Searches(fleet string) string { return "sg.search." + fleet }
+func Searches(fleet string) string { return guarded + "sg.search." + fleet }
 
 // Search asks the bridges about minions that the gateways say are gone.
 type Search struct {

@@ -26,6 +26,9 @@ const (
 // ErrConflict means that somebody else wrote the subject first.
 var ErrConflict = errors.New("changed meanwhile")
 
+// ErrFull means that a stream holds all that it may.
+var ErrFull = errors.New("the stream is full")
+
 // ErrUnsure means that a write was sent again and found the subject changed, perhaps by its own first copy.
 var ErrUnsure = fault.New("look whether the change was made, and if not make it again", "NATS did not say whether it has stored a change")
 
@@ -39,7 +42,7 @@ func persist(ctx context.Context, f func(context.Context) error) error {
 		err := f(attempt)
 		cancel()
 		api, _ := errors.AsType[*jetstream.APIError](err)
-		isFinal := api != nil && api.Code < 500 || errors.Is(err, nats.ErrMaxPayload)
+		isFinal := api != nil && api.Code < 500 || errors.Is(err, nats.ErrMaxPayload) || isFull(err)
 		if err == nil || isFinal {
 			return err
 		}
@@ -48,6 +51,12 @@ func persist(ctx context.Context, f func(context.Context) error) error {
 			return err
 		}
 	}
+}
+
+// isFull goes by the text, as a full disk has the same code.
+func isFull(err error) bool {
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && api.Description == "maximum bytes exceeded"
 }
 
 // Store appends data to the stream that has subject, once however often it has
@@ -73,6 +82,9 @@ func (c *Conn) Store(ctx context.Context, subject string, data []byte, options .
 			return ErrUnsure
 		}
 		return ErrConflict
+	}
+	if isFull(err) && tries == 1 { // or an earlier copy may have been stored
+		return ErrFull
 	}
 	if err != nil {
 		return fault.New(reachHint, "store in NATS: %w", err)
@@ -101,7 +113,7 @@ func (c *Conn) ReplaceBriefly(ctx context.Context, subject string, seq uint64, d
 func (c *Conn) Piece(ctx context.Context, subject string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	msg, err := c.RequestWithContext(ctx, "$JS.API.DIRECT.GET."+string(PieceStream)+"."+subject, nil)
+	msg, err := c.RequestWithContext(ctx, "$JS.API.DIRECT.GET."+string(JobStream.Of(FleetOf(subject)))+"."+subject, nil)
 	if err != nil {
 		return nil, err
 	}

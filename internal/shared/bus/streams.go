@@ -15,16 +15,11 @@ import (
 // Stream is the name of a JetStream stream.
 type Stream string
 
-// The streams. The first three are the CA's.
+// The CA's streams. Each fleet has some of its own too.
 const (
-	RosterStream   Stream = "SG_ROSTER"
-	PrivateStream  Stream = "SG_CA"
-	AuditStream    Stream = "SG_AUDIT"
-	JobStream      Stream = "SG_JOBS"
-	PieceStream    Stream = "SG_PIECES"
-	PresenceStream Stream = "SG_PRESENCE"
-	FactsStream    Stream = "SG_FACTS"
-	LedgerStream   Stream = "SG_LEDGER"
+	RosterStream  Stream = "SG_ROSTER"
+	PrivateStream Stream = "SG_CA"
+	AuditStream   Stream = "SG_AUDIT"
 )
 
 // MaxJobExpiry is the longest that a job may wait.
@@ -33,62 +28,44 @@ const MaxJobExpiry = 7 * 24 * time.Hour
 // AuditKept is how many audit records of each action NATS keeps.
 const AuditKept = 500_000
 
-func streams() []jetstream.StreamConfig {
-	// A full job stream refuses new jobs, loudly, rather than drop waiting ones.
-	queue := func(name Stream, subject string, size int64) jetstream.StreamConfig {
-		return jetstream.StreamConfig{
-			Name: string(name), Subjects: []string{subject}, AllowMsgTTL: true, AllowDirect: name == PieceStream,
-			MaxAge: MaxJobExpiry + time.Hour, MaxBytes: size, Discard: jetstream.DiscardNew,
-		}
+// CreateStreams makes the CA's streams what this release needs. With replicas 0 it keeps three copies on a cluster, and
+// one otherwise.
+func (c *Conn) CreateStreams(ctx context.Context, replicas int) error {
+	// The last record of what is forgotten has a TTL.
+	table := func(name Stream, subject string) jetstream.StreamConfig {
+		return jetstream.StreamConfig{Name: string(name), Subjects: []string{subject}, MaxMsgsPerSubject: 1, AllowMsgTTL: true}
 	}
-	table := func(name Stream, subject string, age time.Duration) jetstream.StreamConfig {
-		return jetstream.StreamConfig{Name: string(name), Subjects: []string{subject}, MaxMsgsPerSubject: 1, MaxAge: age}
-	}
-	// Bounded, so that no gateway or bridge can take the disk from the roster.
-	presence, facts := table(PresenceStream, "sg.presence.>", 30*24*time.Hour), table(FactsStream, "sg.facts.>", 0)
-	presence.MaxBytes, presence.MaxMsgSize, facts.MaxBytes = 128<<20, 16<<10, 1<<30
-	facts.Discard = jetstream.DiscardNew // or a full stream would silently forget the quietest minions
-	roster, private := table(RosterStream, "sg.roster.>", 0), table(PrivateStream, "sg.ca.>", 0)
-	roster.AllowMsgTTL, private.AllowMsgTTL = true, true // for the last record of what is forgotten
-	return []jetstream.StreamConfig{
-		roster, private,
-		// A subject for each action, so a flood of refusals evicts only refusals.
-		{Name: string(AuditStream), Subjects: []string{"sg.audit.*"}, MaxMsgsPerSubject: AuditKept},
-		queue(JobStream, Jobs(Any), 256<<20),
-		queue(PieceStream, "sg.pieces.>", 1<<30),
-		presence, facts,
-		{Name: string(LedgerStream), Subjects: []string{"sg.ledger.>"}, MaxAge: 2 * MaxJobExpiry, MaxBytes: 512 << 20},
-	}
+	roster := table(RosterStream, "sg.roster.>")
+	roster.MaxConsumers = 1 << 20 // each fleet is kept to its rosterReaders
+	// A subject for each action, so a flood of refusals evicts only refusals.
+	audit := jetstream.StreamConfig{Name: string(AuditStream), Subjects: []string{"sg.audit.*"}, MaxMsgsPerSubject: AuditKept}
+	return c.create(ctx, replicas, roster, table(PrivateStream, "sg.ca.>"), audit)
 }
 
-// CreateStreams makes the streams what this release needs. With replicas 0 it
-// keeps three copies on a cluster, and one otherwise.
-func (c *Conn) CreateStreams(ctx context.Context, replicas int) error {
-	return c.create(ctx, replicas, streams()...)
+// completed returns config with what all streams have in common.
+func (c *Conn) completed(config jetstream.StreamConfig, replicas int) jetstream.StreamConfig {
+	config.Replicas = cmp.Or(replicas, 1)
+	if c.ConnectedClusterName() != "" {
+		config.Replicas = cmp.Or(replicas, 3)
+		config.PersistMode = jetstream.DefaultPersistMode // its log flushes many writes at once anyway
+	}
+	config.Metadata = map[string]string{"saltgate_format": fmt.Sprint(Format)}
+	config.ConsumerLimits.InactiveThreshold = consumerLife
+	config.SubjectTransform = &jetstream.SubjectTransformConfig{Source: Intake(">"), Destination: ">"}
+	var intakes []string
+	for _, subject := range config.Subjects {
+		intakes = append(intakes, Intake(subject))
+	}
+	config.Subjects = intakes
+	return config
 }
 
 func (c *Conn) create(ctx context.Context, replicas int, configs ...jetstream.StreamConfig) error {
-	if replicas == 0 {
-		replicas = 1
-		if c.ConnectedClusterName() != "" {
-			replicas = 3
-		}
-	}
 	for _, config := range configs {
-		config.Replicas, config.Metadata = replicas, map[string]string{"saltgate_format": fmt.Sprint(Format)}
-		if subject := config.Subjects[0]; Intake(subject) != subject {
-			config.Subjects = []string{Intake(subject)}
-			config.SubjectTransform = &jetstream.SubjectTransformConfig{Source: intakePrefix + ">", Destination: ">"}
-		}
-		if config.Name == string(PresenceStream) {
-			if err := c.preparePresence(ctx, &config); err != nil {
-				return fault.New("write a stock NATS's file again with `saltgate ca nats-config`", "move stream %s: %w", config.Name, err)
-			}
-		}
 		// Only silence is tried again: a request is lost with a connection that breaks.
 		var answer error
 		err := persist(ctx, func(ctx context.Context) error {
-			_, answer = c.js.CreateOrUpdateStream(ctx, config)
+			_, answer = c.js.CreateOrUpdateStream(ctx, c.completed(config, replicas))
 			if _, answered := errors.AsType[*jetstream.APIError](answer); answered {
 				return nil
 			}
@@ -96,9 +73,25 @@ func (c *Conn) create(ctx context.Context, replicas int, configs ...jetstream.St
 		})
 		err = cmp.Or(err, answer)
 		if err != nil {
-			return fault.New("NATS needs a file from `saltgate ca nats-config`, room on its disk, and as many nodes as --nats-replicas",
-				"create stream %s: %w", config.Name, err)
+			return fault.New(createHint, "create stream %s: %w", config.Name, err)
 		}
 	}
 	return nil
+}
+
+const createHint = "NATS needs a file from `saltgate ca nats-config`, room on its disk, and as many nodes as --nats-replicas"
+
+// streamInfo returns nil if there is no such stream.
+func (c *Conn) streamInfo(ctx context.Context, name Stream) (info *jetstream.StreamInfo, err error) {
+	err = persist(ctx, func(ctx context.Context) error {
+		stream, err := c.js.Stream(ctx, string(name))
+		if err == nil {
+			info = stream.CachedInfo()
+		}
+		return err
+	})
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil, nil
+	}
+	return info, err
 }

@@ -16,14 +16,20 @@ import (
 // when a certificate is read; all other text goes through record.Token.
 const Any = "*"
 
+// guarded starts the subject of every message, but for replies. NATS sends a reply or a consumer's messages wherever the
+// request says, and checks no permission. So any login could write to any subject that it can guess, unless that is under $JS.
+const guarded = "$JS.EVENT.SALTGATE."
+
 // Subjects with no parameter.
 const (
-	// RollCall asks gateways and bridges to advertise at once.
-	RollCall = "sg.rollcall"
-	// Gateways is where gateways advertise. The presence stream keeps the last
-	// advert of each, which dates the end of one that was killed.
-	Gateways = "sg.presence." + identity.NoFleet + ".*"
+	// Gateways is where gateways advertise. A stream keeps the last advert of each, which dates the end of one that was killed.
+	Gateways = guarded + "sg.presence." + identity.NoFleet + ".*"
+	// LiveGateways has the same adverts for bridges, without what would tell them of other fleets.
+	LiveGateways = guarded + "sg.gateways"
 )
+
+// RollCall asks the gateways and a fleet's bridges to advertise at once. That of identity.NoFleet asks all bridges.
+func RollCall(fleet string) string { return guarded + "sg.rollcall." + fleet }
 
 // Record is the subject of the CA's record with key.
 func Record(key string) string { return "sg." + key }
@@ -42,24 +48,29 @@ func Piece(fleet string, job message.JobID, index int) string {
 	return "sg.pieces." + fleet + "." + hex.EncodeToString(job[:]) + "." + strconv.Itoa(index)
 }
 
+// AllPieces matches a fleet's Piece subjects.
+func AllPieces(fleet string) string { return "sg.pieces." + fleet + ".>" }
+
 // Calls is the prefix of the subjects of one bridge's calls. The last token is
 // the minion, as the gateway read it from the certificate.
-func Calls(fleet, bridge string) string { return "sg.call." + fleet + "." + record.Token(bridge) + "." }
+func Calls(fleet, bridge string) string {
+	return guarded + "sg.call." + fleet + "." + record.Token(bridge) + "."
+}
 
 // Answers is the prefix of the reply subjects of one gateway process.
 func Answers(fleet, boot string) string { return "sg.answer." + fleet + "." + boot + "." }
 
 // Bridges carries a fleet's BridgeAdverts.
-func Bridges(fleet string) string { return "sg.bridges." + fleet }
+func Bridges(fleet string) string { return guarded + "sg.bridges." + fleet }
 
 // Surveys asks a fleet's bridges for a new Survey.
-func Surveys(fleet string) string { return "sg.survey." + fleet }
+func Surveys(fleet string) string { return guarded + "sg.survey." + fleet }
 
-// Gateway carries one gateway's adverts.
-func Gateway(id string) string { return strings.TrimSuffix(Gateways, "*") + record.Token(id) }
+// Gateway holds one gateway's last advert.
+func Gateway(id string) string { return PresenceStream.Subject(identity.NoFleet, record.Token(id)) }
 
 // Joins tells all gateways of each new connection, so that they notice clones.
-func Joins(fleet string) string { return "sg.joins." + fleet }
+func Joins(fleet string) string { return guarded + "sg.joins." + fleet }
 
 // Presence holds what one gateway knows of one minion. Each has one writer.
 func Presence(fleet, minion, gateway string) string {
@@ -86,22 +97,12 @@ func Ledger(fleet string, kind LedgerKind, jid string) string {
 // AllLedger matches the Ledger subjects of one kind.
 func AllLedger(fleet string, kind LedgerKind) string { return Ledger(fleet, kind, "") + "*" }
 
-const intakePrefix = "$JS.EVENT.SALTGATE."
-
-// Intake is where Store publishes what is to be kept under subject. NATS sends
-// a reply wherever a request says and checks no permission, so any login could
-// overwrite the roster with one; it refuses only reply subjects under $JS.
-// Presence and the ledger also take plain messages, and so have no such guard.
-func Intake(subject string) string {
-	if kind := Part(subject, 1); kind == "presence" || kind == "ledger" {
-		return subject
-	}
-	return intakePrefix + subject
-}
+// Intake is where Store publishes what is to be kept under subject.
+func Intake(subject string) string { return guarded + subject }
 
 // Part returns the token of subject at index, or "".
 func Part(subject string, index int) string {
-	for token := range strings.SplitSeq(subject, ".") {
+	for token := range strings.SplitSeq(strings.TrimPrefix(subject, guarded), ".") {
 		index--
 		if index < 0 {
 			return token

@@ -9,13 +9,15 @@ import (
 )
 
 // CANews tells a fleet's bridges that the CA has news for them. It says no more.
-func CANews(fleet string) string { return "sg.chores." + fleet }
+func CANews(fleet string) string { return guarded + "sg.chores." + fleet }
 
 // Questions carries the CA's Questions to a fleet's bridges.
-func Questions(fleet string) string { return "sg.question." + fleet }
+func Questions(fleet string) string { return guarded + "sg.question." + fleet }
 
 // Vouches carries the answers to one Question.
-func Vouches(fleet, nonce string) string { return "sg.vouch." + fleet + "." + record.Token(nonce) }
+func Vouches(fleet, nonce string) string {
+	return guarded + "sg.vouch." + fleet + "." + record.Token(nonce)
+}
 
 // Question asks whether a master has accepted a minion's own key.
 type Question struct {

@@ -113,7 +113,7 @@ func (s Store) Read(ctx context.Context, group Group, jid string, each func([]Re
 		}
 	}
 	filter := bus.History.Subject(s.Fleet, fmt.Sprintf(string(group), job))
-	err = s.Conn.Scan(ctx, bus.Reader{Stream: bus.History.Stream(s.Fleet), Filter: filter, Each: take})
+	err = s.Conn.Scan(ctx, bus.Reader{Stream: bus.History.Of(s.Fleet), Filter: filter, Each: take})
 	if ctx.Err() != nil {
 		return unreadable, context.Cause(ctx)
 	}

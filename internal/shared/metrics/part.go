@@ -10,6 +10,7 @@ import (
 
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
 )
 
 // Part makes the metrics of one part. The functions that it is given run at each scrape.
@@ -126,3 +127,26 @@ func Bool(is bool) float64 {
 
 // Time is t as Prometheus has it.
 func Time(t time.Time) float64 { return float64(t.Unix()) }
+
+// QuotaRefusals adds the count of what quotas have refused. Its result adds one, and returns the refusal.
+func (p Part) QuotaRefusals() record.Refuser {
+	var mu sync.Mutex
+	counts := map[string]map[string]uint64{}
+	p.add("quota_refusals_total", "counter", "What a fleet's quotas have refused or held back.", func() (all []sample) {
+		mu.Lock()
+		defer mu.Unlock()
+		for _, fleet := range slices.Sorted(maps.Keys(counts)) {
+			all = append(all, each(counts[fleet], "quota", label("fleet", fleet))...)
+		}
+		return all
+	})
+	return func(fleet string, quota record.Quota) error {
+		mu.Lock()
+		defer mu.Unlock()
+		if counts[fleet] == nil {
+			counts[fleet] = map[string]uint64{}
+		}
+		counts[fleet][string(quota)]++
+		return quota.Exceeded(fleet)
+	}
+}

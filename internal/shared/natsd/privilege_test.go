@@ -19,6 +19,8 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
+var roomy = bus.Sizes{InFlight: 1 << 30, Stored: 1 << 30, History: 1 << 30}
+
 // denied reports whether the server refused what c last did with subject.
 func denied(t *testing.T, c *nats.Conn, verb, subject string) bool {
 	t.Helper()
@@ -29,7 +31,7 @@ func denied(t *testing.T, c *nats.Conn, verb, subject string) bool {
 
 func TestEachRoleHasItsSubjectsAndNoOthers(t *testing.T) {
 	consumer := func(stream bus.Stream, filter string) string {
-		return strings.TrimSuffix("$JS.API.CONSUMER.CREATE."+string(stream)+".c."+filter, ".")
+		return strings.TrimSuffix("$JS.API.CONSUMER.CREATE."+string(stream)+".a_7."+filter, ".")
 	}
 	in := bus.Intake
 	// Each subject, with the roles that may use it. The bridge is of fleet a.
@@ -37,48 +39,53 @@ func TestEachRoleHasItsSubjectsAndNoOthers(t *testing.T) {
 		in(bus.Record(record.ManifestKey("a"))): "ca", in("sg.ca.token"): "ca", in("sg.audit.issue"): "ca",
 		in(bus.Jobs("a")): "ca bridge", in(bus.Jobs("b")): "ca",
 		in(bus.Piece("a", message.JobID{}, 0)): "bridge", in(bus.Piece("b", message.JobID{}, 0)): "",
-		bus.Calls("a", "m") + "x": "gateway", bus.Joins("a"): "gateway", bus.RollCall: "ca gateway bridge admin",
+		bus.Calls("a", "m") + "x": "gateway", bus.Joins("a"): "gateway",
+		bus.RollCall("a"): "ca gateway bridge admin", bus.RollCall("b"): "ca gateway admin", bus.RollCall(identity.NoFleet): "ca gateway admin",
 		bus.Answers("a", "boot") + "1": "bridge", bus.Answers("b", "boot") + "1": "",
-		bus.Bridges("a"): "bridge", bus.Bridges("b"): "",
-		bus.Gateway("g"): "gateway", bus.Presence("a", "web", "g"): "gateway",
+		bus.Bridges("a"): "bridge", bus.Bridges("b"): "", bus.LiveGateways: "gateway",
+		in(bus.Gateway("g")): "gateway", in(bus.Presence("a", "web", "g")): "gateway",
 		in(bus.Facts("a", "web", message.Mine)): "bridge", in(bus.Facts("b", "web", message.Mine)): "",
-		bus.Ledger("a", bus.JobEntry, "1"): "bridge", bus.Ledger("b", bus.JobEntry, "1"): "",
-		bus.Ledger("b", bus.CancelEntry, "1"): "ca", bus.Searches("a"): "ca",
+		in(bus.Ledger("a", bus.JobEntry, "1")): "bridge", in(bus.Ledger("b", bus.JobEntry, "1")): "",
+		in(bus.Ledger("b", bus.CancelEntry, "1")): "ca", bus.Searches("a"): "ca",
 		bus.CANews("a"): "ca", bus.Questions("a"): "ca", bus.Vouches("a", "n"): "bridge", bus.Vouches("b", "n"): "",
 
-		consumer(bus.RosterStream, bus.Roster("a")):        "ca gateway bridge admin",
-		consumer(bus.RosterStream, bus.Roster("b")):        "ca gateway admin",
-		consumer(bus.RosterStream, bus.Roster(bus.Any)):    "ca gateway admin",
-		consumer(bus.RosterStream, ""):                     "",
-		consumer(bus.PrivateStream, "sg.ca.>"):             "ca",
-		consumer(bus.AuditStream, "sg.audit.*"):            "ca",
-		consumer(bus.JobStream, bus.Jobs("a")):             "gateway",
-		consumer(bus.FactsStream, bus.AllFacts("a")):       "bridge",
-		consumer(bus.FactsStream, bus.AllFacts("b")):       "",
-		consumer(bus.PresenceStream, bus.AllPresence("a")): "ca bridge admin",
-		consumer(bus.PresenceStream, bus.AllPresence("b")): "ca admin",
-		consumer(bus.LedgerStream, "sg.ledger.>"):          "ca admin",
+		consumer(bus.RosterStream, bus.Roster("a")):                "ca gateway bridge admin",
+		consumer(bus.RosterStream, bus.Roster("b")):                "ca gateway admin",
+		consumer(bus.RosterStream, bus.Roster(bus.Any)):            "ca gateway admin",
+		consumer(bus.RosterStream, ""):                             "",
+		consumer(bus.PrivateStream, "sg.ca.>"):                     "ca",
+		consumer(bus.AuditStream, "sg.audit.*"):                    "ca",
+		consumer(bus.JobStream.Of("a"), bus.Jobs("a")):             "ca gateway",
+		consumer(bus.FactsStream.Of("a"), bus.AllFacts("a")):       "ca bridge",
+		consumer(bus.FactsStream.Of("b"), bus.AllFacts("b")):       "ca",
+		consumer(bus.FactsStream.Of("b"), bus.AllFacts("a")):       "ca",
+		consumer(bus.PresenceStream.Of("a"), bus.AllPresence("a")): "ca bridge admin",
+		consumer(bus.PresenceStream.Of("b"), bus.AllPresence("b")): "ca admin",
+		consumer(bus.LedgerStream.Of("b"), "sg.ledger.b.>"):        "ca admin",
+		"$JS.API.CONSUMER.DELETE.SG_ROSTER.a_127":                  "ca gateway bridge admin",
+		"$JS.API.CONSUMER.DELETE.SG_ROSTER.a_128":                  "ca gateway admin",
+		"$JS.API.CONSUMER.MSG.NEXT.SG_ROSTER.b_0":                  "ca gateway admin",
 
 		in(bus.History.Subject("a", "x")): "bridge", in(bus.History.Subject("b", "x")): "",
 		in(bus.Events.Subject("a", "x")): "bridge", in(bus.Events.Subject("b", "x")): "",
 		in(bus.State.Subject("a", "x")): "bridge", in(bus.State.Subject("b", "x")): "",
-		consumer(bus.History.Stream("a"), bus.History.Subject("a", "x")): "ca bridge",
-		consumer(bus.History.Stream("b"), bus.History.Subject("b", "x")): "ca",
-		consumer(bus.Events.Stream("a"), bus.Events.Subject("a", "x")):   "bridge",
-		consumer(bus.Events.Stream("b"), bus.Events.Subject("b", "x")):   "",
-		"$JS.API.CONSUMER.MSG.NEXT.SG_history_b.c":                       "ca",
-		"$JS.API.STREAM.MSG.GET.SG_state_a":                              "bridge", "$JS.API.STREAM.MSG.GET.SG_state_b": "",
+		consumer(bus.History.Of("a"), bus.History.Subject("a", "x")): "ca bridge",
+		consumer(bus.History.Of("b"), bus.History.Subject("b", "x")): "ca",
+		consumer(bus.Events.Of("a"), bus.Events.Subject("a", "x")):   "ca bridge",
+		consumer(bus.Events.Of("b"), bus.Events.Subject("b", "x")):   "ca",
+		"$JS.API.STREAM.MSG.GET.SG_state_a":                          "bridge", "$JS.API.STREAM.MSG.GET.SG_state_b": "",
 
-		"$JS.API.DIRECT.GET.SG_PIECES.sg.pieces.b.0.0": "gateway", "$JS.API.DIRECT.GET.SG_CA.sg.ca.token": "",
-		"$JS.API.STREAM.MSG.GET.SG_ROSTER": "ca", "$JS.API.STREAM.MSG.GET.SG_CA": "ca", "$JS.API.STREAM.MSG.GET.SG_FACTS": "",
-		"$JS.API.STREAM.UPDATE.SG_JOBS": "ca", "$JS.API.STREAM.PURGE.SG_ROSTER": "ca", "$JS.API.STREAM.DELETE.SG_ROSTER": "ca",
+		"$JS.API.DIRECT.GET.SG_jobs_b.sg.pieces.b.0.0": "gateway", "$JS.API.DIRECT.GET.SG_CA.sg.ca.token": "",
+		"$JS.API.STREAM.MSG.GET.SG_ROSTER": "ca", "$JS.API.STREAM.MSG.GET.SG_CA": "ca", "$JS.API.STREAM.MSG.GET.SG_facts_a": "",
+		"$JS.API.STREAM.UPDATE.SG_jobs_a": "ca", "$JS.API.STREAM.PURGE.SG_ROSTER": "ca", "$JS.API.STREAM.DELETE.SG_ROSTER": "ca",
 		"$JS.API.STREAM.MSG.DELETE.SG_ROSTER": "", "$JS.API.CONSUMER.NAMES.SG_ROSTER": "", "_in.ca._.x": "",
 	}
 	subscribe := map[string]string{
-		">": "", "sg.>": "", "sg.ca.>": "", "$JS.>": "", bus.Jobs("b"): "", bus.AllFacts("b"): "",
+		">": "", "sg.>": "", in("sg.ca.>"): "", "$JS.>": "", in(bus.Jobs("b")): "", in(bus.AllFacts("b")): "",
 		bus.Calls("a", "m") + "*": "bridge", bus.Calls("b", "m") + "*": "", bus.Calls(bus.Any, "m") + "*": "",
-		bus.Answers(bus.Any, "boot") + "*": "gateway", bus.Joins(bus.Any): "gateway", bus.RollCall: "gateway bridge",
-		bus.Bridges("a"): "ca gateway bridge admin", bus.Bridges(bus.Any): "ca gateway admin", bus.Gateways: "ca gateway bridge admin",
+		bus.Answers(bus.Any, "boot") + "*": "gateway", bus.Joins(bus.Any): "gateway",
+		bus.RollCall("a"): "gateway bridge", bus.RollCall("b"): "gateway", bus.LiveGateways: "bridge",
+		bus.Bridges("a"): "ca gateway bridge admin", bus.Bridges(bus.Any): "ca gateway admin", bus.Gateways: "ca gateway admin",
 		bus.CANews("a"): "bridge", bus.Questions("a"): "bridge", bus.Questions("b"): "", bus.Vouches("a", "n"): "ca",
 		bus.Searches("a"): "bridge", bus.Searches("b"): "",
 		"_in.ca._.>": "ca", "_in.gateway._.>": "gateway", "_in.admin._.>": "admin", "_in.bridge.a.>": "bridge", "_in.bridge.b.>": "",
@@ -112,6 +119,8 @@ func TestEachRoleCanReadWhatAnotherStored(t *testing.T) {
 			conns[name.Role] = connect(t, ca.Issue(t, name), addr)
 		}
 		check(t, conns[identity.CA].CreateStreams(t.Context(), 0))
+		check(t, conns[identity.CA].CreateFleetStreams(t.Context(), "a", 0, roomy))
+		check(t, conns[identity.CA].CreateGatewayStream(t.Context(), 0))
 		manifest := bus.Record(record.ManifestKey("a"))
 		for i, c := range []struct {
 			writer, reader  identity.Role
@@ -122,12 +131,12 @@ func TestEachRoleCanReadWhatAnotherStored(t *testing.T) {
 			{identity.CA, identity.Gateway, bus.RosterStream, manifest, bus.Roster(bus.Any)},
 			{identity.CA, identity.Bridge, bus.RosterStream, manifest, bus.Roster("a")},
 			{identity.CA, identity.Admin, bus.RosterStream, manifest, bus.Roster(bus.Any)},
-			{identity.Bridge, identity.Gateway, bus.JobStream, bus.Jobs("a"), bus.Jobs(bus.Any)},
-			{identity.CA, identity.Gateway, bus.JobStream, bus.Jobs("b"), bus.Jobs(bus.Any)},
-			{identity.Bridge, identity.Bridge, bus.FactsStream, bus.Facts("a", "web", message.Grains), bus.AllFacts("a")},
-			{identity.Bridge, identity.Admin, bus.LedgerStream, bus.Ledger("a", bus.JobEntry, "1"), bus.AllLedger(bus.Any, bus.JobEntry)},
-			{identity.Gateway, identity.Bridge, bus.PresenceStream, bus.Presence("a", "web", "g"), bus.AllPresence("a")},
-			{identity.Gateway, identity.Admin, bus.PresenceStream, bus.Gateway("g"), bus.AllPresence(bus.Any)},
+			{identity.Bridge, identity.Gateway, bus.JobStream.Of("a"), bus.Jobs("a"), bus.Jobs("a")},
+			{identity.CA, identity.Gateway, bus.JobStream.Of("a"), bus.Jobs("a"), bus.Jobs("a")},
+			{identity.Bridge, identity.Bridge, bus.FactsStream.Of("a"), bus.Facts("a", "web", message.Grains), bus.AllFacts("a")},
+			{identity.Bridge, identity.Admin, bus.LedgerStream.Of("a"), bus.Ledger("a", bus.JobEntry, "1"), bus.AllLedger("a", bus.JobEntry)},
+			{identity.Gateway, identity.Bridge, bus.PresenceStream.Of("a"), bus.Presence("a", "web", "g"), bus.AllPresence("a")},
+			{identity.Gateway, identity.Admin, bus.PresenceStream.Of(identity.NoFleet), bus.Gateway("g"), bus.AllPresence(identity.NoFleet)},
 		} {
 			check(t, conns[c.writer].Store(t.Context(), c.subject, []byte{byte(i)}))
 			var last bus.Stored
@@ -142,11 +151,14 @@ func TestEachRoleCanReadWhatAnotherStored(t *testing.T) {
 // Permissions see only the subject, so the server must hold the body to it.
 func TestABridgeCannotWidenItsFilter(t *testing.T) {
 	onBoth(t, func(t *testing.T, ca *testca.CA, addr net.Addr) {
-		check(t, connect(t, ca.Issue(t, caName), addr).CreateStreams(t.Context(), 0))
+		owner := connect(t, ca.Issue(t, caName), addr)
+		check(t, owner.CreateStreams(t.Context(), 0))
+		js, err := jetstream.New(owner.Conn)
+		check(t, err)
 		bridge := connect(t, ca.Issue(t, bridgeName), addr)
 		create := func(stream bus.Stream, filter string) *jetstream.APIError {
-			body := fmt.Sprintf(`{"stream_name":%q,"config":{"name":"c","ack_policy":"none"%s}}`, stream, filter)
-			msg, err := bridge.Request("$JS.API.CONSUMER.CREATE.SG_ROSTER.c."+bus.Roster("a"), []byte(body), patience)
+			body := fmt.Sprintf(`{"stream_name":%q,"config":{"name":"a_0","ack_policy":"none"%s}}`, stream, filter)
+			msg, err := bridge.Request("$JS.API.CONSUMER.CREATE.SG_ROSTER.a_0."+bus.Roster("a"), []byte(body), patience)
 			check(t, err)
 			var answer struct{ Error *jetstream.APIError }
 			check(t, json.Unmarshal(msg.Data, &answer))
@@ -158,6 +170,12 @@ func TestABridgeCannotWidenItsFilter(t *testing.T) {
 				t.Errorf("a consumer was made with %q", filter)
 			}
 		}
+		for _, field := range []string{"name", "durable_name"} {
+			_ = create(bus.RosterStream, own+`,"`+field+`":"b_0"`) // the server refuses it, or goes by the subject
+			if _, err := js.Consumer(t.Context(), string(bus.RosterStream), "b_0"); !errors.Is(err, jetstream.ErrConsumerNotFound) {
+				t.Errorf("with another fleet's %s: %v", field, err)
+			}
+		}
 		if create(bus.PrivateStream, own) == nil {
 			t.Error("a consumer was made on the CA's stream")
 		}
@@ -167,13 +185,15 @@ func TestABridgeCannotWidenItsFilter(t *testing.T) {
 	})
 }
 
-// See bus.Intake.
 func TestAReplyCannotReplaceARecord(t *testing.T) {
 	onBoth(t, func(t *testing.T, ca *testca.CA, addr net.Addr) {
 		writer, gateway := connect(t, ca.Issue(t, caName), addr), connect(t, ca.Issue(t, gatewayName), addr)
 		check(t, writer.CreateStreams(t.Context(), 0))
+		check(t, writer.CreateFleetStreams(t.Context(), "a", 0, roomy))
 		subject := bus.Record(record.ManifestKey("a"))
-		for _, request := range []string{bus.Gateway("g"), "$JS.API.CONSUMER.INFO.SG_ROSTER.c", "$JS.API.DIRECT.GET.SG_PIECES.x"} {
+		for _, request := range []string{
+			bus.Intake(bus.Presence("a", "web", "g")), "$JS.API.CONSUMER.INFO.SG_ROSTER.c", "$JS.API.DIRECT.GET.SG_jobs_a.sg.pieces.a.x",
+		} {
 			check(t, writer.Store(t.Context(), subject, []byte("signed")))
 			check(t, gateway.PublishRequest(request, subject, nil))
 			check(t, gateway.PublishRequest(request, bus.Intake(subject), nil))
@@ -188,10 +208,10 @@ func TestAReplyCannotReplaceARecord(t *testing.T) {
 		js, err := jetstream.New(gateway.Conn)
 		check(t, err)
 		push := jetstream.ConsumerConfig{FilterSubject: bus.Jobs("a"), DeliverSubject: "_in.gateway._.push"}
-		_, err = js.CreatePushConsumer(t.Context(), string(bus.JobStream), push)
+		_, err = js.CreatePushConsumer(t.Context(), string(bus.JobStream.Of("a")), push)
 		check(t, err)
 		push.DeliverSubject = bus.Intake(subject)
-		if _, err := js.CreatePushConsumer(t.Context(), string(bus.JobStream), push); err == nil {
+		if _, err := js.CreatePushConsumer(t.Context(), string(bus.JobStream.Of("a")), push); err == nil {
 			t.Error("a consumer may deliver into the roster")
 		}
 	})

@@ -74,7 +74,7 @@ func TestAFarBridgeReadsLargeMessagesWithoutStartingAgain(t *testing.T) {
 	t.Parallel()
 	ca := testca.New(t)
 	addr := startEmbedded(t, embeddedConfig(t, ca)).Addr()
-	check(t, connect(t, ca.Issue(t, caName), addr).CreateStreams(t.Context(), 0))
+	check(t, connect(t, ca.Issue(t, caName), addr).CreateFleetStreams(t.Context(), "a", 0, roomy))
 	near, far := connect(t, ca.Issue(t, bridgeName), addr), connect(t, ca.Issue(t, bridgeName), farLink(t, addr))
 	const count = 48
 	for i := range count {
@@ -84,7 +84,7 @@ func TestAFarBridgeReadsLargeMessagesWithoutStartingAgain(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	read, wasLive := 0, false
-	far.Tail(ctx, bus.Reader{Stream: bus.FactsStream, Filter: bus.AllFacts("a"), Each: func(bus.Stored) { read++ }, Live: func(live bool) {
+	far.Tail(ctx, bus.Reader{Stream: bus.FactsStream.Of("a"), Filter: bus.AllFacts("a"), Each: func(bus.Stored) { read++ }, Live: func(live bool) {
 		wasLive = live
 		cancel()
 	}})

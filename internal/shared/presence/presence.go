@@ -6,6 +6,7 @@ package presence
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -65,6 +66,19 @@ func (t *Table) Gateways() []bus.GatewayAdvert {
 	}
 	slices.SortFunc(live, func(a, b bus.GatewayAdvert) int { return cmp.Compare(a.ID, b.ID) })
 	return live
+}
+
+// Connections counts a fleet's at all gateways but the process except. Those of a gateway that is not ready are on their way
+// to another, and do not count.
+func (t *Table) Connections(fleet, except string) (n int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for boot, h := range t.gateways {
+		if boot != except && h.alive() && h.advert.Ready {
+			n += int(min(h.advert.ByFleet[fleet], math.MaxInt32))
+		}
+	}
+	return n
 }
 
 // Read takes in a message of the presence stream.

@@ -45,6 +45,7 @@ type Roster struct {
 
 type fleetSummary struct {
 	members int
+	minions int // that are not revoked
 	active  Count
 	lastCut uint64
 	cut     map[identity.Name]bool // the members of which a key has lost its standing
@@ -64,6 +65,14 @@ func (c *Count) add(m record.Member, n int) {
 	case identity.Bridge:
 		c.Bridges += n
 	}
+}
+
+// places is how many of its fleet's quota of minions m takes.
+func places(m record.Member) int {
+	if m.Name.Role == identity.Minion && (m.State == record.Active || m.State == record.Suspended) {
+		return 1
+	}
+	return 0
 }
 
 // New returns an empty roster.
@@ -218,6 +227,7 @@ func (r *Roster) put(old record.Member, rec record.Record[record.Member]) {
 	if rec.Value.Cuts > 0 {
 		summary.cut[name] = true
 	}
+	summary.minions += places(rec.Value) - places(old)
 	summary.active.add(old, -1)
 	summary.active.add(rec.Value, 1)
 	if name.Role == identity.Minion && rec.Value.Cuts > old.Cuts {
@@ -233,6 +243,7 @@ func (r *Roster) forget(name identity.Name) {
 	delete(r.versions, record.MemberKey(name))
 	summary := r.fleets[name.Fleet]
 	summary.members--
+	summary.minions -= places(r.members[name])
 	summary.active.add(r.members[name], -1)
 	delete(summary.cut, name)
 	delete(r.members, name)
@@ -319,6 +330,13 @@ func (r *Roster) CountActive(fleet string) Count {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return r.fleets[fleet].active
+}
+
+// CountEntries counts a fleet's members in any state, and its minions that are not revoked.
+func (r *Roster) CountEntries(fleet string) (all, minions int) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.fleets[fleet].members, r.fleets[fleet].minions
 }
 
 // LastCut is the version of the latest record by which a key of one of the fleet's minions lost its standing.

@@ -83,7 +83,7 @@ func lasting(keep time.Duration) []jetstream.PublishOpt {
 }
 
 // Append adds data of any size to a stream. With a keep of 0 it stays until the stream needs the room.
-func (s Store) Append(ctx context.Context, stream bus.Shared, name string, plain []byte, keep time.Duration) error {
+func (s Store) Append(ctx context.Context, stream bus.FleetStream, name string, plain []byte, keep time.Duration) error {
 	subject := stream.Subject(s.Fleet, name)
 	whole, err := s.seal(subject, plain)
 	if err != nil {
@@ -158,7 +158,7 @@ type Value struct {
 // Get sees every change that was acknowledged before it.
 func (s Store) Get(ctx context.Context, name string) (Value, error) {
 	subject := bus.State.Subject(s.Fleet, name)
-	last, err := s.Conn.Last(ctx, bus.State.Stream(s.Fleet), subject)
+	last, err := s.Conn.Last(ctx, bus.State.Of(s.Fleet), subject)
 	if err != nil || last.Seq == 0 {
 		return Value{}, err
 	}

@@ -1,0 +1,140 @@
+package customers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/testca"
+	"github.com/saltgate/saltgate/internal/shared/bus"
+)
+
+// intruder is a program of the customer's own, with its bridge's certificate.
+type intruder struct {
+	site
+	conn *bus.Conn
+	js   jetstream.JetStream
+}
+
+func (s site) hostileBridge() {
+	self, err := identity.Load(s.acme.master.BridgeDir)
+	s.Check(err)
+	conn, err := bus.Connect(s.Whole.Context(), self.Addresses.NATS, testca.Source(self), slog.New(slog.DiscardHandler))
+	s.Check(err)
+	defer conn.Close()
+	js, err := jetstream.New(conn.Conn)
+	s.Check(err)
+	in := intruder{s, conn, js}
+	before := s.zenith.web1.Status().Since
+
+	in.reachForStreams()
+	in.replyIntoSubjects()
+	in.listenToGateways()
+	giveBack := in.takeAllReaders()
+	defer giveBack()
+
+	s.zenith.master.Bridge.Stop() // so that it needs new readers
+	s.zenith.master.Bridge.Start()
+	s.Settle()
+	s.zenith.master.Ping(s.zenith.web1)
+	s.WantIn("zenith's minions", s.zenith.run("minions"), " connected")
+	s.Want("since when zenith's minion has been connected", s.zenith.web1.Status().Since.String(), before.String())
+}
+
+// wantDenied waits for NATS to name the subject in a refusal.
+func (in intruder) wantDenied(subject string) {
+	in.Helper()
+	in.Check(in.conn.Flush())
+	if err := in.conn.LastError(); !errors.Is(err, nats.ErrPermissionViolation) || !strings.Contains(err.Error(), subject) {
+		in.Errorf("%s was not denied: %v", subject, err)
+	}
+}
+
+func (in intruder) reachForStreams() {
+	subjects := []string{
+		bus.Intake(bus.Jobs("zenith")), bus.Intake(bus.Facts("zenith", "web1", message.Mine)), bus.Bridges("zenith"),
+		bus.RollCall("zenith"), bus.RollCall(identity.NoFleet), "$JS.API.STREAM.NAMES", "$JS.API.CONSUMER.NAMES.SG_ROSTER",
+		"$JS.API.CONSUMER.CREATE.SG_ROSTER.acme_0." + bus.Roster("zenith"), "$JS.API.CONSUMER.CREATE.SG_ROSTER.other." + bus.Roster("acme"),
+	}
+	streams := []bus.Stream{bus.RosterStream, bus.PrivateStream}
+	for _, own := range []bus.FleetStream{bus.JobStream, bus.PresenceStream, bus.FactsStream, bus.LedgerStream, bus.History, bus.Events, bus.State} {
+		streams = append(streams, own.Of("zenith"))
+	}
+	for _, stream := range streams {
+		for _, request := range []string{
+			"STREAM.INFO.%s", "STREAM.PURGE.%s", "STREAM.MSG.GET.%s", "CONSUMER.CREATE.%s.zenith_0.>",
+			"CONSUMER.MSG.NEXT.%s.zenith_0", "CONSUMER.INFO.%s.zenith_0", "CONSUMER.DELETE.%s.zenith_0",
+		} {
+			subjects = append(subjects, "$JS.API."+fmt.Sprintf(request, stream))
+		}
+	}
+	for _, subject := range subjects {
+		in.Check(in.conn.Publish(subject, nil))
+		in.wantDenied(subject)
+	}
+	for _, subject := range []string{">", bus.Gateways, bus.Bridges("zenith"), bus.Calls("zenith", in.zenith.master.ID) + "*"} {
+		_, err := in.conn.SubscribeSync(subject)
+		in.Check(err)
+		in.wantDenied(subject)
+	}
+}
+
+// replyIntoSubjects has NATS write to zenith's subjects, as the answer to a request that acme may make.
+func (in intruder) replyIntoSubjects() {
+	allowed := "$JS.API.STREAM.INFO." + string(bus.JobStream.Of("acme"))
+	sighting := bus.Presence("zenith", "web1", in.Gateways[0].ID)
+	in.Check(in.conn.PublishRequest(allowed, sighting, nil)) // which no stream takes
+	for _, subject := range []string{bus.Intake(sighting), bus.Calls("zenith", in.zenith.master.ID) + "x", bus.Surveys("zenith")} {
+		in.Check(in.conn.PublishRequest(allowed, subject, nil))
+		in.wantDenied(subject)
+		push := jetstream.ConsumerConfig{FilterSubject: bus.AllFacts("acme"), DeliverSubject: subject}
+		if _, err := in.js.CreatePushConsumer(in.Whole.Context(), string(bus.FactsStream.Of("acme")), push); err == nil {
+			in.Errorf("a consumer may deliver to %s", subject)
+		}
+	}
+}
+
+func (in intruder) listenToGateways() {
+	adverts, err := in.conn.SubscribeSync(bus.LiveGateways)
+	in.Check(err)
+	m, err := adverts.NextMsgWithContext(in.Whole.Context())
+	in.Check(err)
+	advert, err := bus.Decode[bus.GatewayAdvert](m.Data)
+	in.Check(err)
+	if advert.Boot == "" || advert.Connections+len(advert.ByFleet)+len(advert.Counters) > 0 {
+		in.Errorf("a bridge hears %+v", advert)
+	}
+}
+
+// takeAllReaders makes as many consumers of the roster as NATS lets it.
+func (in intruder) takeAllReaders() (giveBack func()) {
+	var taken []string
+	for i := 0; ; i++ {
+		name := fmt.Sprint("acme_", i)
+		ctx, cancel := context.WithTimeout(in.Whole.Context(), 3*time.Second)
+		config := jetstream.ConsumerConfig{Name: name, FilterSubject: bus.Roster("acme"), MemoryStorage: true}
+		_, err := in.js.CreateConsumer(ctx, string(bus.RosterStream), config)
+		cancel()
+		if err == nil {
+			taken = append(taken, name)
+		} else if !errors.Is(err, jetstream.ErrConsumerExists) {
+			break
+		}
+	}
+	if len(taken) < 100 || len(taken) > 128 {
+		in.Errorf("it got %d readers of the roster", len(taken))
+	}
+	return func() {
+		for _, name := range taken {
+			_ = in.js.DeleteConsumer(in.Whole.Context(), string(bus.RosterStream), name) // it may have lapsed
+		}
+	}
+}

@@ -1,0 +1,61 @@
+package record
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/saltgate/saltgate/internal/base/fault"
+)
+
+// Quota names one of a fleet's limits, as its flag and the metrics do.
+type Quota string
+
+// The quotas.
+const (
+	MinionsQuota     Quota = "minions"
+	ConnectionsQuota Quota = "connections"
+	EnrolmentsQuota  Quota = "enrolments-per-second"
+	JobsQuota        Quota = "jobs-per-second"
+	InFlightQuota    Quota = "in-flight-mib"
+	StoredQuota      Quota = "stored-mib"
+)
+
+// Burst is how much of a rate a fleet may use at once.
+const Burst = 10 * time.Second
+
+// Quotas is how much of each thing a fleet may use, or does. As a limit, 0 stands for the default.
+type Quotas struct {
+	Minions     int   `msgpack:"minions,omitempty" json:"minions,omitempty" jsonschema:"The active and the suspended ones."`
+	Connections int   `msgpack:"connections,omitempty" json:"connections,omitempty" jsonschema:"Of shims, to all gateways."`
+	Enrolments  int   `msgpack:"enrolments,omitempty" json:"enrolments_per_second,omitempty"`
+	Jobs        int   `msgpack:"jobs,omitempty" json:"jobs_per_second,omitempty"`
+	InFlight    int64 `msgpack:"in_flight,omitempty" json:"in_flight_bytes,omitempty" jsonschema:"Jobs that have not expired."`
+	Stored      int64 `msgpack:"stored,omitempty" json:"stored_bytes,omitempty" jsonschema:"Grains, mine, verdicts and presence."`
+}
+
+// Or returns q with each 0 replaced from other.
+func (q Quotas) Or(other Quotas) Quotas {
+	return Quotas{
+		Minions:     cmp.Or(q.Minions, other.Minions),
+		Connections: cmp.Or(q.Connections, other.Connections),
+		Enrolments:  cmp.Or(q.Enrolments, other.Enrolments),
+		Jobs:        cmp.Or(q.Jobs, other.Jobs),
+		InFlight:    cmp.Or(q.InFlight, other.InFlight),
+		Stored:      cmp.Or(q.Stored, other.Stored),
+	}
+}
+
+// OrDefaults returns the limits that hold.
+func (q Quotas) OrDefaults() Quotas {
+	return q.Or(Quotas{Minions: 100_000, Connections: 120_000, Enrolments: 200, Jobs: 500, InFlight: 1280 << 20, Stored: 1664 << 20})
+}
+
+// Exceeded returns the refusal of a fleet that has reached the quota.
+func (q Quota) Exceeded(fleet string) error {
+	hint := fmt.Sprintf("`saltgate ca fleet %s` shows what is used, and an admin raises the quota with --max-%s", fleet, q)
+	return fault.OverQuota.New(hint, "the fleet %s has reached its quota %s", fleet, q)
+}
+
+// Refuser is Exceeded for a part that counts its refusals.
+type Refuser func(fleet string, quota Quota) error

@@ -36,6 +36,8 @@ const (
 type Load struct {
 	simulated *loadgen.Generator
 	filler    atomic.Int64 // bytes of a peer's messages
+	first     *identity.Credential
+	flood     *flood
 }
 
 // Clients says whom a Load connects, and as whom.
@@ -91,6 +93,7 @@ func (l *Load) Connect(c Clients, _ *bool) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
+	l.first = creds[0]
 	// A storm's refusals are expected, and the driver is told their counts.
 	l.simulated = loadgen.New(c.URLs, tunnel.Dialer{}, loadgen.Ping, slog.New(slog.DiscardHandler))
 	dials, ctx := errgroup.WithContext(ctx)

@@ -2,6 +2,7 @@ package customers
 
 import (
 	"crypto/rand"
+	"encoding/base64"
 	"fmt"
 	"strings"
 
@@ -33,6 +34,13 @@ func (s site) quotas() {
 	for _, address := range []string{s.metrics["ca"], s.metrics["gateway"], s.zenith.bridgeMetrics} {
 		s.wantWithout("the metrics", s.Fetch("http://"+address+"/metrics"), `quota_refusals_total{fleet="zenith"`)
 	}
+}
+
+// noise is text that compresses to three quarters of its size.
+func noise(size int) string {
+	random := make([]byte, size*3/4)
+	rand.Read(random)
+	return "x" + base64.StdEncoding.EncodeToString(random)
 }
 
 // awaitRefusal waits for the metric of a part at address.
@@ -67,9 +75,9 @@ func (s site) limitMinionsAndConnections() {
 // limitJobs leaves no room for a second large job, in acme alone.
 func (s site) limitJobs() {
 	s.Admin("ca", "fleet", "acme", "--max-in-flight-mib", "1")
-	large := make([]string, 5) // an argument of a command has a limit of its own
+	large := make([]string, 7) // an argument of a command has a limit of its own
 	for i := range large {
-		large[i] = strings.Repeat(rand.Text(), 120_000/len(rand.Text()))
+		large[i] = noise(120_000)
 	}
 	publish := func(c *customer) string { return c.master.Async(append([]string{"web1", "test.arg"}, large...)...) }
 	awaitVerdict := func(c *customer, jid string, want message.Verdict) {
@@ -96,7 +104,7 @@ func (s site) limitStorage() {
 		return
 	}
 	c := s.acme
-	s.Write(s.Path("mine.txt"), strings.Repeat(rand.Text(), 700_000/len(rand.Text())))
+	s.Write(s.Path("mine.txt"), noise(1_000_000))
 	s.Admin("ca", "fleet", "acme", "--max-stored-mib", "1")
 	c.master.Async("web1", "mine.send", "large", "mine_function=file.read", s.Path("mine.txt"))
 	s.awaitRefusal(c.bridgeMetrics, record.StoredQuota)

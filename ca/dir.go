@@ -20,6 +20,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/protocol/seal"
+	"github.com/saltgate/saltgate/internal/shared/natsd"
 )
 
 // What a CA's directory holds. settingsFile is written last, and marks a whole CA.
@@ -93,6 +94,15 @@ func (d Dir) RouteSecret() (string, error) {
 	key, err := d.storeKey()
 	secret := key.Derive("nats routes", nil)
 	return fmt.Sprintf("%x", secret[:]), err
+}
+
+// NATSAccounts signs the logins of a NATS cluster.
+func (d Dir) NATSAccounts() (*natsd.Accounts, error) {
+	key, err := d.storeKey()
+	if err != nil {
+		return nil, err
+	}
+	return natsd.NewAccounts(key), nil
 }
 
 // storeKey encrypts the secrets in stored records.

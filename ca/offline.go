@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/saltgate/saltgate/ca/internal/audit"
@@ -55,6 +54,10 @@ func (d Dir) issue(ctx context.Context, req caapi.IssueRequest, lifetime time.Du
 	if err != nil {
 		return caapi.Grant{}, err
 	}
+	accounts, err := d.NATSAccounts()
+	if err != nil {
+		return caapi.Grant{}, err
+	}
 	unlock, err := statedir.Lock(ctx, d.Path, "offline")
 	if err != nil {
 		return caapi.Grant{}, err
@@ -79,13 +82,17 @@ func (d Dir) issue(ctx context.Context, req caapi.IssueRequest, lifetime time.Du
 	if err != nil {
 		return caapi.Grant{}, err
 	}
+	login, err := accounts.Login(member.Value, chain[0].NotAfter)
+	if err != nil {
+		return caapi.Grant{}, err
+	}
 	change.Audit = caapi.AuditRecord{Time: time.Now(), Action: "issue", Name: req.Name, By: offlineUser(), Serial: signing.SerialOf(chain[0])}
 	cert := members.Certificate{Serial: change.Audit.Serial, Expires: chain[0].NotAfter}
 	err = enclose(&change, record.Record[members.Certificate]{Key: members.CertificateKey(req.Name), Value: cert}, issuer.Signer)
 	if err == nil {
 		err = d.leaveInInbox(change)
 	}
-	return caapi.Grant{Chain: identity.RawChain(chain), Enrolled: member.Value.Enrolled}, err
+	return caapi.Grant{Chain: identity.RawChain(chain), Enrolled: member.Value.Enrolled, Login: login}, err
 }
 
 func enclose[T any](change *offlineChange, rec record.Record[T], by record.Signer) error {
@@ -131,7 +138,7 @@ func (d Dir) EnsureLocal(ctx context.Context, dir string, role identity.Role, li
 	cred, err := identity.Load(dir)
 	if errors.Is(err, identity.ErrNone) {
 		cred, err = d.blank(dir, role)
-	} else if err == nil && time.Now().Before(cred.Chain[0].NotAfter) {
+	} else if err == nil && time.Now().Before(cred.Chain[0].NotAfter) && !cred.LacksLogin() {
 		cred.Addresses = fleets.Narrow(stored.Addresses, role)
 		return cred.Save(dir)
 	}
@@ -160,17 +167,4 @@ func (d Dir) blank(dir string, role identity.Role) (*identity.Credential, error)
 		cred.Key, err = identity.EnsureKey(dir, identity.KeyFile)
 	}
 	return cred, err
-}
-
-// Fleets returns the fleets that the directory has records of, and those in more.
-func (d Dir) Fleets(more ...string) ([]string, error) {
-	trust, err := d.Trust()
-	if err != nil {
-		return nil, err
-	}
-	records := store.New(d.journal(), trust)
-	err = records.Load(slog.Default())
-	names := append(fleets.Names(records), more...)
-	slices.Sort(names)
-	return slices.Compact(names), err
 }

@@ -10,18 +10,21 @@ import (
 	"github.com/saltgate/saltgate/ca/internal/signing"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/shared/natsd"
 )
 
 // ownKeys is what a running CA signs with, and the certificates of its own two listeners.
 type ownKeys struct {
 	dir      Dir
 	trust    *identity.Trust
+	accounts *natsd.Accounts
 	lifetime time.Duration
 	hosts    []string // of the API
 	log      *slog.Logger
 
 	issuer    atomic.Pointer[signing.Issuer]
 	api, nats atomic.Pointer[identity.Credential]
+	system    atomic.Pointer[identity.Credential] // api, with the login for a cluster's system account
 }
 
 func (k *ownKeys) signer() record.Signer { return k.issuer.Load().Signer }
@@ -60,6 +63,14 @@ func (k *ownKeys) renew(ctx context.Context, role identity.Role, held *atomic.Po
 	cred, err := k.issuer.Load().Credential(ctx, role, hosts...)
 	if err != nil {
 		return err
+	}
+	if role == identity.CA {
+		var systemLogin string
+		cred.Login, systemLogin, err = k.accounts.CALogins(cred.Name, cred.Chain[0].NotAfter)
+		if err != nil {
+			return err
+		}
+		k.system.Store(cred.WithLogin(systemLogin))
 	}
 	held.Store(cred)
 	return nil

@@ -7,6 +7,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/saltgate/saltgate/ca/internal/logins"
 	"github.com/saltgate/saltgate/ca/internal/refusal"
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/retry"
@@ -46,7 +47,8 @@ func Serve(ctx context.Context, config Config) error {
 	defer listener.Close()
 	stored.CA = reachable("", listener.Addr())
 	stored.NATS = s.NATSURLs
-	if len(s.NATSURLs) == 0 {
+	isEmbedded := len(s.NATSURLs) == 0
+	if isEmbedded {
 		embedded, err := s.startNATS()
 		if err != nil {
 			return err
@@ -61,7 +63,7 @@ func Serve(ctx context.Context, config Config) error {
 	if err := s.advertise(ctx, stored); err != nil {
 		return err
 	}
-	err = s.run(ctx, listener)
+	err = s.run(ctx, listener, isEmbedded)
 	if ctx.Err() != nil {
 		return nil
 	}
@@ -119,7 +121,7 @@ func (s *server) advertise(ctx context.Context, found settings) error {
 	return nil
 }
 
-func (s *server) run(ctx context.Context, listener net.Listener) error {
+func (s *server) run(ctx context.Context, listener net.Listener, isEmbedded bool) error {
 	tasks := task.NewGroup(ctx)
 	defer tasks.Stop()
 	tasks.Go(s.everySecond("cannot renew the CA's own keys", s.keys.refresh))
@@ -130,8 +132,25 @@ func (s *server) run(ctx context.Context, listener net.Listener) error {
 	defer conn.Close()
 	s.store.Conn = conn
 	tasks.Go(func(ctx context.Context) { conn.StayNear(ctx, func(string) {}) })
-	if err := s.catchUp(ctx, tasks); err != nil {
+	cluster := &logins.Service{Store: s.store, Accounts: s.keys.accounts, Tally: s.tally}
+	if !isEmbedded {
+		system, err := bus.Connect(ctx, s.NATSURLs, s.keys.system.Load, s.Log)
+		if err != nil {
+			return err
+		}
+		defer system.Close()
+		if err := cluster.Supply(system); err != nil {
+			return err
+		}
+		if err := s.keepTrying(ctx, "waiting for the NATS nodes", cluster.CheckMigrated); err != nil {
+			return err
+		}
+	}
+	if err := s.catchUp(ctx, tasks, cluster); err != nil {
 		return err
+	}
+	if !isEmbedded {
+		tasks.Go(s.everySecond("cannot keep the logins of NATS up", cluster.Refresh))
 	}
 	tasks.Go(s.everySecond("cannot keep the records up", s.maintain))
 	tasks.Go(keepMemoryLow)
@@ -154,16 +173,18 @@ func (s *server) every(pause time.Duration, failure string, step func(context.Co
 	}
 }
 
+func (s *server) keepTrying(ctx context.Context, failure string, step func(context.Context) error) error {
+	return retry.Backoff{Min: 250 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() error {
+		err := step(ctx)
+		s.tally.NoteError(ctx, failure, err)
+		return err
+	})
+}
+
 // catchUp returns once this replica and NATS have each other's records.
-func (s *server) catchUp(ctx context.Context, tasks *task.Group) error {
-	keepTrying := func(failure string, step func() error) error {
-		return retry.Backoff{Min: 250 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() error {
-			err := step()
-			s.tally.NoteError(ctx, failure, err)
-			return err
-		})
-	}
-	if err := keepTrying("waiting for JetStream", func() error { return s.store.Conn.CreateStreams(ctx, s.Replicas) }); err != nil {
+func (s *server) catchUp(ctx context.Context, tasks *task.Group, cluster *logins.Service) error {
+	createStreams := func(ctx context.Context) error { return s.store.Conn.CreateStreams(ctx, s.Replicas) }
+	if err := s.keepTrying(ctx, "waiting for JetStream", createStreams); err != nil {
 		return err
 	}
 	for _, prefix := range []string{"roster.", "ca."} {
@@ -172,8 +193,11 @@ func (s *server) catchUp(ctx context.Context, tasks *task.Group) error {
 		<-behind.Done()
 	}
 	// Replicas that start together write the same records, and one of them loses.
-	err := keepTrying("cannot fill NATS yet", func() error {
+	err := s.keepTrying(ctx, "cannot fill NATS yet", func(ctx context.Context) error {
 		if err := s.store.MendAll(ctx); err != nil {
+			return err
+		}
+		if err := cluster.Refresh(ctx); err != nil { // before the first manifest, or CheckMigrated would take this for an upgrade
 			return err
 		}
 		return s.fleets.ShareURLs(ctx, len(s.Advertise.URLs) > 0)

@@ -13,7 +13,6 @@ import (
 	"github.com/saltgate/saltgate/internal/command/cli"
 	"github.com/saltgate/saltgate/internal/command/daemon"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
-	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/shared/natsd"
 	"github.com/saltgate/saltgate/internal/shared/tunnel"
 )
@@ -93,7 +92,6 @@ func natsConfigCommand() *cobra.Command {
 	cli.Strings(cmd, &s.Routes, "route", "`host:port` of each node's --cluster-listen; none for a lone server", address.CheckHostPort)
 	flags.StringVar(&s.StoreDir, "store-dir", "/var/lib/nats", "`directory`, on the node, for JetStream")
 	flags.StringVar(&s.Identity, "identity-dir", defaultNodeDir, "`directory`, on the node, with the files of \"ca issue --role nats\"")
-	cli.Strings(cmd, &s.Fleets, "fleets", "`names` of fleets to allow besides those that the CA has", identity.CheckFleet)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		d, err := dir()
 		if err != nil {
@@ -103,7 +101,7 @@ func natsConfigCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		s.Fleets, err = d.Fleets(s.Fleets...)
+		s.Accounts, err = d.NATSAccounts()
 		if err != nil {
 			return err
 		}

@@ -22,14 +22,26 @@ import (
 const defaultNodeDir = "/etc/nats/saltgate"
 
 func natsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "nats", Short: "Run a node of a NATS cluster, or remove a dead one", Example: "  saltgate nats serve"}
-	cmd.AddCommand(natsServeCommand(), natsRemoveCommand())
+	cmd := &cobra.Command{Use: "nats", Short: "Run, upgrade or remove a node of a NATS cluster", Example: "  saltgate nats serve"}
+	cmd.AddCommand(natsServeCommand(), natsMigrateCommand(), natsRemoveCommand())
 	return cmd
 }
 
 func holdNode(dir string) (*identity.Holder, error) {
 	holder, err := identity.Hold(dir, identity.NATS)
 	return holder, fault.WithHint(err, "pass the --dir with the files of `saltgate ca issue --role nats`")
+}
+
+func openNode(ctx context.Context, self enrol.Service) (*enrol.Keeper, error) {
+	identity.KeepSpares(self.Dir, self.Log)
+	if _, err := holdNode(self.Dir); err != nil {
+		return nil, err
+	}
+	return self.Open(ctx)
+}
+
+func nodeFileFlag(cmd *cobra.Command, file *string) {
+	cmd.Flags().StringVar(file, "file", "/etc/nats/saltgate.conf", "the node's `file`, from \"saltgate ca nats-config\"")
 }
 
 func natsServeCommand() *cobra.Command {
@@ -39,16 +51,12 @@ func natsServeCommand() *cobra.Command {
 	}
 	var node natsd.Node
 	self := enrol.Service{Role: identity.NATS}
-	cmd.Flags().StringVar(&node.File, "file", "/etc/nats/saltgate.conf", "the node's `file`, from \"saltgate ca nats-config\"")
+	nodeFileFlag(cmd, &node.File)
 	dirFlag(cmd, &self.Dir, defaultNodeDir, "the node's identity")
 	caAddrFlag(cmd, &self.CA)
 	return daemonCommand(cmd, func() error { return nil }, func(ctx context.Context, life daemon.Life) (err error) {
 		node.Log, node.Ready, self.Log = slog.Default(), life.Ready, slog.Default()
-		identity.KeepSpares(self.Dir, self.Log)
-		if _, err := holdNode(self.Dir); err != nil {
-			return err
-		}
-		node.Identity, err = self.Open(ctx)
+		node.Identity, err = openNode(ctx, self)
 		if err != nil {
 			return err
 		}
@@ -56,26 +64,57 @@ func natsServeCommand() *cobra.Command {
 	})
 }
 
+func natsMigrateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "migrate", Short: "Bring in a stock node's streams from an earlier release; run it on each node", Args: cobra.NoArgs,
+		Example: "  saltgate nats migrate --file /etc/nats/n1.conf",
+	}
+	migration := natsd.Migration{Patience: 2 * time.Minute}
+	var dir string
+	nodeFileFlag(cmd, &migration.File)
+	dirFlag(cmd, &dir, defaultNodeDir, "the node's identity")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		holder, err := holdNode(dir)
+		if err != nil {
+			return err
+		}
+		migration.Self, migration.Log = holder.Current, slog.Default()
+		if err := migration.Run(cmd.Context()); err != nil {
+			return err
+		}
+		fmt.Fprintln(cmd.OutOrStdout(), "The cluster has all that this node had.")
+		return nil
+	}
+	return cmd
+}
+
 func natsRemoveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "remove NAME", Short: "Take a dead node out of the cluster; run it on a live one", Args: cobra.ExactArgs(1),
 		Example: "  saltgate nats remove n3",
 	}
-	var dir string
+	self := enrol.Service{Role: identity.NATS}
 	var urls []string
-	dirFlag(cmd, &dir, defaultNodeDir, "a live node's identity")
+	dirFlag(cmd, &self.Dir, defaultNodeDir, "a live node's identity")
+	caAddrFlag(cmd, &self.CA)
 	cli.Strings(cmd, &urls, "nats-url", "`URL` of a live node (default: this host's)", address.CheckNATS)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		holder, err := holdNode(dir)
+		self.Log = slog.Default()
+		keeper, err := openNode(cmd.Context(), self)
 		if err != nil {
 			return err
+		}
+		if keeper.Current().LacksLogin() { // nothing renews a stock node's identity
+			if err := keeper.RenewIfDue(cmd.Context()); err != nil {
+				return err
+			}
 		}
 		if len(urls) == 0 {
 			urls = []string{"tls://127.0.0.1:4222"}
 		}
 		dial, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
 		defer cancel()
-		conn, err := bus.Connect(dial, urls, holder.Current, slog.New(slog.DiscardHandler))
+		conn, err := bus.Connect(dial, urls, keeper.Current, slog.New(slog.DiscardHandler))
 		if err != nil {
 			return err
 		}

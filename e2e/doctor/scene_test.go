@@ -72,7 +72,7 @@ func (s *scene) clusteredSite(caFlags ...string) []lab.Node {
 	s.onlyLong()
 	l := lab.New(s.t, s.Programs)
 	l.Admin("ca", "init", "--url", l.URL)
-	nodes := l.StartCluster(labtest.Fleet)
+	nodes := l.StartCluster()
 	s.use(startSite(l, append(caFlags, "--nats-url", lab.URLs(nodes, 0))...))
 	return nodes
 }

@@ -17,12 +17,12 @@ type Node struct {
 
 // StartCluster runs three NATS nodes as the manual says to, of which the last is a stock nats-server. The CA must exist
 // in CADir, and need not be running.
-func (l *Lab) StartCluster(fleets ...string) (nodes []Node) {
+func (l *Lab) StartCluster() (nodes []Node) {
 	l.Helper()
 	l.Check(goBuild(context.Background(), l.Path("nats-server"), "github.com/nats-io/nats-server/v2"))
 	l.routes = []string{l.Addr(), l.Addr(), l.Addr()}
 	for i, route := range l.routes {
-		node := l.NewNode(fmt.Sprint("nats", i+1), route, fleets...)
+		node := l.NewNode(fmt.Sprint("nats", i+1), route)
 		if i == len(l.routes)-1 {
 			node.Args = []string{l.Path("nats-server"), "-c", node.File}
 		}
@@ -33,14 +33,14 @@ func (l *Lab) StartCluster(fleets ...string) (nodes []Node) {
 }
 
 // NewNode configures a node of the cluster that listens for the others at route, and starts nothing.
-func (l *Lab) NewNode(name, route string, fleets ...string) Node {
+func (l *Lab) NewNode(name, route string) Node {
 	l.Helper()
 	addr, monitor := l.Addr(), l.Addr()
 	node := Node{Dir: l.Path(name), File: l.Path(name + ".conf"), URL: "tls://" + addr, Health: "http://" + monitor + "/healthz"}
 	node.StoreDir = filepath.Join(node.Dir, "store")
 	l.Admin("ca", "issue", "--offline", "--role", "nats", "--id", name, "--host", "127.0.0.1", "--out", node.Dir)
 	config := l.Admin("ca", "nats-config", "--name", name, "--node-listen", addr, "--cluster-listen", route,
-		"--route", strings.Join(l.routes, ","), "--store-dir", node.StoreDir, "--identity-dir", node.Dir, "--fleets", strings.Join(fleets, ","))
+		"--route", strings.Join(l.routes, ","), "--store-dir", node.StoreDir, "--identity-dir", node.Dir)
 	l.Write(node.File, fmt.Sprintf("%s\nhttp: %q\n", config, monitor))
 	node.Process = l.Daemon(name, l.Saltgate, "nats", "serve", "--file", node.File, "--dir", node.Dir, "--ca-addr", l.CAAddr)
 	return node

@@ -58,7 +58,7 @@ func TestEveryMasterIsReplacedUnderAClient(t *testing.T) {
 	s := newSite(t, "rest_cherrypy")
 	regions := []string{"east", "west"}
 	s.Admin("ca", "init", "--url", s.URL)
-	nodes := s.StartCluster(labtest.Fleet)
+	nodes := s.StartCluster()
 	s.StartCA("--nats-url", lab.URLs(nodes, 2))
 	flagsOf := func(region int) []string {
 		return []string{"--region", regions[region], "--nats-url", lab.URLs(nodes, region)}

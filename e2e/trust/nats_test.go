@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/saltgate/saltgate/ca"
 	"github.com/saltgate/saltgate/e2e/lab"
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
@@ -27,23 +28,22 @@ import (
 	"github.com/saltgate/saltgate/minionshim"
 )
 
-// ownNATS runs a stock cluster whose owner has added a login with no limits,
-// and returns the owner's connection.
+// ownNATS runs a stock cluster, and returns a connection with no limits, as its owner could have.
 func ownNATS(ctx context.Context, l *lab.Lab, flags ...string) ([]lab.Node, *bus.Conn) {
 	l.Admin("ca", "init", "--url", l.URL)
 	nodes := l.StartCluster()
 	for _, node := range nodes {
 		node.Kill()
-		config, err := os.ReadFile(node.File)
-		l.Check(err)
-		const login = `{user: "saltgate://nats/_"}`
-		moved := strings.NewReplacer("users: ["+login+"]", "users: []", "users: [\n", "users: [\n"+login+"\n").Replace(string(config))
-		l.Write(node.File, moved)
 		node.Args = append([]string{l.Path("nats-server"), "-c", node.File}, flags...)
 		node.Start()
 	}
 	l.StartCA("--nats-url", lab.URLs(nodes, 0))
-	owner, err := bus.Connect(ctx, []string{nodes[0].URL}, testca.Source(load(l, l.Path(nodes[0].Name))), slog.Default())
+	accounts, err := ca.Dir{Path: l.CADir}.NATSAccounts()
+	l.Check(err)
+	self := load(l, nodes[0].Dir)
+	login, err := accounts.LoginWith(self.Name, bus.Permissions{Publish: []string{">"}, Subscribe: []string{">"}}, self.Chain[0].NotAfter)
+	l.Check(err)
+	owner, err := bus.Connect(ctx, []string{nodes[0].URL}, testca.Source(self.WithLogin(login)), slog.Default())
 	l.Check(err)
 	l.Cleanup(owner.Close)
 	return nodes, owner

@@ -22,16 +22,18 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/protocol/seal"
+	"github.com/saltgate/saltgate/internal/shared/natsd"
 )
 
 // Service signs for members. Its fields are set before its first use.
 type Service struct {
-	Store   *store.Store
-	Issuer  func() *signing.Issuer
-	Fleets  *fleets.Service
-	Members *members.Registry
-	Grace   time.Duration            // in which an expired certificate may renew
-	IsWarm  func(identity.Name) bool // whether a member may have lain stopped for longer than that
+	Store    *store.Store
+	Issuer   func() *signing.Issuer
+	Accounts *natsd.Accounts
+	Fleets   *fleets.Service
+	Members  *members.Registry
+	Grace    time.Duration            // in which an expired certificate may renew
+	IsWarm   func(identity.Name) bool // whether a member may have lain stopped for longer than that
 	// Hold may list the holder of a certificate that the roster lacks.
 	Hold  func(context.Context, identity.Name, *x509.Certificate) error
 	Tally *tally.Tally
@@ -150,13 +152,17 @@ func (s *Service) Grant(ctx context.Context, c *api.Call, m record.Member, csr s
 	if err != nil {
 		return caapi.Grant{}, err
 	}
+	login, err := s.Accounts.Login(m, chain[0].NotAfter)
+	if err != nil {
+		return caapi.Grant{}, err
+	}
 	c.Audit.Serial = signing.SerialOf(chain[0])
 	_, err = store.Update(ctx, s.Store, members.CertificateKey(m.Name), func(i *members.Certificate) error {
 		*i = members.Certificate{Serial: c.Audit.Serial, Expires: chain[0].NotAfter}
 		return nil
 	})
 	s.Tally.NoteError(ctx, "cannot note a certificate's serial", err) // it is issued, and must be audited
-	return caapi.Grant{Chain: identity.RawChain(chain), Addresses: s.Fleets.AddressesFor(m.Name), Enrolled: m.Enrolled}, nil
+	return caapi.Grant{Chain: identity.RawChain(chain), Addresses: s.Fleets.AddressesFor(m.Name), Enrolled: m.Enrolled, Login: login}, nil
 }
 
 // Overdue returns the active members that should have renewed long ago, soonest first.

@@ -91,9 +91,6 @@ func (i *Issuer) Sign(
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 		URIs: []*url.URL{name.URI()},
 	}
-	if !name.Role.IsOutside() {
-		template.URIs = append(template.URIs, name.Login())
-	}
 	if mandate != "" {
 		template.URIs = append(template.URIs, mandate.URI())
 	}

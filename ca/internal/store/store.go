@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -37,6 +38,8 @@ type Store struct {
 
 	journal         Journal
 	recordListeners []func(key string, data []byte)
+
+	rosterSeq atomic.Uint64 // of the last record that Follow has read there
 
 	writers  keyLocks // spare a replica from racing with itself
 	learners keyLocks // keep a key's versions in order, while others use the disk too
@@ -334,6 +337,21 @@ func updateOnce[T any](ctx context.Context, s *Store, key string, change func(*T
 	return rec.Value, err
 }
 
+// AwaitRoster returns once Roster has every change that any replica had made before the call. Follow must be running.
+func (s *Store) AwaitRoster(ctx context.Context) error {
+	last, err := s.Conn.Last(ctx, bus.RosterStream, bus.Roster(bus.Any))
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	retry.Until(ctx, 10*time.Millisecond, func() bool { return s.rosterSeq.Load() >= last.Seq })
+	if s.rosterSeq.Load() < last.Seq {
+		return errors.New("this replica has yet to read the whole roster")
+	}
+	return nil
+}
+
 // Follow learns what other replicas write under prefix, until ctx ends.
 func (s *Store) Follow(ctx context.Context, prefix string, caughtUp func(), problems *tally.Tally) {
 	seen := map[string]bool{} // while catching up
@@ -341,6 +359,9 @@ func (s *Store) Follow(ctx context.Context, prefix string, caughtUp func(), prob
 	each := func(m bus.Stored) {
 		key := bus.KeyOf(m.Subject)
 		_, err := s.learn(key, m.Data, true)
+		if streamOf(prefix) == bus.RosterStream {
+			s.rosterSeq.Store(m.Seq)
+		}
 		if errors.Is(err, errBehind) {
 			s.doubt(key)
 		} else if !isLive {

@@ -49,6 +49,7 @@ type Grant struct {
 	Chain     [][]byte           `json:"chain"`
 	Addresses identity.Addresses `json:"addresses"`
 	Enrolled  time.Time          `json:"enrolled"`
+	Login     string             `json:"login,omitempty"` // a service's or an admin's secret for a NATS cluster
 }
 
 // BoxRequest names the key to which a bridge wants the fleet's secret sealed.

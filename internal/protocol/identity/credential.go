@@ -52,6 +52,7 @@ type Credential struct {
 	Chain     []*x509.Certificate
 	Addresses Addresses
 	Enrolled  time.Time // no job from before this is for the holder
+	Login     string    // for a NATS cluster, and as secret as Key; an identity from an earlier release has none
 }
 
 type info struct {
@@ -59,6 +60,8 @@ type info struct {
 	Addresses
 	Realm    string    `json:"realm"`
 	Enrolled time.Time `json:"enrolled"`
+	Login    string    `json:"login,omitempty"`
+	LoginFor string    `json:"login_for,omitempty"` // the serial of the certificate that it came with
 }
 
 // TLS returns the credential for a handshake.
@@ -79,12 +82,26 @@ func (c *Credential) RenewAt() time.Time {
 	return leaf.NotBefore.Add(Backdate + life/3 + life/12/256*time.Duration(serial[31]))
 }
 
+// LacksLogin reports whether the holder must renew before it can log in to a NATS cluster.
+func (c *Credential) LacksLogin() bool { return c.Name.Role.HasLogin() && c.Login == "" }
+
+// WithLogin returns a copy that logs in to NATS as somebody else.
+func (c *Credential) WithLogin(login string) *Credential {
+	other := *c
+	other.Login = login
+	return &other
+}
+
 // Save stores everything but the key.
 func (c *Credential) Save(dir string) error {
 	if err := statedir.Write(filepath.Join(dir, RootFile), ChainPEM(c.Trust.Root), 0o644); err != nil {
 		return err
 	}
-	if err := statedir.WriteJSON(filepath.Join(dir, infoFile), info{statedir.Current, c.Addresses, c.Trust.Realm, c.Enrolled}); err != nil {
+	in := info{Format: statedir.Current, Addresses: c.Addresses, Realm: c.Trust.Realm, Enrolled: c.Enrolled}
+	if c.Login != "" {
+		in.Login, in.LoginFor = c.Login, c.Chain[0].SerialNumber.Text(16)
+	}
+	if err := statedir.WriteJSON(filepath.Join(dir, infoFile), in); err != nil {
 		return err
 	}
 	return statedir.Write(filepath.Join(dir, CertFile), ChainPEM(c.Chain...), 0o644)
@@ -141,6 +158,9 @@ func (c *Credential) loadRest(dir string) error {
 		return err
 	}
 	c.Trust, c.Addresses, c.Enrolled = &Trust{Root: root[0], Realm: in.Realm}, in.Addresses, in.Enrolled
+	if in.LoginFor == c.Chain[0].SerialNumber.Text(16) { // NATS may refuse another certificate's, so the holder gets a new one
+		c.Login = in.Login
+	}
 	c.Name, err = c.Trust.Issued(c.Chain)
 	if err != nil {
 		return err

@@ -41,6 +41,9 @@ func (r Role) IsOutside() bool { return r == Minion || r == Operator || r == Vie
 // IsPerson reports whether holders of the role use the command line.
 func (r Role) IsPerson() bool { return r == Admin || r == Operator || r == Viewer }
 
+// HasLogin reports whether holders of the role get a login for NATS with each certificate.
+func (r Role) HasLogin() bool { return r == Gateway || r == Bridge || r == Admin || r == NATS }
+
 // Joins reports whether a rule may admit holders of the role.
 func (r Role) Joins() bool { return r == Minion || r == Bridge || r == Gateway || r == Admin }
 
@@ -160,16 +163,9 @@ func CheckTypedID(id string) error {
 	return nil
 }
 
-// Login is the URI of role and fleet alone, by which NATS knows a service.
-func (n Name) Login() *url.URL {
-	return &url.URL{Scheme: scheme, Host: string(n.Role), Path: "/" + n.Fleet}
-}
-
 // URI is the name as a certificate holds it.
 func (n Name) URI() *url.URL {
-	u := n.Login()
-	u.Path += "/" + n.ID
-	return u
+	return &url.URL{Scheme: scheme, Host: string(n.Role), Path: "/" + n.Fleet + "/" + n.ID}
 }
 
 // SignerURI marks the intermediates of one realm.

@@ -77,9 +77,6 @@ func Leaf(name identity.Name, issued time.Time, lifetime time.Duration) *x509.Ce
 		URIs:     []*url.URL{name.URI()},
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}
-	if name.Role != identity.Minion {
-		leaf.URIs = append(leaf.URIs, name.Login())
-	}
 	if name.Role == identity.Gateway || name.Role == identity.CA || name.Role == identity.NATS {
 		leaf.ExtKeyUsage = append(leaf.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
 	}

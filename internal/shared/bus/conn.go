@@ -47,7 +47,7 @@ func Connect(ctx context.Context, urls []string, self identity.Source, log *slog
 		lastErr = cmp.Or(err, lastErr) // closing reports nil
 		if err != nil && time.Since(lastLog) > 10*time.Second {
 			lastLog = time.Now()
-			log.Warn("no connection to NATS", fault.Attr(fault.WithHint(err, reachHint)))
+			log.Warn("no connection to NATS", fault.Attr(fault.WithHint(err, hintFor(err))))
 		}
 		c.Linked.Fire()
 	}
@@ -83,13 +83,23 @@ func Connect(ctx context.Context, urls []string, self identity.Source, log *slog
 		if lastErr != nil && !errors.Is(err, context.Canceled) {
 			err = lastErr
 		}
-		return nil, fault.New(reachHint, "connect to NATS: %w", err)
+		return nil, fault.New(hintFor(err), "connect to NATS: %w", err)
 	}
 	return c, nil
+}
+
+func hintFor(err error) string {
+	if errors.Is(err, nats.ErrAuthorization) {
+		return "see `saltgate ca list` and `saltgate fleets list`; after an upgrade, a cluster needs new files from `saltgate ca nats-config`, " +
+			"and the CA must have run"
+	}
+	return reachHint
 }
 
 func loginOptions(self identity.Source) []nats.Option {
 	return []nats.Option{
 		nats.Name(self().Name.String()), nats.Secure(self.ClientTLS(identity.NATS)), nats.CustomInboxPrefix(inbox(self().Name)),
+		// The embedded server goes by the certificate, and ignores this.
+		nats.UserJWT(func() (string, error) { return self().Login, nil }, func([]byte) ([]byte, error) { return nil, nil }),
 	}
 }

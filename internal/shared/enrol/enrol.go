@@ -163,6 +163,9 @@ func Accept(dir string, cred identity.Credential, grant caapi.Grant) (err error)
 		return errors.New("the CA certified another key")
 	}
 	cred.Addresses, cred.Enrolled = grant.Addresses, grant.Enrolled
+	if cred.Key != nil { // files that travel without their key hold no secret, and the holder renews to get its login
+		cred.Login = grant.Login
+	}
 	return cred.Save(dir)
 }
 

@@ -68,7 +68,7 @@ func (k *Keeper) Run(ctx context.Context) {
 			k.Log.Warn("cannot renew the certificate", "expires", cred.Chain[0].NotAfter, fault.Attr(err))
 			// There is no hurry while days are left, and much once none are.
 			backoff.Max = max(wait, min(cred.Chain[0].NotAfter.Sub(k.now())/20, 30*time.Minute))
-			if k.isUrgent.Load() {
+			if k.isUrgent.Load() || cred.LacksLogin() {
 				backoff.Max = wait
 			}
 			wait = backoff.Next()
@@ -110,7 +110,7 @@ func (k *Keeper) modified() (latest time.Time) {
 	return latest
 }
 
-// RenewIfDue renews if it is time to, or if a change of key is unfinished.
+// RenewIfDue renews if it is time to, if the login for NATS is missing, or if a change of key is unfinished.
 func (k *Keeper) RenewIfDue(ctx context.Context) error {
 	if err := k.Reload(); err != nil || !k.due() {
 		return err
@@ -121,7 +121,7 @@ func (k *Keeper) RenewIfDue(ctx context.Context) error {
 func (k *Keeper) due() bool {
 	_, err := os.Stat(filepath.Join(k.Dir, identity.NextKeyFile))
 	isChangingKey := !errors.Is(err, fs.ErrNotExist)
-	return isChangingKey || k.isUrgent.Load() || !k.now().Before(k.Current().RenewAt())
+	return isChangingKey || k.isUrgent.Load() || k.Current().LacksLogin() || !k.now().Before(k.Current().RenewAt())
 }
 
 // Rekey changes the key. If it fails half-way, the next renewal finishes it.

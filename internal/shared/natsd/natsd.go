@@ -1,5 +1,5 @@
 // Package natsd runs the CA's embedded NATS server or a node of a cluster, and writes the configuration that gives
-// such a node the same rules.
+// such a node the same rules. The embedded server knows a client by its certificate, and a node by a login that Accounts signs.
 //
 // The CA calls Start, and then the Server's Run in a goroutine. NATS's own goroutines call Check.
 package natsd
@@ -29,7 +29,7 @@ type Config struct {
 	Dir    string
 	Listen string
 	Self   identity.Source
-	// Admit checks a login against the roster, which a stock server cannot.
+	// Admit checks a login against the roster.
 	Admit func(identity.Name, seal.PublicKey) error
 	Log   *slog.Logger
 }
@@ -59,7 +59,7 @@ func Start(config Config) (*Server, error) {
 		return &server.Options{
 			ServerName: "saltgate", Host: host, Port: listenPort, NoSigs: true,
 			JetStream: true, JetStreamMaxStore: maxStore, SyncAlways: true, StoreDir: config.Dir, DisableJetStreamBanner: true,
-			TLSConfig: secure, TLSTimeout: 10, AuthTimeout: 10, MaxConn: 4096,
+			TLSConfig: secure, TLSTimeout: 10, AuthTimeout: 10, MaxConn: 4096, MaxControlLine: maxLoginLine,
 			CustomClientAuthentication: s,
 		}, nil
 	}
@@ -82,7 +82,7 @@ func (s *Server) Check(c server.ClientAuthentication) bool {
 		s.config.Log.Warn("NATS login refused", "from", c.RemoteAddress(), fault.Attr(err))
 		return false
 	}
-	c.RegisterUser(&server.User{Username: name.Login().String(), Permissions: &server.Permissions{
+	c.RegisterUser(&server.User{Username: name.String(), Permissions: &server.Permissions{
 		Publish:   &server.SubjectPermission{Allow: permissions.Publish},
 		Subscribe: &server.SubjectPermission{Allow: permissions.Subscribe},
 	}})

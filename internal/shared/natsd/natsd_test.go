@@ -29,7 +29,7 @@ func TestOnlyServicesLogIn(t *testing.T) {
 			"a minion":             ca.Issue(t, identity.NewName(identity.Minion, "a", "web")),
 			"an expired gateway":   ca.IssueAt(t, gatewayName, time.Now().Add(-2*time.Hour), time.Hour),
 			"another CA's gateway": foreign,
-			"a stolen certificate": {Trust: ca.Trust, Key: foreign.Key, Chain: ca.Issue(t, gatewayName).Chain},
+			"a stolen certificate": {Name: gatewayName, Trust: ca.Trust, Key: foreign.Key, Chain: ca.Issue(t, gatewayName).Chain},
 		} {
 			if _, err := logIn(t, cred, addr); err == nil {
 				t.Errorf("%s logged in", why)

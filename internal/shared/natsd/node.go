@@ -22,19 +22,20 @@ type Node struct {
 	Ready    func()
 }
 
-// Options reads the node's file.
-func (n Node) Options() (*server.Options, error) {
-	options, err := server.ProcessConfigFile(n.File)
+func readFile(path string) (*server.Options, error) {
+	options, err := server.ProcessConfigFile(path)
 	if err != nil {
-		return nil, fault.New("pass the output of `saltgate ca nats-config` as --file", "%s: %w", n.File, err)
+		return nil, fault.New("pass the output of `saltgate ca nats-config` as --file", "%s: %w", path, err)
 	}
 	options.NoSigs, options.DisableJetStreamBanner = true, true
 	return options, nil
 }
 
+func (n Node) options() (*server.Options, error) { return readFile(n.File) }
+
 // Run serves until ctx ends.
 func (n Node) Run(ctx context.Context) error {
-	k := &keeper{options: n.Options, log: n.Log}
+	k := &keeper{options: n.options, log: n.Log}
 	loaded := n.inputs()
 	if err := k.start(); err != nil {
 		return fault.WithHint(err, "check that the node's addresses are free, and that its disk has room")
@@ -42,7 +43,7 @@ func (n Node) Run(ctx context.Context) error {
 	defer k.Stop()
 	tasks := task.NewGroup(ctx)
 	defer tasks.Stop()
-	tasks.Go(k.Run, n.Identity.Run)
+	tasks.Go(k.Run, n.Identity.Run, n.migrate)
 	n.Log.Info("NATS node is running", "name", k.current.Load().Name())
 	n.Ready()
 	for range retry.Ticks(ctx, time.Second) {
@@ -52,6 +53,13 @@ func (n Node) Run(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (n Node) migrate(ctx context.Context) {
+	err := Migration{File: n.File, Self: n.Identity.Current, Log: n.Log}.Run(ctx)
+	if err != nil && ctx.Err() == nil {
+		n.Log.Error("cannot bring in the streams of an earlier release", fault.Attr(err))
+	}
 }
 
 // inputs changes with the node's file and with its certificate.
@@ -69,7 +77,7 @@ func (n Node) inputs() inputs {
 }
 
 func (n Node) reload(running *server.Server) {
-	options, err := n.Options()
+	options, err := n.options()
 	if err == nil {
 		err = running.ReloadOptions(options)
 	}

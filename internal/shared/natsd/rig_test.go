@@ -1,6 +1,7 @@
 package natsd_test
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net"
@@ -23,7 +24,8 @@ import (
 const patience = time.Minute
 
 var (
-	quiet = slog.New(slog.DiscardHandler)
+	quiet    = slog.New(slog.DiscardHandler)
+	accounts = natsd.NewAccounts(seal.NewSecret())
 
 	natsName    = identity.NewName(identity.NATS, "", "nats")
 	caName      = identity.NewName(identity.CA, "", "ca")
@@ -45,28 +47,71 @@ func startEmbedded(t *testing.T, config natsd.Config) *natsd.Server {
 	return s
 }
 
-// startStock runs a server from nothing but the file that node writes.
-func startStock(t *testing.T, ca *testca.CA, node natsd.Stock) *server.Server {
-	node.StoreDir = filepath.Join(t.TempDir(), `a "b" \ $c #d`)
-	node.Listen, node.Identity, node.Fleets = "127.0.0.1:-1", testca.Save(t, ca.Issue(t, natsName)), []string{"a", "b"}
+func writeFile(t *testing.T, node natsd.Stock) string {
 	var text strings.Builder
+	node.Accounts = accounts
 	check(t, node.Write(&text))
 	path := filepath.Join(t.TempDir(), "nats.conf")
 	check(t, os.WriteFile(path, []byte(text.String()), 0o600))
+	return path
+}
+
+// startFile runs a stock server from nothing but that file.
+func startFile(t *testing.T, path string) *server.Server {
 	options, err := server.ProcessConfigFile(path)
 	check(t, err)
-	if options.StoreDir != node.StoreDir {
-		t.Fatalf("the store is in %q, want %q", options.StoreDir, node.StoreDir)
-	}
 	options.NoSigs = true
 	s, err := server.NewServer(options)
 	check(t, err)
 	s.Start()
-	t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
+	t.Cleanup(func() { stop(s) })
 	if !s.ReadyForConnections(patience) {
 		t.Fatal("the server did not start")
 	}
 	return s
+}
+
+func stop(servers ...*server.Server) {
+	for _, s := range servers {
+		s.Shutdown()
+		s.WaitForShutdown()
+	}
+}
+
+// startStock runs a server that a CA has given its accounts.
+func startStock(t *testing.T, ca *testca.CA, node natsd.Stock) *server.Server {
+	node.StoreDir = filepath.Join(t.TempDir(), `a "b" \ $c #d`)
+	node.Listen, node.Identity = "127.0.0.1:-1", testca.Save(t, ca.Issue(t, natsName))
+	s := startFile(t, writeFile(t, node))
+	if dir := s.JetStreamConfig().StoreDir; filepath.Dir(dir) != node.StoreDir {
+		t.Fatalf("the store is in %q, want %q", dir, node.StoreDir)
+	}
+	system := supply(t, ca, s.Addr(), 2)
+	defer system.Close()
+	eventually(t, func() error { return tryLogIn(t, ca.Issue(t, gatewayName), s.Addr()) })
+	return s
+}
+
+// supply gives the cluster an edition of the accounts, as a CA does.
+func supply(t *testing.T, ca *testca.CA, addr net.Addr, number int64, revoked ...natsd.Revocation) *bus.Conn {
+	edition, err := accounts.Edition(number, revoked)
+	check(t, err)
+	cred := ca.Issue(t, caName)
+	_, login, err := accounts.CALogins(caName, cred.Chain[0].NotAfter)
+	check(t, err)
+	system := connect(t, cred.WithLogin(login), addr)
+	check(t, accounts.Supply(system, func() *natsd.Edition { return edition }))
+	return system
+}
+
+// withLogin adds the login that a CA would give with the certificate, unless cred has one.
+func withLogin(t *testing.T, cred *identity.Credential) *identity.Credential {
+	login, err := accounts.Login(testca.Member(cred), cred.Chain[0].NotAfter)
+	if cred.Name.Role == identity.CA {
+		login, _, err = accounts.CALogins(cred.Name, cred.Chain[0].NotAfter)
+	}
+	check(t, err)
+	return cred.WithLogin(cmp.Or(cred.Login, login))
 }
 
 // onBoth runs test against each kind of server.
@@ -92,7 +137,7 @@ func connect(t *testing.T, cred *identity.Credential, addrs ...net.Addr) *bus.Co
 	for _, addr := range addrs {
 		urls = append(urls, "tls://"+addr.String())
 	}
-	c, err := bus.Connect(ctx, urls, testca.Source(cred), quiet)
+	c, err := bus.Connect(ctx, urls, testca.Source(withLogin(t, cred)), quiet)
 	check(t, err)
 	t.Cleanup(c.Close)
 	return c
@@ -100,12 +145,22 @@ func connect(t *testing.T, cred *identity.Credential, addrs ...net.Addr) *bus.Co
 
 // logIn tries once, where bus.Connect would keep trying.
 func logIn(t *testing.T, cred *identity.Credential, addr net.Addr) (*nats.Conn, error) {
+	login := withLogin(t, cred).Login
 	c, err := nats.Connect("tls://"+addr.String(), nats.Secure(testca.Source(cred).ClientTLS(identity.NATS)),
+		nats.UserJWT(func() (string, error) { return login, nil }, func([]byte) ([]byte, error) { return nil, nil }),
 		nats.NoReconnect(), nats.Timeout(patience), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 	if err == nil {
 		t.Cleanup(c.Close)
 	}
 	return c, err
+}
+
+func tryLogIn(t *testing.T, cred *identity.Credential, addr net.Addr) error {
+	c, err := logIn(t, cred, addr)
+	if err == nil {
+		c.Close()
+	}
+	return err
 }
 
 func eventually(t *testing.T, f func() error) {

@@ -10,8 +10,6 @@ import (
 	"text/template"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
-	"github.com/saltgate/saltgate/internal/protocol/identity"
-	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
 // Stock describes one node of a stock nats-server cluster.
@@ -23,12 +21,7 @@ type Stock struct {
 	ClusterListen string
 	Routes        []string // host:port of the nodes; none for a lone server
 	RouteSecret   string
-	Fleets        []string
-}
-
-type login struct {
-	User string
-	bus.Permissions
+	Accounts      *Accounts
 }
 
 // Write writes the node's configuration file.
@@ -38,17 +31,6 @@ func (s Stock) Write(w io.Writer) error {
 	if len(s.Routes) > 0 && s.RouteSecret == "" {
 		return errors.New("a cluster needs a secret for its routes")
 	}
-	names := []identity.Name{
-		identity.NewName(identity.CA, "", ""),
-		identity.NewName(identity.Gateway, "", ""),
-		identity.NewName(identity.Admin, "", ""),
-	}
-	for _, fleet := range s.Fleets {
-		if err := identity.CheckFleet(fleet); err != nil {
-			return err
-		}
-		names = append(names, identity.NewName(identity.Bridge, fleet, ""))
-	}
 	for _, text := range append([]string{s.Name, s.Listen, s.StoreDir, s.Identity, s.ClusterListen}, s.Routes...) {
 		if !strconv.CanBackquote(text) {
 			return fault.New("leave it out", "%q has a character that NATS's configuration cannot hold", text)
@@ -57,10 +39,17 @@ func (s Stock) Write(w io.Writer) error {
 	if !strconv.CanBackquote(s.RouteSecret) {
 		return fault.New("leave it out", "the secret of the routes has a character that NATS's configuration cannot hold")
 	}
-	var logins []login
-	for _, name := range names {
-		permissions, _ := bus.PermissionsOf(name)
-		logins = append(logins, login{name.Login().String(), permissions})
+	operator, err := s.Accounts.operatorToken()
+	if err != nil {
+		return err
+	}
+	first, err := s.Accounts.firstEdition()
+	if err != nil {
+		return err
+	}
+	login, err := s.Accounts.migrationLogin()
+	if err != nil {
+		return err
 	}
 	quote := func(text string) string { return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(text) + `"` }
 	return template.Must(template.New("").Funcs(template.FuncMap{
@@ -71,16 +60,20 @@ func (s Stock) Write(w io.Writer) error {
 		"file": func(name string) string { return quote(filepath.Join(s.Identity, name)) },
 	}).Parse(stockTemplate)).Execute(w, struct {
 		Stock
-		Logins   []login
-		System   string
-		MaxStore int64
-	}{s, logins, identity.NewName(identity.NATS, "", "").Login().String(), maxStore})
+		Operator, System, AccountDir, LoginLine string
+		Preload                                 map[string]string
+		MaxStore, MaxLoginLine                  int64
+	}{
+		Stock: s, Operator: operator, System: s.Accounts.system.public, AccountDir: filepath.Join(s.StoreDir, "accounts"),
+		Preload:  map[string]string{s.Accounts.main.public: first.main, s.Accounts.system.public: first.system},
+		MaxStore: maxStore, MaxLoginLine: maxLoginLine, LoginLine: loginLine + login,
+	})
 }
 
-const stockTemplate = `# Written by "saltgate ca nats-config". Write it again when a fleet is added: "saltgate nats" takes it up by
-# itself, and a stock nats-server on a reload. Keep it private: it holds the secret of the routes.
+const stockTemplate = `# Written by "saltgate ca nats-config". Keep it private: it holds the secret of the routes.
 server_name: {{q .Name}}
 listen: {{q .Listen}}
+max_control_line: {{.MaxLoginLine}}
 
 jetstream {
   store_dir: {{q .StoreDir}}
@@ -95,7 +88,7 @@ tls {
   key_file: {{file "key.pem"}}
   ca_file: {{file "root.pem"}}
   min_version: "1.3"
-  verify_and_map: true
+  verify: true
   timeout: 10
 }
 {{if .Routes}}
@@ -119,30 +112,22 @@ cluster {
   ping_max: 3
 }
 {{end}}
-# A node's own certificate logs in here, to manage the cluster.
-system_account: SYS
-accounts { SYS { users: [{user: {{q .System}}}] } }
-
-authorization {
-  timeout: 10
-  users: [
-{{- range .Logins}}
-    {
-      user: {{q .User}}
-      permissions {
-        publish { allow: [
-{{- range .Publish}}
-          {{q .}}
-{{- end}}
-        ] }
-        subscribe { allow: [
-{{- range .Subscribe}}
-          {{q .}}
-{{- end}}
-        ] }
-      }
-    }
-{{- end}}
-  ]
+# The CA signs each login. It also gives the nodes the accounts, which say what each role may do, and who is revoked.
+operator: {{q .Operator}}
+system_account: {{q .System}}
+authorization { timeout: 10 }
+resolver {
+  type: full
+  dir: {{q .AccountDir}}
+  interval: "1s"
 }
+# These admit no service. They count only until the node has newer ones, from the CA or from another node.
+resolver_preload {
+{{- range $key, $account := .Preload}}
+  {{$key}}: {{q $account}}
+{{- end}}
+}
+
+# With this the node brings in the streams of an earlier release. It ends when the CA first uses the cluster.
+{{.LoginLine}}
 `

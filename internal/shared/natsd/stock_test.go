@@ -19,10 +19,10 @@ import (
 func TestStockRefusesWhatItCannotWrite(t *testing.T) {
 	for why, node := range map[string]natsd.Stock{
 		"routes with no secret":    {Routes: []string{"n1:6222"}},
-		"a wildcard as a fleet":    {Fleets: []string{"*"}},
 		"a line break":             {Name: "a\nb"},
 		"a line break in a secret": {Routes: []string{"n1:6222"}, RouteSecret: "a\nb"},
 	} {
+		node.Accounts = accounts
 		if err := node.Write(io.Discard); err == nil {
 			t.Errorf("%s was written", why)
 		}
@@ -76,7 +76,7 @@ func TestAClusterKeepsThreeCopiesAndOutlivesANode(t *testing.T) {
 	})
 
 	leader := slices.IndexFunc(nodes, func(s *server.Server) bool {
-		return s.JetStreamIsStreamLeader(server.DEFAULT_GLOBAL_ACCOUNT, string(bus.PrivateStream))
+		return s.JetStreamIsStreamLeader(accounts.Main(), string(bus.PrivateStream))
 	})
 	nodes[max(leader, 0)].Shutdown()
 	last, err := c.Last(t.Context(), bus.PrivateStream, subject)

@@ -27,6 +27,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/shared/admin"
 	"github.com/saltgate/saltgate/internal/shared/metrics"
+	"github.com/saltgate/saltgate/internal/shared/natsd"
 )
 
 // server holds the components that starting and upkeep need.
@@ -65,6 +66,7 @@ func newServer(ctx context.Context, config Config) (*server, error) {
 		Config: config, tally: tally.New(config.Log), store: store.New(config.Dir.journal(), trust),
 		keys: &ownKeys{dir: config.Dir, trust: trust, lifetime: config.Lifetime, hosts: config.hosts(), log: config.Log},
 	}
+	s.keys.accounts = natsd.NewAccounts(storeKey)
 	if err := s.keys.refresh(ctx); err != nil {
 		return nil, err
 	}
@@ -100,7 +102,7 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	enrolments := events.New(s.store)
 	s.recovery = &recovery.Service{Members: registry}
 	certificates := &certs.Service{
-		Store: s.store, Issuer: s.keys.issuer.Load, Fleets: s.fleets, Members: registry,
+		Store: s.store, Issuer: s.keys.issuer.Load, Fleets: s.fleets, Members: registry, Accounts: s.keys.accounts,
 		Grace: s.Grace, IsWarm: autoscaling.IsWarm, Hold: s.recovery.Hold, Tally: s.tally,
 	}
 	byToken := &tokens.Service{

@@ -39,7 +39,11 @@ func eachRelease(t *testing.T, test func(*testing.T, revived)) {
 // serve starts the centre on this lab's ports, and with no token.
 func (r revived) serve() {
 	r.StartCA(append([]string{"--url", r.URL}, lasting...)...)
-	moved := []string{"--ca-addr", r.CAAddr, "--nats-url", "tls://" + r.NATSAddr}
+	r.serveParts("tls://" + r.NATSAddr)
+}
+
+func (r revived) serveParts(natsURLs string) {
+	moved := []string{"--ca-addr", r.CAAddr, "--nats-url", natsURLs}
 	r.Daemon(
 		"gateway",
 		append([]string{r.Saltgate, "gateway", "--dir", r.Path("gw1"), "--listen", strings.TrimPrefix(r.URL, "https://")}, moved...)...).Start()
@@ -97,16 +101,20 @@ func (r revived) works(web, second *lab.Minion) {
 	r.master.Ping(web, second)
 }
 
+func (r revived) hasAllItStored() {
+	r.has("ca audit", "revoke")
+	web, second := r.minion(), r.newcomer()
+	// The master has no cache and the shim has not run, so this is from the stream.
+	if got := lab.Decode[map[string]string](r.Lab, second.Call("mine.get", "web1", "role")); got["web1"] != "web" {
+		r.Errorf("the mine has %v", got)
+	}
+	r.works(web, second)
+}
+
 func TestStateOpensWhole(t *testing.T) {
-	eachRelease(t, func(t *testing.T, r revived) {
+	eachRelease(t, func(_ *testing.T, r revived) {
 		r.serve()
-		r.has("ca audit", "revoke")
-		web, second := r.minion(), r.newcomer()
-		// The master has no cache and the shim has not run, so this is from the stream.
-		if got := lab.Decode[map[string]string](r.Lab, second.Call("mine.get", "web1", "role")); got["web1"] != "web" {
-			t.Errorf("the mine has %v", got)
-		}
-		r.works(web, second)
+		r.hasAllItStored()
 	})
 }
 

@@ -17,13 +17,24 @@ type Node struct {
 
 // StartCluster runs three NATS nodes as the manual says to, of which the last is a stock nats-server. The CA must exist
 // in CADir, and need not be running.
-func (l *Lab) StartCluster() (nodes []Node) {
+func (l *Lab) StartCluster() []Node {
+	l.Helper()
+	return l.startCluster(1)
+}
+
+// StartStockCluster is StartCluster with only stock nats-servers.
+func (l *Lab) StartStockCluster() []Node {
+	l.Helper()
+	return l.startCluster(3)
+}
+
+func (l *Lab) startCluster(stock int) (nodes []Node) {
 	l.Helper()
 	l.Check(goBuild(context.Background(), l.Path("nats-server"), "github.com/nats-io/nats-server/v2"))
 	l.routes = []string{l.Addr(), l.Addr(), l.Addr()}
 	for i, route := range l.routes {
 		node := l.NewNode(fmt.Sprint("nats", i+1), route)
-		if i == len(l.routes)-1 {
+		if i >= len(l.routes)-stock {
 			node.Args = []string{l.Path("nats-server"), "-c", node.File}
 		}
 		node.Start()

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/saltgate/saltgate/internal/command/cli"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
 )
 
 func fleetCell(name identity.Name) string { return strings.TrimPrefix(name.Fleet, identity.NoFleet) }
@@ -103,7 +105,7 @@ func inspectCommand() *cobra.Command {
 func revokeCommand() *cobra.Command {
 	var req caapi.ChangeRequest
 	cmd := changeCommand(caapi.Revoke, &req, &cobra.Command{
-		Use: "revoke ID", Short: "Cut a minion, gateway, bridge or person off for good", Example: "  saltgate ca revoke web1 --reason stolen",
+		Use: "revoke ID", Short: "Cut a minion, gateway, bridge, NATS node or person off for good", Example: "  saltgate ca revoke web1 --reason stolen",
 	})
 	cmd.Flags().BoolVar(&req.HandBack, "hand-back", false, "treat it as having left: masters accept an adopted minion's own key again")
 	cli.CommandLineOnly(cmd, "hand-back")
@@ -125,12 +127,30 @@ func changeCommand(method caapi.Method[caapi.ChangeRequest, caapi.Entry], req *c
 		match.ID = args[0]
 		req.Selector = *match
 		e, err := ask(o, method, *req)
-		if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), e.Name, "is", e.State)
+		if err != nil {
+			return err
 		}
-		return err
+		fmt.Fprintln(cmd.OutOrStdout(), e.Name, "is", e.State)
+		if e.Role == identity.Admin {
+			warnOfRevokedNodes(o, e.ID)
+		}
+		return nil
 	}
 	return cmd
+}
+
+// warnOfRevokedNodes names the NATS nodes that have ended with an admin.
+func warnOfRevokedNodes(o *person, admin string) {
+	nodes, err := listMembers(o, caapi.Selector{Role: identity.NATS})
+	if err != nil { // an admin may have revoked itself
+		slog.Warn("NATS nodes that this admin issued are revoked too", "hint", "see `saltgate ca list --role nats`")
+	}
+	for _, node := range nodes {
+		if node.Issuer == admin && node.State == record.Revoked {
+			slog.Warn("a NATS node that this admin issued is revoked too, and serves until its certificate expires",
+				"node", node.ID, "expires", cli.Time(node.Expires), "hint", "give it a new key with `saltgate ca issue --role nats`")
+		}
+	}
 }
 
 func deletionsCommand() *cobra.Command {

@@ -58,7 +58,11 @@ func (s *Service) Issue(ctx context.Context, c *api.Call, req caapi.IssueRequest
 		return caapi.Grant{}, err
 	}
 	defer done()
-	member, err := store.Update(ctx, s.Store, record.MemberKey(req.Name), members.ByAdmin(req, csr.Key).Apply)
+	admission := members.ByAdmin(req, csr.Key)
+	if req.Role == identity.NATS { // it ends with the admin's revocation
+		admission.Origin.Issuer = c.Caller.ID
+	}
+	member, err := store.Update(ctx, s.Store, record.MemberKey(req.Name), admission.Apply)
 	if err != nil {
 		return caapi.Grant{}, err
 	}

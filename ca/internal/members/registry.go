@@ -169,6 +169,9 @@ func (r *Registry) change(
 		failed := r.Fleets.Reconcile(ctx, name.Fleet)
 		r.Tally.NoteError(ctx, "the fleet's manifest lags", failed) // the change stands, and the next upkeep catches up
 	}
+	if err == nil && name.Role == identity.Admin {
+		r.Tally.NoteError(ctx, "cannot revoke an admin's NATS nodes", r.RevokeNodesOfRevokedAdmins(ctx)) // the same
+	}
 	return r.Entry(m), err
 }
 

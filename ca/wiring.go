@@ -129,6 +129,7 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	s.loops = append(s.loops,
 		s.everySecond("cannot make a fleet's streams", s.fleets.MakeStreams),
 		s.everySecond("cannot erase a deleted fleet", eraser.EraseAll),
+		s.everySecond("cannot revoke an admin's NATS nodes", registry.RevokeNodesOfRevokedAdmins),
 		s.everySecond("cannot keep the audit log up", s.audit.Maintain),
 		s.every(5*time.Second, "cannot bind the roster to a manifest", s.fleets.RebindCuts),
 	)

@@ -41,3 +41,44 @@ func TestAClustersStreamsOpenWhole(t *testing.T) {
 		r.hasAllItStored()
 	})
 }
+
+func TestTheReleasesClusterUpgrades(t *testing.T) {
+	labtest.NeedLong(t)
+	l := labtest.NewWithStandIns(t)
+	current := l.Programs
+	l.Programs = released(t, current)
+	l.Admin("ca", "init", "--url", l.URL)
+	nodes := l.StartStockCluster()
+	l.StartCA("--nats-url", lab.URLs(nodes, 0))
+	gateway := l.AddGateway("--plain-http")
+	l.Admin("ca", "issue", "--id", "gone", "--out", l.Path("gone"))
+	l.Admin("ca", "revoke", "gone", "--reason", "before the upgrade")
+	gateway.Stop()
+	l.Centre.Stop()
+	for _, node := range nodes {
+		node.Stop()
+	}
+
+	l.Programs = current
+	restartAs(l.Centre, l.Saltgate)
+	restartAs(gateway.Process, l.Saltgate)
+	stock := nodes[2]
+	for _, node := range nodes {
+		l.WriteNodeFile(node)
+		if node.Name != stock.Name {
+			node.Args = []string{l.Saltgate, "nats", "serve", "--file", node.File, "--dir", node.Dir, "--ca-addr", l.CAAddr}
+		}
+		node.Start()
+	}
+	l.Run(l.Saltgate, "nats", "migrate", "--file", stock.File, "--dir", stock.Dir)
+	gateway.AwaitReady()
+	if log := l.Admin("ca", "audit"); !strings.Contains(log, "before the upgrade") { // which only NATS has kept
+		t.Errorf("the audit log is:\n%s", log)
+	}
+
+	// That release put no node on the roster, and gave none a login.
+	nodes[0].Says("certificate renewed")
+	nodes[0].Kill()
+	l.Run(l.Saltgate, "nats", "remove", nodes[0].Name, "--dir", stock.Dir, "--nats-url", stock.URL, "--ca-addr", l.CAAddr)
+	l.Admin("ca", "revoke", nodes[0].Name)
+}

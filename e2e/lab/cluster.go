@@ -13,6 +13,8 @@ type Node struct {
 	Dir, File     string // of its identity, and its configuration
 	URL, StoreDir string
 	Health        string // URL that answers 200 once it has caught up
+
+	addr, route, monitor string
 }
 
 // StartCluster runs three NATS nodes as the manual says to, of which the last is a stock nats-server. The CA must exist
@@ -48,13 +50,19 @@ func (l *Lab) NewNode(name, route string) Node {
 	l.Helper()
 	addr, monitor := l.Addr(), l.Addr()
 	node := Node{Dir: l.Path(name), File: l.Path(name + ".conf"), URL: "tls://" + addr, Health: "http://" + monitor + "/healthz"}
-	node.StoreDir = filepath.Join(node.Dir, "store")
+	node.StoreDir, node.addr, node.route, node.monitor = filepath.Join(node.Dir, "store"), addr, route, monitor
 	l.Admin("ca", "issue", "--offline", "--role", "nats", "--id", name, "--host", "127.0.0.1", "--out", node.Dir)
-	config := l.Admin("ca", "nats-config", "--name", name, "--node-listen", addr, "--cluster-listen", route,
-		"--route", strings.Join(l.routes, ","), "--store-dir", node.StoreDir, "--identity-dir", node.Dir)
-	l.Write(node.File, fmt.Sprintf("%s\nhttp: %q\n", config, monitor))
 	node.Process = l.Daemon(name, l.Saltgate, "nats", "serve", "--file", node.File, "--dir", node.Dir, "--ca-addr", l.CAAddr)
+	l.WriteNodeFile(node)
 	return node
+}
+
+// WriteNodeFile gives a node the file that the lab's saltgate writes.
+func (l *Lab) WriteNodeFile(node Node) {
+	l.Helper()
+	config := l.Admin("ca", "nats-config", "--name", node.Name, "--node-listen", node.addr, "--cluster-listen", node.route,
+		"--route", strings.Join(l.routes, ","), "--store-dir", node.StoreDir, "--identity-dir", node.Dir)
+	l.Write(node.File, fmt.Sprintf("%s\nhttp: %q\n", config, node.monitor))
 }
 
 // URLs is the value of --nats-url for a part that is nearest to nodes[near].

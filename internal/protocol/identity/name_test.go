@@ -48,10 +48,11 @@ func TestBadNamesAreRefusedWithAHint(t *testing.T) {
 
 func TestACertificateHoldsExactlyOneName(t *testing.T) {
 	other := &url.URL{Scheme: "spiffe", Host: "minion", Path: "/default/db"}
-	if got, err := identity.NameIn([]*url.URL{other, web.Login(), web.URI()}); got != web || err != nil {
+	login := &url.URL{Scheme: "saltgate", Host: "bridge", Path: "/default"} // earlier releases added this
+	if got, err := identity.NameIn([]*url.URL{other, login, web.URI()}); got != web || err != nil {
 		t.Errorf("got %s, %v", got, err)
 	}
-	for _, uris := range [][]*url.URL{nil, {other}, {web.Login()}, {identity.SignerURI("r")}, {web.URI(), gateway.URI()}} {
+	for _, uris := range [][]*url.URL{nil, {other}, {login}, {identity.SignerURI("r")}, {web.URI(), gateway.URI()}} {
 		if got, err := identity.NameIn(uris); err == nil {
 			t.Errorf("%v gave %s", uris, got)
 		}

@@ -64,3 +64,19 @@ func TestTheNextRenewalFinishesAChangeOfKey(t *testing.T) {
 		t.Errorf("%s is left: %v", identity.NextKeyFile, err)
 	}
 }
+
+func TestAServiceWithNoLoginOfItsCertificateRenewsAtOnce(t *testing.T) {
+	a := newAuthority(t)
+	k := a.keeper(t, 0)
+	infoPath := filepath.Join(k.Dir, "identity.json")
+	stale, err := os.ReadFile(infoPath)
+	check(t, err)
+	check(t, k.Rekey(t.Context()))
+	check(t, os.WriteFile(infoPath, stale, 0o600)) // as a spare copy brings it back
+	for range 2 {
+		check(t, k.RenewIfDue(t.Context()))
+	}
+	if got, asked := k.Current().Login, len(a.keys()); got != "granted" || asked != 2 {
+		t.Errorf("it has the login %q, and has asked %d times", got, asked)
+	}
+}

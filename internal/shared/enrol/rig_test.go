@@ -82,7 +82,7 @@ func (a *authority) answer(t *testing.T, w http.ResponseWriter, r *http.Request)
 		panic(http.ErrAbortHandler)
 	}
 	chain := a.Chain(t, testca.Leaf(name, time.Now(), time.Hour), key)
-	check(t, json.NewEncoder(w).Encode(caapi.Grant{Chain: identity.RawChain(chain), Addresses: a.addresses}))
+	check(t, json.NewEncoder(w).Encode(caapi.Grant{Chain: identity.RawChain(chain), Addresses: a.addresses, Login: "granted"}))
 }
 
 // keys returns the key of each request so far.
@@ -118,7 +118,7 @@ func (a *authority) enrol(t *testing.T, dir string, token enrol.Token) error {
 
 // keeper returns that of an hour's certificate of some age.
 func (a *authority) keeper(t *testing.T, age time.Duration) *enrol.Keeper {
-	dir := testca.Save(t, a.IssueAt(t, edge, time.Now().Add(-age), time.Hour))
+	dir := testca.Save(t, a.IssueAt(t, edge, time.Now().Add(-age), time.Hour).WithLogin("first"))
 	k, err := enrol.Service{Dir: dir, Role: edge.Role, CA: a.addresses.CA, Log: quiet}.Open(t.Context())
 	check(t, err)
 	return k

@@ -83,7 +83,7 @@ parity: salts
 
 # It builds the first release from git, runs an installation on it, and upgrades that.
 compat: salt
-	SALTGATE_E2E_LONG=1 $(TEST) -v ./e2e/compat
+	SALTGATE_E2E_LONG=1 $(TEST) -v ./e2e/compat ./internal/shared/natsd
 
 networks:
 	SALTGATE_E2E_LONG=1 $(GO) test -count=1 -v -timeout 20m ./e2e/networks

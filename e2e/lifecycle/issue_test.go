@@ -32,7 +32,7 @@ func greedyRequest(l *lab.Lab) (file, keyPEM string) {
 	l.Check(err)
 	boss := identity.NewName(identity.Admin, "", "boss")
 	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{
-		Subject: pkix.Name{CommonName: "boss"}, DNSNames: []string{"boss.example.com"}, URIs: []*url.URL{boss.URI(), boss.Login()},
+		Subject: pkix.Name{CommonName: "boss"}, DNSNames: []string{"boss.example.com"}, URIs: []*url.URL{boss.URI()},
 	}, key)
 	l.Check(err)
 	text, err := identity.KeyPEM(key)

@@ -22,6 +22,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/testca"
 	"github.com/saltgate/saltgate/internal/shared/bus"
@@ -290,4 +291,49 @@ func TestALoneServerSaysWhyItCannotMigrate(t *testing.T) {
 	supply(t, s.ca, s.addr(0), 2)
 	awaitRefusal(t, migrator, s.addr(0))
 	refused("without this node's old streams")
+}
+
+func TestAMigrationOutlastsTheLossOfEveryNodeHalfWayThroughAStream(t *testing.T) {
+	if os.Getenv("SALTGATE_E2E_LONG") == "" {
+		t.Skip("it is long; `make compat` runs it, as does SALTGATE_E2E_LONG=1")
+	}
+	t.Parallel()
+	s := newSite(t, 3)
+	old := s.startEarlier()
+	makeStream(t, old, jetstream.StreamConfig{Name: "LOG", Replicas: 3})
+	const count = 40
+	for range count {
+		publish(t, old, "LOG.x", 900<<10)
+	}
+	want := contentOf(t, old, "LOG")
+	s.awaitMessages(count, s.running...)
+	stop(s.running...)
+
+	for i := range s.nodes {
+		s.start(i)
+	}
+	crashing, crash := context.WithCancel(t.Context())
+	defer crash()
+	first, ended := s.migration(0), make(chan error, 1)
+	go func() { ended <- first.Run(crashing) }()
+	retry.Until(t.Context(), time.Millisecond, func() bool {
+		info, err := s.running[0].Varz(nil)
+		return err != nil || info.InBytes > 2<<20 || len(ended) > 0
+	})
+	crash()
+	if err := <-ended; err == nil {
+		t.Fatal("it was not interrupted")
+	}
+	stop(s.running...)
+
+	for i := range s.nodes {
+		s.start(i)
+	}
+	for i := range s.nodes {
+		check(t, s.migration(i).Run(t.Context()))
+	}
+	if got := contentOf(t, s.owner(), "LOG"); !reflect.DeepEqual(got, want) {
+		t.Errorf("it is\n%+v, want\n%+v", got, want)
+	}
+	s.awaitMessages(count, s.running...)
 }

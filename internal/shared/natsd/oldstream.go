@@ -18,6 +18,8 @@ import (
 	"github.com/klauspost/compress/s2"
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+
+	"github.com/saltgate/saltgate/internal/base/retry"
 )
 
 // oldStream is a node's copy of a stream from before the nodes had signed accounts. Its files are only ever read.
@@ -99,8 +101,14 @@ func (s oldStream) restore(ctx context.Context, conn *nats.Conn) error {
 		return err
 	}
 	sendChunk := func(chunk []byte) error {
-		_, err := askRestore(ctx, conn, begun.DeliverSubject, chunk, 15*time.Second)
-		return err
+		for tries := 1; ; tries++ {
+			_, err := askRestore(ctx, conn, begun.DeliverSubject, chunk, 15*time.Second)
+			// This node may not yet have heard that another is listening.
+			if !errors.Is(err, nats.ErrNoResponders) || tries == 40 {
+				return err
+			}
+			retry.Sleep(ctx, 50*time.Millisecond)
+		}
 	}
 	if err := s.pack(chunkWriter(sendChunk)); err != nil {
 		return err

@@ -97,6 +97,9 @@ func (c *Conn) copyPart(ctx context.Context, s FleetStream, fleet string, replic
 	}
 	if len(config.Sources) == 1 { // a mirror keeps the messages' times too
 		config.Mirror, config.Sources = config.Sources[0], nil
+		// A mirror that starts past the first message skips on its leader alone, which breaks its other replicas for good.
+		// So CreateFleetStreams adds those.
+		config.Replicas = 1
 	}
 	_, err := c.js.CreateStream(ctx, config)
 	if err != nil && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {

@@ -45,7 +45,7 @@ func TestAClusterLooksAfterItself(t *testing.T) {
 	nodes := s.StartCluster()
 	s.StartCA("--nats-url", lab.URLs(nodes, 0))
 	s.Proxy(s.URL, s.AddGateway("--plain-http", "--nats-url", lab.URLs(nodes, 1)))
-	master, web1 := s.AddMaster(), s.AddMinions("web1")[0]
+	master, web1 := s.AddMaster("--nats-url", lab.URLs(nodes, 1)), s.AddMinions("web1")[0]
 	master.AwaitPing(web1)
 
 	labtest.Step(t, s.Lab, "a node renews its certificate", func() {
@@ -58,15 +58,18 @@ func TestAClusterLooksAfterItself(t *testing.T) {
 			return lab.Unless(isRenewed && ends.Equal(cred.Chain[0].NotAfter) && time.Until(ends) > 300*24*time.Hour, "it ends at %s", ends)
 		})
 	})
-	labtest.Step(t, s.Lab, "a gateway comes back to its near node", func() {
+	labtest.Step(t, s.Lab, "a gateway and a bridge come back to their near node", func() {
 		isAt := func(node lab.Node) error {
 			clients := monitor[server.Connz](s, node, "connz").Conns
-			return lab.Unless(slices.ContainsFunc(clients, func(c *server.ConnInfo) bool { return c.Name == `gateway "gw1"` && c.NumSubs > 4 }), "no")
+			has := func(name string) bool {
+				return slices.ContainsFunc(clients, func(c *server.ConnInfo) bool { return c.Name == name && c.NumSubs > 4 })
+			}
+			return lab.Unless(has(`gateway "gw1"`) && has(`bridge "master1"`), "no")
 		}
 		nodes[1].Kill()
-		s.Until("it has failed over", func() error { return lab.Unless(isAt(nodes[0]) == nil || isAt(nodes[2]) == nil, "no") })
+		master.AwaitPing(web1) // so both have failed over
 		nodes[1].Start()
-		s.Until("it is back", func() error { return isAt(nodes[1]) })
+		s.Until("they are back", func() error { return isAt(nodes[1]) })
 		master.AwaitPing(web1)
 	})
 	labtest.Step(t, s.Lab, "a dead node is replaced", func() {

@@ -52,6 +52,7 @@ func (c *Conn) probe(ctx context.Context, address string) (url, server string, i
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	_, err = js.Consumer(ctx, string(RosterStream), "probe") // only the cluster's leader says that there is none
-	return conn.ConnectedUrl(), conn.ConnectedServerId(), errors.Is(err, jetstream.ErrConsumerNotFound)
+	// A bridge may ask only for its fleet's readers. It takes a working cluster to describe one, or to say that there is none.
+	_, err = js.Consumer(ctx, string(RosterStream), rosterReaders(c.self().Name.Fleet)[0])
+	return conn.ConnectedUrl(), conn.ConnectedServerId(), err == nil || errors.Is(err, jetstream.ErrConsumerNotFound)
 }

@@ -121,7 +121,8 @@ func (k *Keeper) RenewIfDue(ctx context.Context) error {
 func (k *Keeper) due() bool {
 	_, err := os.Stat(filepath.Join(k.Dir, identity.NextKeyFile))
 	isChangingKey := !errors.Is(err, fs.ErrNotExist)
-	return isChangingKey || k.isUrgent.Load() || k.Current().LacksLogin() || !k.now().Before(k.Current().RenewAt())
+	wantsLogin := k.Current().LacksLogin() && k.Dir != ""
+	return isChangingKey || k.isUrgent.Load() || wantsLogin || !k.now().Before(k.Current().RenewAt())
 }
 
 // Rekey changes the key. If it fails half-way, the next renewal finishes it.

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 	"time"
@@ -22,7 +21,7 @@ const (
 	idleFleets   = 200
 	noisyMinions = 200
 	// pingScript prints the mean of the seconds that a ping takes from a client that is loaded. It pings for some seconds, as
-	// a flood need not be steady.
+	// a flood need not be steady, and its pauses leave the flood all cores.
 	pingScript = `import statistics, sys, time, salt.client
 client = salt.client.LocalClient(sys.argv[1])
 times, end = [], None
@@ -31,6 +30,7 @@ while end is None or time.monotonic() < end:
     result = client.cmd("web1", "test.ping", timeout=60)
     assert result == {"web1": True}, result
     times.append(time.monotonic() - began)
+    time.sleep(0.2)
     end = end or time.monotonic() + 30
 print(statistics.mean(times[1:]))
 `
@@ -43,9 +43,9 @@ func (r *run) fleets() {
 	r.inSite((*site).addIdleFleets)
 }
 
-// pin keeps a process, and all that it starts from now on, to some cores.
-func (s *site) pin(pid int, cores string) {
-	s.lab.Run("taskset", "-a", "-c", "-p", cores, strconv.Itoa(pid))
+// yield lets a process have only the CPU that no other wants, as if it ran on another host.
+func (s *site) yield(pid int) {
+	s.lab.Run("chrt", "--idle", "--all-tasks", "--pid", "0", strconv.Itoa(pid))
 }
 
 func (s *site) enrolIn(fleet string, n int) []*identity.Credential {
@@ -60,13 +60,7 @@ func (s *site) addBridge(m *lab.Master) {
 	m.Bridge.Start()
 }
 
-// floodOneFleet gives the quiet fleet's own hosts one core. The centre has the other, and must share it with the flood's source.
 func (s *site) floodOneFleet() {
-	const centre, quiet = "0", "1"
-	self := os.Getpid()
-	defer s.pin(self, "0-1023")
-	s.pin(s.lab.Centre.PID(), centre)
-	s.pin(self, centre)
 	g := s.lab.AddGateway()
 	noisy := s.lab.NewMaster("noisy")
 	sink := s.startSink(s.lab, noisy)
@@ -77,15 +71,15 @@ func (s *site) floodOneFleet() {
 	s.lab.Run(s.lab.Saltgate, "login", "--dir", hostile.Operator, "--token", s.lab.Token("--role", "operator", "--fleet", noisy.Fleet))
 	load := s.connect("", s.enrolIn(noisy.Fleet, s.size(noisyMinions)), g.URL())
 	defer load.close()
+	s.yield(load.cmd.Process.Pid)
+	s.yield(noisy.Bridge.PID())
 
-	s.pin(self, quiet)
 	s.master.SetUp().Daemon.Start()
 	s.startBridge()
 	s.lab.NewMinion(identity.DefaultFleet, "web1", "").Join("--url", g.URL()).Start()
 	s.lab.Settle()
-	s.pin(self, centre)
 	ping := func() float64 {
-		took, err := strconv.ParseFloat(s.lab.Run("taskset", "-c", quiet, s.master.Salt.Python(), "-c", pingScript, s.master.Dir+"/master"), 64)
+		took, err := strconv.ParseFloat(s.python(s.master, pingScript), 64)
 		s.check(err)
 		return 1000 * took
 	}
@@ -97,7 +91,9 @@ func (s *site) floodOneFleet() {
 		retry.Every(ctx, time.Millisecond, func() { _, _ = sink.publish("*", "test.ping") }) // its bridge may be cut off
 	})
 	call[bool](load, "Flood", hostile)
-	s.record("flooded: ms to ping", ping())
+	began := time.Now()
+	busy := cost(s.cpuOf(s.lab.Centre.PID(), g.PID()), func() { s.record("flooded: ms to ping", ping()) })
+	s.record("flooded: centre's cores", busy/time.Since(began).Seconds())
 	tries := call[map[string]int64](load, "EndFlood", true)
 	for _, path := range slices.Sorted(maps.Keys(tries)) {
 		fmt.Printf("  %d tries: %s\n", tries[path], path)

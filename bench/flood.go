@@ -115,25 +115,37 @@ func (l *Load) floodNATS(ctx context.Context, h Hostile) error {
 	if err != nil {
 		return err
 	}
-	conn, err := bus.Connect(ctx, self.Current().Addresses.NATS, self.Current, slog.New(slog.DiscardHandler))
-	if err != nil {
-		return err
-	}
-	context.AfterFunc(ctx, conn.Close)
 	fleet, large := self.Current().Name.Fleet, make([]byte, 512<<10)
-	for path, subject := range map[string]string{
-		"pieces": bus.Piece(fleet, message.JobID{}, 0), "facts": bus.Facts(fleet, "nobody", message.Mine),
-		"ledger": bus.Ledger(fleet, bus.CancelEntry, "1"), "history": bus.History.Subject(fleet, "x"),
-	} {
-		l.flood.add(ctx, path, 2, func() { pauseAfter(ctx, conn.Store(ctx, subject, large)) })
+	store := func(subject string) func(*bus.Conn) error {
+		return func(conn *bus.Conn) error { return conn.Store(ctx, subject, large) }
 	}
-	for path, subject := range map[string]string{
-		"adverts": bus.Bridges(fleet), "roll calls": bus.RollCall(fleet), "small stores": bus.Intake(bus.Events.Subject(fleet, "x")),
-		"questions to NATS": fmt.Sprint("$JS.API.STREAM.INFO.", bus.JobStream.Of(fleet)),
-	} {
-		l.flood.add(ctx, path, 1, func() { pauseAfter(ctx, conn.PublishRequest(subject, "nowhere", nil)) })
+	send := func(subject string) func(*bus.Conn) error {
+		return func(conn *bus.Conn) error { return conn.PublishRequest(subject, "nowhere", nil) }
 	}
 	roster := bus.Reader{Stream: bus.RosterStream, Filter: bus.Roster(fleet), Each: func(bus.Stored) {}}
-	l.flood.add(ctx, "reads of the roster", 4, func() { pauseAfter(ctx, conn.Scan(ctx, roster)) })
+	paths := map[string]func(*bus.Conn) error{
+		"pieces":              store(bus.Piece(fleet, message.JobID{}, 0)),
+		"facts":               store(bus.Facts(fleet, "nobody", message.Mine)),
+		"ledger":              store(bus.Ledger(fleet, bus.CancelEntry, "1")),
+		"history":             store(bus.History.Subject(fleet, "x")),
+		"adverts":             send(bus.Bridges(fleet)),
+		"roll calls":          send(bus.RollCall(fleet)),
+		"small stores":        send(bus.Intake(bus.Events.Subject(fleet, "x"))),
+		"questions to NATS":   send(fmt.Sprint("$JS.API.STREAM.INFO.", bus.JobStream.Of(fleet))),
+		"reads of the roster": func(conn *bus.Conn) error { return conn.Scan(ctx, roster) },
+	}
+	// Each path has a connection of its own, and all are made before the flood begins.
+	conns := map[string]*bus.Conn{}
+	for path := range paths {
+		conn, err := bus.Connect(ctx, self.Current().Addresses.NATS, self.Current, slog.New(slog.DiscardHandler))
+		if err != nil {
+			return err
+		}
+		context.AfterFunc(ctx, conn.Close)
+		conns[path] = conn
+	}
+	for path, try := range paths {
+		l.flood.add(ctx, path, 2, func() { pauseAfter(ctx, try(conns[path])) })
+	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/saltgate/saltgate/ca/internal/logins"
 	"github.com/saltgate/saltgate/ca/internal/refusal"
+	"github.com/saltgate/saltgate/ca/internal/traffic"
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/statedir"
@@ -47,9 +48,9 @@ func Serve(ctx context.Context, config Config) error {
 	defer listener.Close()
 	stored.CA = reachable("", listener.Addr())
 	stored.NATS = s.NATSURLs
-	isEmbedded := len(s.NATSURLs) == 0
-	if isEmbedded {
-		embedded, err := s.startNATS()
+	var embedded *natsd.Server
+	if len(s.NATSURLs) == 0 {
+		embedded, err = s.startNATS()
 		if err != nil {
 			return err
 		}
@@ -63,7 +64,7 @@ func Serve(ctx context.Context, config Config) error {
 	if err := s.advertise(ctx, stored); err != nil {
 		return err
 	}
-	err = s.run(ctx, listener, isEmbedded)
+	err = s.run(ctx, listener, embedded)
 	if ctx.Err() != nil {
 		return nil
 	}
@@ -72,7 +73,7 @@ func Serve(ctx context.Context, config Config) error {
 
 func (s *server) startNATS() (*natsd.Server, error) {
 	admit := func(name identity.Name, key seal.PublicKey) error {
-		return cmp.Or(s.store.Roster.Member(name).Admit(name, key), s.store.Roster.CheckFleet(name.Fleet))
+		return cmp.Or(s.store.Roster.Member(name).Admit(name, key), s.store.Roster.CheckLogins(name.Fleet))
 	}
 	embedded, err := natsd.Start(
 		natsd.Config{Dir: s.Dir.file(natsDir), Listen: s.NATSListen, Self: s.keys.nats.Load, Log: s.Log, Admit: admit},
@@ -86,7 +87,7 @@ func (s *server) startNATS() (*natsd.Server, error) {
 		}
 	})
 	s.store.Roster.OnManifest = func(m roster.Manifest) {
-		if m.Value.State == "" {
+		if m.Value.State == "" && !m.Value.ShutOut {
 			return
 		}
 		for _, bridge := range s.store.Roster.Select(identity.Name{Role: identity.Bridge, Fleet: m.Value.Fleet}) {
@@ -121,7 +122,8 @@ func (s *server) advertise(ctx context.Context, found settings) error {
 	return nil
 }
 
-func (s *server) run(ctx context.Context, listener net.Listener, isEmbedded bool) error {
+// run uses a cluster if embedded is nil.
+func (s *server) run(ctx context.Context, listener net.Listener, embedded *natsd.Server) error {
 	tasks := task.NewGroup(ctx)
 	defer tasks.Stop()
 	tasks.Go(s.everySecond("cannot renew the CA's own keys", s.keys.refresh))
@@ -133,12 +135,14 @@ func (s *server) run(ctx context.Context, listener net.Listener, isEmbedded bool
 	s.store.Conn = conn
 	tasks.Go(func(ctx context.Context) { conn.StayNear(ctx, func(string) {}) })
 	cluster := &logins.Service{Store: s.store, Accounts: s.keys.accounts, Tally: s.tally}
-	if !isEmbedded {
+	var meter traffic.Meter = embedded
+	if embedded == nil {
 		system, err := bus.Connect(ctx, s.NATSURLs, s.keys.system.Load, s.Log)
 		if err != nil {
 			return err
 		}
 		defer system.Close()
+		meter = natsd.ClusterMeter{System: system}
 		if err := cluster.Supply(system); err != nil {
 			return err
 		}
@@ -149,11 +153,11 @@ func (s *server) run(ctx context.Context, listener net.Listener, isEmbedded bool
 	if err := s.catchUp(ctx, tasks, cluster); err != nil {
 		return err
 	}
-	if !isEmbedded {
+	if embedded == nil {
 		tasks.Go(s.everySecond("cannot keep the logins of NATS up", cluster.Refresh))
 	}
 	tasks.Go(s.everySecond("cannot keep the records up", s.maintain))
-	tasks.Go(keepMemoryLow)
+	tasks.Go(keepMemoryLow, func(ctx context.Context) { s.warden.Run(ctx, meter) })
 	tasks.Go(s.loops...)
 	s.serving.Store(true)
 	s.Log.Info("ca is serving", "listen", listener.Addr(), "nats", s.fleets.Addresses.NATS)

@@ -20,6 +20,7 @@ import (
 	"github.com/saltgate/saltgate/ca/internal/retention"
 	"github.com/saltgate/saltgate/ca/internal/store"
 	"github.com/saltgate/saltgate/ca/internal/tokens"
+	"github.com/saltgate/saltgate/ca/internal/traffic"
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
@@ -40,6 +41,7 @@ type server struct {
 	fleets   *fleets.Service
 	proxies  *members.Proxies
 	recovery *recovery.Service
+	warden   *traffic.Warden
 	api      *api.Server
 	loops    []func(context.Context) // run once the store has caught up
 	serving  atomic.Bool
@@ -162,7 +164,8 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	api.Handle(s.api, caapi.AnswerRequest, api.Bridges, pending.Answer)
 	api.Handle(s.api, caapi.Events, api.Bridges, enrolments.Next)
 
-	asks := &console.Service{Fleets: s.fleets}
+	s.warden = traffic.NewWarden(s.fleets, s.audit, s.tally)
+	asks := &console.Service{Fleets: s.fleets, MessageRate: s.warden.Rate}
 	api.Handle(s.api, caapi.Fleets, api.Viewers, s.fleets.List)
 	api.Handle(s.api, caapi.List, api.Viewers, listMembers(registry, pending))
 	api.Handle(s.api, caapi.ListExpiries, api.Viewers, certificates.Expiries)

@@ -114,6 +114,8 @@ func (g *gateway) forward(s *session, call *wire.Call) error {
 func (g *gateway) put(c *pendingCall) {
 	body := c.body
 	c.body = nil
+	// A call is answered, and what it brings may be stored in the history, copied to other masters, and noted in the ledger.
+	c.session.fleet.asked.Add(bus.Weight(4, 3*int64(len(body))))
 	if g.conn.PublishRequest(c.subject, c.reply, body) != nil {
 		g.settle(c.reply, nil, errCutOff)
 	}
@@ -138,6 +140,7 @@ func (g *gateway) settle(reply string, body []byte, err error) {
 	next := g.calls.leave(call, err)
 	g.calls.mu.Unlock()
 	call.timer.Stop()
+	call.session.fleet.asked.Add(bus.Weight(0, int64(len(body))))
 	if err != nil {
 		g.tally.Note("call failed", err, "minion", call.session.name.ID)
 	}

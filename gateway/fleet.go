@@ -30,6 +30,7 @@ type fleet struct {
 	line    []*session // that wait for a writer; the writers' lock guards it
 	fetches chan struct{}
 
+	asked    atomic.Uint64             // as in its adverts
 	needed   atomic.Pointer[time.Time] // when a shim last needed its jobs
 	lastRead time.Time                 // when its shims last had all its jobs; the sweep's own
 

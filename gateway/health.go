@@ -112,8 +112,12 @@ func (g *gateway) advertise() {
 		Ready: g.whyNotReady() == nil, Gone: g.health.gone.Load(),
 	}
 	_ = g.conn.Publish(bus.LiveGateways, bus.Encode(advert)) // the next one follows soon
-	advert.Software, advert.Counters, advert.ByFleet = g.Software, g.tally.Counts(), bus.Counters{}
+	advert.Software, advert.Counters = g.Software, g.tally.Counts()
+	advert.ByFleet, advert.Asked = bus.Counters{}, bus.Counters{}
 	for _, f := range g.allFleets() {
+		if asked := f.asked.Load(); asked > 0 {
+			advert.Asked[f.name] = asked
+		}
 		if n := f.size(); n > 0 {
 			advert.Connections += n
 			advert.ByFleet[f.name] = uint64(n)

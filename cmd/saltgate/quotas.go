@@ -30,6 +30,7 @@ func quotaFlags(cmd *cobra.Command) quotaValues {
 	add(record.JobsQuota, "`number` of jobs a second", int64(first.Jobs))
 	add(record.InFlightQuota, "`size` of the jobs that have not expired", first.InFlight>>20)
 	add(record.StoredQuota, "`size` of the fleet's grains, mine, verdicts and presence", first.Stored>>20)
+	add(record.MessagesQuota, "`number` of messages a second that its bridges may send unasked", int64(first.Messages))
 	return values
 }
 
@@ -48,7 +49,7 @@ func (v quotaValues) read(cmd *cobra.Command) (record.Quotas, error) {
 	}
 	return record.Quotas{
 		Minions: int(*v[record.MinionsQuota]), Connections: int(*v[record.ConnectionsQuota]),
-		Enrolments: int(*v[record.EnrolmentsQuota]), Jobs: int(*v[record.JobsQuota]),
+		Enrolments: int(*v[record.EnrolmentsQuota]), Jobs: int(*v[record.JobsQuota]), Messages: int(*v[record.MessagesQuota]),
 		InFlight: int64(*v[record.InFlightQuota]) << 20, Stored: int64(*v[record.StoredQuota]) << 20,
 	}, nil
 }
@@ -65,6 +66,10 @@ func showUsage(w io.Writer, asJSON bool, f fleetUsage) error {
 	}
 	rate := func(n float64) string { return fmt.Sprintf("%.2f", n) }
 	mib := func(bytes int64) string { return fmt.Sprintf("%.1f", float64(bytes)/(1<<20)) }
+	messages := rate(f.Used.Messages)
+	if f.ShutOut {
+		messages = "shut out"
+	}
 	fmt.Fprintln(w)
 	return cli.Table(w, [][]string{
 		{"QUOTA", "USED", "LIMIT"},
@@ -74,6 +79,7 @@ func showUsage(w io.Writer, asJSON bool, f fleetUsage) error {
 		{string(record.JobsQuota), rate(f.Used.Jobs), strconv.Itoa(f.Quotas.Jobs)},
 		{string(record.InFlightQuota), mib(f.Used.InFlight), fmt.Sprint(f.Quotas.InFlight >> 20)},
 		{string(record.StoredQuota), mib(f.Used.Stored), fmt.Sprint(f.Quotas.Stored >> 20)},
+		{string(record.MessagesQuota), messages, strconv.Itoa(f.Quotas.Messages)},
 		{"history-mib", mib(f.Used.History), fmt.Sprint(f.HistoryBytes >> 20)},
 	})
 }

@@ -99,6 +99,7 @@ func TestTwoCustomers(t *testing.T) {
 	s.Step("a customer sees all of its own, and nothing else", s.seeing)
 	s.Step("no method reaches into another fleet", s.reaching)
 	s.Step("a hostile bridge gains nothing from NATS", s.hostileBridge)
+	s.Step("a fleet that floods NATS is shut out", s.flood)
 	s.Step("each quota stops one fleet alone", s.quotas)
 	s.Step("a viewer only looks", s.looking)
 	s.Step("an operator cancels a job and revokes a token", s.managing)

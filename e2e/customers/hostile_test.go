@@ -11,8 +11,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/protocol/testca"
 	"github.com/saltgate/saltgate/internal/shared/bus"
 )
@@ -24,11 +26,16 @@ type intruder struct {
 	js   jetstream.JetStream
 }
 
-func (s site) hostileBridge() {
-	self, err := identity.Load(s.acme.master.BridgeDir)
+func (s site) connectAs(c *customer) *bus.Conn {
+	self, err := identity.Load(c.master.BridgeDir)
 	s.Check(err)
 	conn, err := bus.Connect(s.Whole.Context(), self.Addresses.NATS, testca.Source(self), slog.New(slog.DiscardHandler))
 	s.Check(err)
+	return conn
+}
+
+func (s site) hostileBridge() {
+	conn := s.connectAs(s.acme)
 	defer conn.Close()
 	js, err := jetstream.New(conn.Conn)
 	s.Check(err)
@@ -47,6 +54,22 @@ func (s site) hostileBridge() {
 	s.zenith.master.Ping(s.zenith.web1)
 	s.WantIn("zenith's minions", s.zenith.run("minions"), " connected")
 	s.Want("since when zenith's minion has been connected", s.zenith.web1.Status().Since.String(), before.String())
+}
+
+// flood sends roll calls, which gateways answer, until the fleet is shut out. A larger quota then lets it back.
+func (s site) flood() {
+	conn := s.connectAs(s.acme)
+	defer conn.Close()
+	s.Admin("ca", "fleet", "acme", "--max-nats-messages-per-second", "200")
+	labtest.FloodUntilCut(s.Lab, conn, "acme")
+	s.awaitRefusal(s.metrics["ca"], record.MessagesQuota)
+	s.WantIn("acme's quotas", s.acme.run("ca", "fleet", "acme"), "shut out")
+	s.WantIn("acme's audit log", s.acme.run("ca", "audit"), "quota nats-messages-per-second")
+	s.zenith.master.Ping(s.zenith.web1)
+
+	s.Admin("ca", "fleet", "acme", "--max-nats-messages-per-second", "5000")
+	s.Settle()
+	s.acme.master.AwaitPing(s.acme.web1)
 }
 
 // wantDenied waits for NATS to name the subject in a refusal.

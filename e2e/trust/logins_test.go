@@ -105,6 +105,12 @@ func TestAStockClusterFollowsTheRoster(t *testing.T) {
 		master.AwaitBridge("ready", func(b admin.Bridge) bool { return b.Ready })
 		master.AwaitPing(web1)
 	})
+	labtest.Step(t, l, "a fleet that floods is shut out", func() {
+		flooder := issue(l, identity.Bridge, "b", "--fleet", "noisy")
+		l.Admin("ca", "fleet", "noisy", "--max-nats-messages-per-second", "200")
+		c.isCutBy(func() { labtest.FloodUntilCut(l, c.connect(flooder), "noisy") }, flooder)
+		master.Ping(web1)
+	})
 	labtest.Step(t, l, "a node's certificate ends with its issuer", func() { checkNodeEndsWithAdmin(c) })
 	labtest.Step(t, l, "services log in while the CA is down", func() {
 		l.Centre.Kill()

@@ -16,7 +16,10 @@ import (
 )
 
 // Service is safe for concurrent use.
-type Service struct{ Fleets *fleets.Service }
+type Service struct {
+	Fleets      *fleets.Service
+	MessageRate func(fleet string) float64
+}
 
 // ask gives a question a console of its own.
 func ask[T any](s *Service, question func(*admin.Console) (T, error)) (T, error) {
@@ -91,5 +94,7 @@ func (s *Service) Cancel(ctx context.Context, c *api.Call, req admin.JobRequest)
 // Usage says how much of its quotas a fleet uses.
 func (s *Service) Usage(ctx context.Context, _ *api.Call, req caapi.InFleet) (admin.Usage, error) {
 	fleet := cmp.Or(req.Fleet, identity.DefaultFleet)
-	return ask(s, func(console *admin.Console) (admin.Usage, error) { return console.Usage(ctx, fleet) })
+	used, err := ask(s, func(console *admin.Console) (admin.Usage, error) { return console.Usage(ctx, fleet) })
+	used.Messages = s.MessageRate(fleet)
+	return used, err
 }

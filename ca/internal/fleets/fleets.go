@@ -59,6 +59,7 @@ type fleet struct {
 	URLs      []string      `msgpack:"urls,omitempty"`
 	Spread    bool          `msgpack:"spread,omitempty"`
 
+	ShutOutUntil time.Time     `msgpack:"shut_out_until,omitempty"`
 	Quotas       record.Quotas `msgpack:"quotas,omitempty"`
 	HistoryBytes int64         `msgpack:"history_bytes,omitempty"`
 	Archive      []byte        `msgpack:"archive,omitempty"` // SharingKeys that have left the keyring, under the store key
@@ -177,7 +178,7 @@ func (s *Service) isCurrent(m record.Manifest, f fleet) bool {
 		return m.State == f.State || m.Fleet == "" // which has been forgotten
 	}
 	return m.State == f.State && m.Epoch == f.Epoch && m.JobExpiry == f.JobExpiry && m.Spread == f.Spread && slices.Equal(m.URLs, s.urlsOf(f)) &&
-		m.Quotas == f.Quotas && time.Until(m.Expires) > s.ManifestLifetime*2/3 &&
+		m.Quotas == f.Quotas && m.ShutOut == f.isShutOut() && time.Until(m.Expires) > s.ManifestLifetime*2/3 &&
 		slices.EqualFunc(m.Bridges, f.Holders, func(b record.Bridge, h record.Member) bool { return b.ID == h.Name.ID && b.Key.Equal(h.Key) })
 }
 
@@ -234,7 +235,8 @@ func (s *Service) fill(m *record.Manifest, name string, f fleet) error {
 		return err
 	}
 	m.Expires, m.URLs = time.Now().Add(s.ManifestLifetime), s.urlsOf(f)
-	m.JobExpiry, m.Epoch, m.Spread, m.Quotas = f.JobExpiry, f.Epoch, f.Spread, f.Quotas
+	m.JobExpiry, m.Epoch, m.Spread = f.JobExpiry, f.Epoch, f.Spread
+	m.Quotas, m.ShutOut = f.Quotas, f.isShutOut()
 	s.bindCuts(m)
 	return m.SetKeys(keys, f.Holders)
 }

@@ -43,7 +43,8 @@ func (f fleet) standing() caapi.FleetState {
 func (s *Service) describe(name string, f fleet) caapi.Fleet {
 	count := s.Store.Roster.CountActive(name)
 	return caapi.Fleet{
-		Name: name, JobExpiry: f.JobExpiry.Seconds(), URLs: s.urlsOf(f), FleetEpoch: f.Epoch.Fleet, JobEpoch: f.Epoch.Job,
+		ShutOut: f.isShutOut(),
+		Name:    name, JobExpiry: f.JobExpiry.Seconds(), URLs: s.urlsOf(f), FleetEpoch: f.Epoch.Fleet, JobEpoch: f.Epoch.Job,
 		SpreadRequests: f.Spread, Rotated: f.Rotated, Expires: s.Store.Roster.Manifest(name).Value.Expires,
 		Quotas:       f.Quotas.OrDefaults(),
 		HistoryBytes: f.historyBytes(), State: f.standing(), Created: f.Created, Minions: count.Minions, Bridges: count.Bridges,
@@ -192,6 +193,9 @@ func (s *Service) Set(ctx context.Context, c *api.Call, req caapi.FleetRequest) 
 		}
 		f.JobExpiry = cmp.Or(jobExpiry, f.JobExpiry)
 		f.Quotas = req.Quotas.Or(f.Quotas)
+		if req.Quotas.Messages != 0 {
+			f.ShutOutUntil = time.Time{}
+		}
 		if req.ResetURLs || len(req.URLs) > 0 {
 			f.URLs = req.URLs
 		}

@@ -2,7 +2,9 @@ package fleets
 
 import (
 	"context"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/saltgate/saltgate/ca/internal/api"
 	"github.com/saltgate/saltgate/ca/internal/refusal"
@@ -13,9 +15,10 @@ import (
 )
 
 const (
-	maxCount = 100_000_000
-	minBytes = 1 << 20
-	maxBytes = 1 << 40
+	minMessages = 100
+	maxCount    = 100_000_000
+	minBytes    = 1 << 20
+	maxBytes    = 1 << 40
 )
 
 // checkQuotas refuses a change that makes no sense, or for which NATS would drop what the fleet still needs.
@@ -23,11 +26,14 @@ func (s *Service) checkQuotas(ctx context.Context, name string, change record.Qu
 	f := store.Cached[fleet](s.Store, fleetKey(name))
 	f.Quotas = change.Or(f.Quotas)
 	q := f.Quotas.OrDefaults()
-	if min(q.Minions, q.Connections, q.Enrolments, q.Jobs) < 1 || max(q.Minions, q.Connections, q.Enrolments, q.Jobs) > maxCount {
+	if counts := []int{q.Minions, q.Connections, q.Enrolments, q.Jobs, q.Messages}; slices.Min(counts) < 1 || slices.Max(counts) > maxCount {
 		return refusal.New("to stop a fleet, suspend it", "a quota must be from 1 to %d", maxCount)
 	}
 	if min(q.InFlight, q.Stored) < minBytes || max(q.InFlight, q.Stored) > maxBytes {
 		return refusal.New("pass another size", "a quota of bytes must be from 1 MiB to 1 TiB")
+	}
+	if q.Messages < minMessages {
+		return refusal.New("pass a larger quota", "bridges need %d messages a second even when they are idle", minMessages)
 	}
 	if change.InFlight == 0 && change.Stored == 0 {
 		return nil
@@ -91,4 +97,21 @@ func (s *Service) Reserve(name identity.Name) (done func(), err error) {
 		defer j.mu.Unlock()
 		j.counts[name.Fleet]--
 	}, nil
+}
+
+// shutOutFor is how long a fleet that has flooded NATS is kept out of it.
+const shutOutFor = time.Minute
+
+func (f fleet) isShutOut() bool { return time.Now().Before(f.ShutOutUntil) }
+
+// ShutOut has NATS refuse a fleet's bridges for a while. It reports false if that is so already.
+func (s *Service) ShutOut(ctx context.Context, name string) (isNew bool, err error) {
+	_, err = s.reconcile(ctx, name, func(f *fleet) error {
+		isNew = !f.isShutOut() && f.State == ""
+		if isNew {
+			f.ShutOutUntil = time.Now().Add(shutOutFor)
+		}
+		return nil
+	})
+	return isNew && err == nil, err
 }

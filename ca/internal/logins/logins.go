@@ -119,7 +119,7 @@ func revocations(members *roster.Roster, limit int) (revoked []natsd.Revocation,
 	for _, role := range []identity.Role{identity.Admin, identity.NATS, identity.Gateway, identity.Bridge} {
 		for _, m := range members.Select(identity.Name{Role: role}) {
 			keys := m.Cuts
-			if m.State != record.Active || members.CheckFleet(m.Name.Fleet) != nil {
+			if m.State != record.Active || members.CheckLogins(m.Name.Fleet) != nil {
 				keys = natsd.AllKeys
 			}
 			if keys > 0 {

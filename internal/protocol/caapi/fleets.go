@@ -53,6 +53,7 @@ type Fleet struct {
 	SpreadRequests bool          `json:"spread_requests"`
 	HistoryBytes   int64         `json:"history_bytes"`
 	Quotas         record.Quotas `json:"quotas"`
+	ShutOut        bool          `json:"shut_out,omitempty" jsonschema:"NATS refuses its bridges for a minute, as they have flooded it."`
 
 	State   FleetState `json:"state" jsonschema:"active, suspended, deleting or deleted"`
 	Created time.Time  `json:"created,omitzero"`

@@ -40,6 +40,8 @@ type Manifest struct {
 
 	State  FleetState `msgpack:"state,omitempty"`
 	Quotas Quotas     `msgpack:"quotas,omitempty"`
+	// ShutOut says that NATS refuses the fleet's bridges for now, as they have flooded it.
+	ShutOut bool `msgpack:"shut_out,omitempty"`
 	// Cuts sums up whose keys had lost their standing by CutsAt, so that NATS cannot hide one of those from a bridge.
 	Cuts   []byte    `msgpack:"cuts,omitempty"`
 	CutsAt time.Time `msgpack:"cuts_at,omitempty"`

@@ -19,12 +19,13 @@ const (
 	JobsQuota        Quota = "jobs-per-second"
 	InFlightQuota    Quota = "in-flight-mib"
 	StoredQuota      Quota = "stored-mib"
+	MessagesQuota    Quota = "nats-messages-per-second"
 )
 
 // Burst is how much of a rate a fleet may use at once.
 const Burst = 10 * time.Second
 
-// Quotas is how much of each thing a fleet may use, or does. As a limit, 0 stands for the default.
+// Quotas is how much of each thing a fleet may use. 0 stands for the default.
 type Quotas struct {
 	Minions     int   `msgpack:"minions,omitempty" json:"minions,omitempty" jsonschema:"The active and the suspended ones."`
 	Connections int   `msgpack:"connections,omitempty" json:"connections,omitempty" jsonschema:"Of shims, to all gateways."`
@@ -32,6 +33,7 @@ type Quotas struct {
 	Jobs        int   `msgpack:"jobs,omitempty" json:"jobs_per_second,omitempty"`
 	InFlight    int64 `msgpack:"in_flight,omitempty" json:"in_flight_bytes,omitempty" jsonschema:"Jobs that have not expired."`
 	Stored      int64 `msgpack:"stored,omitempty" json:"stored_bytes,omitempty" jsonschema:"Grains, mine, verdicts and presence."`
+	Messages    int   `msgpack:"messages,omitempty" json:"nats_messages_per_second,omitempty" jsonschema:"That no minion has asked for."`
 }
 
 // Or returns q with each 0 replaced from other.
@@ -43,12 +45,15 @@ func (q Quotas) Or(other Quotas) Quotas {
 		Jobs:        cmp.Or(q.Jobs, other.Jobs),
 		InFlight:    cmp.Or(q.InFlight, other.InFlight),
 		Stored:      cmp.Or(q.Stored, other.Stored),
+		Messages:    cmp.Or(q.Messages, other.Messages),
 	}
 }
 
 // OrDefaults returns the limits that hold.
 func (q Quotas) OrDefaults() Quotas {
-	return q.Or(Quotas{Minions: 100_000, Connections: 120_000, Enrolments: 200, Jobs: 500, InFlight: 1280 << 20, Stored: 1664 << 20})
+	return q.Or(Quotas{
+		Minions: 100_000, Connections: 120_000, Enrolments: 200, Jobs: 500, InFlight: 1280 << 20, Stored: 1664 << 20, Messages: 5000,
+	})
 }
 
 // Exceeded returns the refusal of a fleet that has reached the quota.

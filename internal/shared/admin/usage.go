@@ -16,10 +16,11 @@ type Usage struct {
 	Jobs        float64 `json:"jobs_per_second" jsonschema:"Over the last minute, with those that were refused."`
 	InFlight    int64   `json:"in_flight_bytes"`
 	Stored      int64   `json:"stored_bytes"`
+	Messages    float64 `json:"nats_messages_per_second" jsonschema:"That no minion has asked for, over about the last minute."`
 	History     int64   `json:"history_bytes"`
 }
 
-// Usage measures one fleet.
+// Usage measures one fleet. Only the CA knows its Messages.
 func (c *Console) Usage(ctx context.Context, fleet string) (Usage, error) {
 	const period = time.Minute
 	if err := c.checkFleet(fleet); err != nil || len(c.served(fleet)) == 0 {

@@ -125,7 +125,15 @@ type GatewayAdvert struct {
 	Counters    Counters  `msgpack:"counters"`
 	// ByFleet counts the connections of each fleet that has any.
 	ByFleet Counters `msgpack:"by_fleet,omitempty"`
+	// Asked is, for each fleet, the Weight of what its bridges may send for all the calls that this process has passed on.
+	Asked Counters `msgpack:"asked,omitempty"`
 }
+
+// MessageWeight is how many bytes cost NATS about as much as one more message.
+const MessageWeight = 16 << 10
+
+// Weight puts traffic into one number.
+func Weight(messages, bytes int64) uint64 { return uint64(max(0, messages*MessageWeight+bytes)) }
 
 // Join is one connection's claim to its minion's jobs. Gateways exchange them, so that only one host gets those.
 type Join struct {

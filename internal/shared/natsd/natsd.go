@@ -41,6 +41,7 @@ type Server struct {
 
 	mu     sync.Mutex
 	logins map[identity.Name][]uint64 // the latest client ids of each
+	fleets map[uint64]string          // by client id, until Traffic has seen the last of that client
 }
 
 // Start returns once the server takes connections.
@@ -50,7 +51,7 @@ func Start(config Config) (*Server, error) {
 	if err != nil || badPort != nil {
 		return nil, fault.New("write --nats-listen like 127.0.0.1:4222", "%q is not an address", config.Listen)
 	}
-	s := &Server{config: config, logins: map[identity.Name][]uint64{}}
+	s := &Server{config: config, logins: map[identity.Name][]uint64{}, fleets: map[uint64]string{}}
 	listenPort := cmp.Or(int(port), server.RANDOM_PORT)
 	s.log = config.Log
 	s.options = func() (*server.Options, error) {
@@ -60,7 +61,7 @@ func Start(config Config) (*Server, error) {
 			ServerName: "saltgate", Host: host, Port: listenPort, NoSigs: true,
 			JetStream: true, JetStreamMaxStore: maxStore, SyncAlways: true, StoreDir: config.Dir, DisableJetStreamBanner: true,
 			TLSConfig: secure, TLSTimeout: 10, AuthTimeout: 10, MaxConn: 4096, MaxControlLine: maxLoginLine,
-			CustomClientAuthentication: s,
+			MaxClosedClients: closedClients, CustomClientAuthentication: s,
 		}, nil
 	}
 	if err := s.start(); err != nil {
@@ -92,7 +93,7 @@ func (s *Server) Check(c server.ClientAuthentication) bool {
 			live = append(live, id)
 		}
 	}
-	s.logins[name] = live
+	s.logins[name], s.fleets[c.GetID()] = live, name.Fleet
 	return true
 }
 

@@ -62,11 +62,11 @@ func (s Stock) Write(w io.Writer) error {
 		Stock
 		Operator, System, AccountDir, LoginLine string
 		Preload                                 map[string]string
-		MaxStore, MaxLoginLine                  int64
+		MaxStore, MaxLoginLine, ClosedClients   int64
 	}{
 		Stock: s, Operator: operator, System: s.Accounts.system.public, AccountDir: filepath.Join(s.StoreDir, "accounts"),
 		Preload:  map[string]string{s.Accounts.main.public: first.main, s.Accounts.system.public: first.system},
-		MaxStore: maxStore, MaxLoginLine: maxLoginLine, LoginLine: loginLine + login,
+		MaxStore: maxStore, MaxLoginLine: maxLoginLine, ClosedClients: closedClients, LoginLine: loginLine + login,
 	})
 }
 
@@ -74,6 +74,7 @@ const stockTemplate = `# Written by "saltgate ca nats-config". Keep it private: 
 server_name: {{q .Name}}
 listen: {{q .Listen}}
 max_control_line: {{.MaxLoginLine}}
+max_closed_clients: {{.ClosedClients}}
 
 jetstream {
   store_dir: {{q .StoreDir}}

@@ -311,6 +311,14 @@ func (r *Roster) Manifest(fleet string) Manifest {
 // CheckFleet reports why a fleet is not served, if it is suspended or deleted.
 func (r *Roster) CheckFleet(fleet string) error { return r.Manifest(fleet).Value.State.Check(fleet) }
 
+// CheckLogins reports why NATS refuses the bridges of a fleet.
+func (r *Roster) CheckLogins(fleet string) error {
+	if r.Manifest(fleet).Value.ShutOut {
+		return record.MessagesQuota.Exceeded(fleet)
+	}
+	return r.CheckFleet(fleet)
+}
+
 // Fleets returns the names of the fleets, in order.
 func (r *Roster) Fleets() []string {
 	r.mu.RLock()

@@ -20,19 +20,19 @@ import (
 const (
 	idleFleets   = 200
 	noisyMinions = 200
-	// pingScript prints the mean of the seconds that a ping takes from a client that is loaded. It pings for some seconds, as
-	// a flood need not be steady, and its pauses leave the flood all cores.
-	pingScript = `import statistics, sys, time, salt.client
+	// pingScript pings for some seconds from a client that is loaded, and prints the mean and the longest time in ms. Its
+	// pauses leave a flood all cores.
+	pingScript = `import json, statistics, sys, time, salt.client
 client = salt.client.LocalClient(sys.argv[1])
-times, end = [], None
-while end is None or time.monotonic() < end:
+client.cmd("web1", "test.ping", timeout=60)
+times, end = [], time.monotonic() + float(sys.argv[2])
+while time.monotonic() < end:
     began = time.monotonic()
     result = client.cmd("web1", "test.ping", timeout=60)
     assert result == {"web1": True}, result
-    times.append(time.monotonic() - began)
+    times.append(1000 * (time.monotonic() - began))
     time.sleep(0.2)
-    end = end or time.monotonic() + 30
-print(statistics.mean(times[1:]))
+print(json.dumps([statistics.mean(times), max(times)]))
 `
 )
 
@@ -78,22 +78,29 @@ func (s *site) floodOneFleet() {
 	s.startBridge()
 	s.lab.NewMinion(identity.DefaultFleet, "web1", "").Join("--url", g.URL()).Start()
 	s.lab.Settle()
-	ping := func() float64 {
-		took, err := strconv.ParseFloat(s.python(s.master, pingScript), 64)
-		s.check(err)
-		return 1000 * took
-	}
-	s.record("quiet: ms to ping", ping())
+	s.recordPings("quiet", 30*time.Second)
 
 	jobs := task.NewGroup(s.ctx)
 	defer jobs.Stop()
 	jobs.Go(func(ctx context.Context) {
 		retry.Every(ctx, time.Millisecond, func() { _, _ = sink.publish("*", "test.ping") }) // its bridge may be cut off
 	})
+	// One who floods NATS is shut out, and so has no bridge to answer its minions. So the other paths are tried alone too.
+	s.floodWith(load, hostile, "flooded but for NATS", g, 30*time.Second)
+	hostile.FloodsNATS = true
+	s.floodWith(load, hostile, "flooded", g, 100*time.Second)
+}
+
+func (s *site) recordPings(name string, period time.Duration) {
+	times := lab.Decode[[]float64](s.lab, s.python(s.master, pingScript, fmt.Sprint(period.Seconds())))
+	s.record(name+": ms to ping", times[0])
+	s.record(name+": ms at worst", times[1])
+}
+
+func (s *site) floodWith(load *clients, hostile Hostile, name string, g *lab.Gateway, period time.Duration) {
 	call[bool](load, "Flood", hostile)
-	began := time.Now()
-	busy := cost(s.cpuOf(s.lab.Centre.PID(), g.PID()), func() { s.record("flooded: ms to ping", ping()) })
-	s.record("flooded: centre's cores", busy/time.Since(began).Seconds())
+	busy := cost(s.cpuOf(s.lab.Centre.PID(), g.PID()), func() { s.recordPings(name, period) })
+	s.record(name+": centre's cores", busy/period.Seconds())
 	tries := call[map[string]int64](load, "EndFlood", true)
 	for _, path := range slices.Sorted(maps.Keys(tries)) {
 		fmt.Printf("  %d tries: %s\n", tries[path], path)

@@ -28,7 +28,10 @@ import (
 const floodTime = 3 * time.Minute
 
 // Hostile is what a customer has: the directories of its identities, and the public URL.
-type Hostile struct{ URL, Bridge, Operator string }
+type Hostile struct {
+	URL, Bridge, Operator string
+	FloodsNATS            bool
+}
 
 // flood tries each of its paths without a pause, whatever the answer.
 type flood struct {
@@ -57,7 +60,10 @@ func (l *Load) Flood(h Hostile, _ *bool) error {
 	ctx, stop := context.WithTimeout(context.Background(), floodTime)
 	l.flood = &flood{stop: stop, tries: map[string]*atomic.Int64{}}
 	l.floodGateway(ctx, h)
-	return errors.Join(l.floodCA(ctx, h), l.floodNATS(ctx, h))
+	if err := l.floodCA(ctx, h); err != nil || !h.FloodsNATS {
+		return err
+	}
+	return l.floodNATS(ctx, h)
 }
 
 // EndFlood returns how often each path was tried.

@@ -83,13 +83,13 @@ func (r results) checks() []check {
 		{"churn", "A bridge's", fresh, "MiB", f("old: bridge MiB"), f("new: bridge MiB"), 1.5, false},
 		{"churn", "Time for those three to start", fresh, "s", f("old: s to start"), f("new: s to start"), 1.5, false},
 		{"churn", "Time to list the hosts", fresh, "s", f("old: s to list"), f("new: s to list"), 1.5, false},
-		{"fleets", "A fleet's ping while another floods", "no flood", "ms", f("flooded: ms to ping"), f("quiet: ms to ping"), 2, false},
+		{"flood", "A fleet's ping while another floods", "no flood", "ms", f("flooded: ms to ping"), f("quiet: ms to ping"), 2, false},
 		{
-			"fleets", "The same, if the flood spares NATS", "no flood", "ms",
+			"flood", "The same, if the flood spares NATS", "no flood", "ms",
 			f("flooded but for NATS: ms to ping"), f("quiet: ms to ping"), 2, false,
 		},
-		{"fleets", "Centre's memory, each of 200 idle fleets", "", "MiB", eachFleet("MiB"), 1, 2, false},
-		{"fleets", "Centre's CPU for the same", "", "% of a core", eachFleet("percent"), 1, 0.25, false},
+		{"idle", "Centre's memory, each of 200 idle fleets", "", "MiB", eachFleet("MiB"), 1, 2, false},
+		{"idle", "Centre's CPU for the same", "", "% of a core", eachFleet("percent"), 1, 0.25, false},
 	}
 }
 

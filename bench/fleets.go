@@ -36,12 +36,13 @@ print(json.dumps([statistics.mean(times), max(times)]))
 `
 )
 
-func (r *run) fleets() {
+func (r *run) flood() {
 	if r.needsSalt() {
 		r.inSite((*site).floodOneFleet)
 	}
-	r.inSite((*site).addIdleFleets)
 }
+
+func (r *run) idleFleets() { r.inSite((*site).addIdleFleets) }
 
 // yield lets a process have only the CPU that no other wants, as if it ran on another host.
 func (s *site) yield(pid int) {

@@ -46,7 +46,7 @@ func serveFlags(cmd *cobra.Command) func() (ca.Config, error) {
 	cli.Duration(cmd, &c.ManifestLifetime, "manifest-lifetime", 0, "how long shims trust a list of bridges (default: --cert-lifetime)")
 	cli.Duration(cmd, &c.KeyRotation, "key-rotation", day, "time between changes of each fleet's keys")
 	flags.StringVar(&c.Admission, "admission", "", "YAML `file` of rules for joining by a cloud's or a cluster's identity")
-	flags.IntVar(&c.MaxPending, "max-pending", 1000, "`number` of requests that may wait for a person; 0 takes none")
+	flags.IntVar(&c.MaxPending, "max-pending", 1000, "`number` of requests that may wait for a person, in each fleet; 0 takes none")
 	cli.Duration(cmd, &c.PendingExpiry, "pending-expiry", day, "how long a pending request, or its rejection, lasts")
 	return func() (_ ca.Config, err error) {
 		c.Log = slog.Default()

@@ -60,6 +60,14 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "The CA at {{ $labels.instance }} has less room than its streams may grow to. No job flows once it is full."}
+      - alert: SaltgateQuotaReached
+        # A series begins with its first refusal, which increase() would miss.
+        expr: |
+          (saltgate_ca_quota_refusals_total unless saltgate_ca_quota_refusals_total == saltgate_ca_quota_refusals_total offset 15m) or
+          (saltgate_gateway_quota_refusals_total unless saltgate_gateway_quota_refusals_total == saltgate_gateway_quota_refusals_total offset 15m) or
+          (saltgate_bridge_quota_refusals_total unless saltgate_bridge_quota_refusals_total == saltgate_bridge_quota_refusals_total offset 15m)
+        labels: {severity: warning}
+        annotations: {summary: "The fleet {{ $labels.fleet }} has reached its quota {{ $labels.quota }}. See `saltgate ca fleet {{ $labels.fleet }}`."}
       - alert: SaltgateOutboxStuck
         expr: min_over_time(saltgate_shim_outbox_messages[30m]) > 0
         for: 30m

@@ -96,7 +96,7 @@ func (c *Conn) SizesOf(ctx context.Context, fleet string) (Sizes, error) {
 			return Sizes{}, err
 		}
 		if info != nil {
-			held[s] = int64(info.State.Bytes) //nolint:gosec // no disk is that large
+			held[s] = int64(info.State.Bytes)
 		}
 	}
 	stored := held[FactsStream] + held[LedgerStream] + held[PresenceStream]
@@ -110,7 +110,7 @@ func (c *Conn) WouldLose(ctx context.Context, fleet string, limits Sizes) (bool,
 		if err != nil {
 			return false, err
 		}
-		if info != nil && int64(info.State.Bytes) > s.config(fleet, limits).MaxBytes { //nolint:gosec // no disk is that large
+		if info != nil && int64(info.State.Bytes) > s.config(fleet, limits).MaxBytes {
 			return true, nil
 		}
 	}
@@ -120,7 +120,7 @@ func (c *Conn) WouldLose(ctx context.Context, fleet string, limits Sizes) (bool,
 // CheckRoom returns ErrFull if a stream could not take size more bytes now.
 func (c *Conn) CheckRoom(ctx context.Context, name Stream, size int) error {
 	info, err := c.streamInfo(ctx, name)
-	if info != nil && int64(info.State.Bytes)+int64(size) > info.Config.MaxBytes { //nolint:gosec // no disk is that large
+	if info != nil && int64(info.State.Bytes)+int64(size) > info.Config.MaxBytes {
 		return ErrFull
 	}
 	return err

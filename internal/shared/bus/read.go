@@ -114,7 +114,7 @@ func (c *Conn) Count(ctx context.Context, r Reader) (n int, err error) {
 			return err
 		}
 		c.discard(consumer)
-		n = int(consumer.CachedInfo().NumPending) //nolint:gosec // no stream is that long
+		n = int(consumer.CachedInfo().NumPending)
 		return nil
 	})
 	return n, err

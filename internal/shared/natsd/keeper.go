@@ -22,7 +22,7 @@ const (
 	maxStore = 1 << 50
 	// maxLoginLine leaves room for the CA's login, which lists its permissions.
 	maxLoginLine = 16 << 10
-	// lowDisk is about what the streams may grow to.
+	// lowDisk is about what one fleet's streams may grow to.
 	lowDisk = 3 << 30
 	// The reserve lets NATS start again on a disk that is full, so that it can expire messages and carry the job that makes room.
 	reserveSize = 16 << 20

@@ -98,6 +98,7 @@ func TestIssue(t *testing.T) {
 	succeeded(t, issue(brief.ID, brief.ShimDir, "--offline", "--cert-lifetime", "10s"))
 	first := credential(l, brief.ShimDir).Chain[0]
 	succeeded(t, brief.TryJoin())
+	l.Until("the CA has taken it in", func() error { return lab.Unless(actions(l, brief.ID) == "issue", "it has not") })
 	brief.Shim.Start().Says("certificate renewed")
 	if got := audit(l, brief.ID); actions(l, brief.ID) != "issue renew" || got[0].Serial != first.SerialNumber.Text(16) ||
 		got[1].Serial != credential(l, brief.ShimDir).Chain[0].SerialNumber.Text(16) {

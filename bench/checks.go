@@ -32,6 +32,7 @@ func (r results) figure(name string) float64 {
 func (r results) checks() []check {
 	f := r.figure
 	centrifuge := func(what string) float64 { return min(f("centrifuge-lean: "+what), f("centrifuge-quick: "+what)) }
+	usualPing := min(f("before the flood: ms to ping"), f("after the flood: ms to ping"))
 	eachFleet := func(what string) float64 { return (f("idle fleets: "+what) - f("no fleets: "+what)) / idleFleets }
 	const memory, toAll, stock = "Gateway memory, each of 15,000 idle", "Gateway CPU, one job to 15,000", "stock Salt"
 	const fresh = "none gone"
@@ -83,10 +84,10 @@ func (r results) checks() []check {
 		{"churn", "A bridge's", fresh, "MiB", f("old: bridge MiB"), f("new: bridge MiB"), 1.5, false},
 		{"churn", "Time for those three to start", fresh, "s", f("old: s to start"), f("new: s to start"), 1.5, false},
 		{"churn", "Time to list the hosts", fresh, "s", f("old: s to list"), f("new: s to list"), 1.5, false},
-		{"flood", "A fleet's ping while another floods", "no flood", "ms", f("flooded: ms to ping"), f("quiet: ms to ping"), 2, false},
+		{"flood", "A fleet's ping while another floods", "no flood", "ms", f("flooded: ms to ping"), usualPing, 2, false},
 		{
 			"flood", "The same, if the flood spares NATS", "no flood", "ms",
-			f("flooded but for NATS: ms to ping"), f("quiet: ms to ping"), 2, false,
+			f("flooded but for NATS: ms to ping"), usualPing, 2, false,
 		},
 		{"idle", "Centre's memory, each of 200 idle fleets", "", "MiB", eachFleet("MiB"), 1, 2, false},
 		{"idle", "Centre's CPU for the same", "", "% of a core", eachFleet("percent"), 1, 0.25, false},

@@ -52,7 +52,7 @@ func main() {
 			run   func()
 		}{
 			{[]string{"edge", "scale"}, r.gateways}, {[]string{"returns", "files"}, r.masters}, {[]string{"host"}, r.host},
-			{[]string{"churn"}, r.churn}, {[]string{"flood"}, r.flood}, {[]string{"idle"}, r.idleFleets},
+			{[]string{"churn"}, r.churn}, {[]string{"flood"}, r.flood}, {[]string{"idle"}, r.idle},
 		} {
 			if slices.ContainsFunc(g.names, r.groups.MatchString) {
 				g.run()

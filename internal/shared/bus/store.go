@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -42,7 +43,7 @@ func persist(ctx context.Context, f func(context.Context) error) error {
 		err := f(attempt)
 		cancel()
 		api, _ := errors.AsType[*jetstream.APIError](err)
-		isFinal := api != nil && api.Code < 500 || errors.Is(err, nats.ErrMaxPayload) || isFull(err)
+		isFinal := api != nil && api.Code < 500 && api.Code != http.StatusTooManyRequests || errors.Is(err, nats.ErrMaxPayload) || isFull(err)
 		if err == nil || isFinal {
 			return err
 		}

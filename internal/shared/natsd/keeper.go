@@ -22,6 +22,9 @@ const (
 	maxStore = 1 << 50
 	// maxLoginLine leaves room for the CA's login, which lists its permissions.
 	maxLoginLine = 16 << 10
+	// These bound what waits to be written to one stream. NATS's own bounds would let a flood keep the disk busy for minutes.
+	maxBufferedMessages = 2048
+	maxBufferedBytes    = 32 << 20
 	// lowDisk is about what one fleet's streams may grow to.
 	lowDisk = 3 << 30
 	// The reserve lets NATS start again on a disk that is full, so that it can expire messages and carry the job that makes room.

@@ -62,6 +62,7 @@ func Start(config Config) (*Server, error) {
 			JetStream: true, JetStreamMaxStore: maxStore, SyncAlways: true, StoreDir: config.Dir, DisableJetStreamBanner: true,
 			TLSConfig: secure, TLSTimeout: 10, AuthTimeout: 10, MaxConn: 4096, MaxControlLine: maxLoginLine,
 			MaxClosedClients: closedClients, CustomClientAuthentication: s,
+			StreamMaxBufferedMsgs: maxBufferedMessages, StreamMaxBufferedSize: maxBufferedBytes,
 		}, nil
 	}
 	if err := s.start(); err != nil {

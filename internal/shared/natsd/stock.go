@@ -62,11 +62,13 @@ func (s Stock) Write(w io.Writer) error {
 		Stock
 		Operator, System, AccountDir, LoginLine string
 		Preload                                 map[string]string
+		BufferedMessages, BufferedBytes         int64
 		MaxStore, MaxLoginLine, ClosedClients   int64
 	}{
 		Stock: s, Operator: operator, System: s.Accounts.system.public, AccountDir: filepath.Join(s.StoreDir, "accounts"),
 		Preload:  map[string]string{s.Accounts.main.public: first.main, s.Accounts.system.public: first.system},
-		MaxStore: maxStore, MaxLoginLine: maxLoginLine, ClosedClients: closedClients, LoginLine: loginLine + login,
+		MaxStore: maxStore, MaxLoginLine: maxLoginLine, ClosedClients: closedClients,
+		BufferedMessages: maxBufferedMessages, BufferedBytes: maxBufferedBytes, LoginLine: loginLine + login,
 	})
 }
 
@@ -82,6 +84,9 @@ jetstream {
   sync_interval: always
   # The streams have limits of their own. Without this, NATS would demand room for all of them from the start.
   max_file_store: {{.MaxStore}}
+  # Without these, one fleet's flood would keep the disk busy for minutes.
+  max_buffered_msgs: {{.BufferedMessages}}
+  max_buffered_size: {{.BufferedBytes}}
 }
 
 tls {

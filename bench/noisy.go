@@ -18,7 +18,6 @@ import (
 )
 
 const (
-	idleFleets   = 200
 	noisyMinions = 200
 	// pingScript pings for some seconds from a client that is loaded, and prints the mean and the longest time in ms. Its
 	// pauses leave a flood all cores.
@@ -41,8 +40,6 @@ func (r *run) flood() {
 		r.inSite((*site).floodOneFleet)
 	}
 }
-
-func (r *run) idleFleets() { r.inSite((*site).addIdleFleets) }
 
 // yield lets a process have only the CPU that no other wants, as if it ran on another host.
 func (s *site) yield(pid int) {
@@ -79,7 +76,7 @@ func (s *site) floodOneFleet() {
 	s.startBridge()
 	s.lab.NewMinion(identity.DefaultFleet, "web1", "").Join("--url", g.URL()).Start()
 	s.lab.Settle()
-	s.recordPings("quiet", 30*time.Second)
+	s.recordPings("before the flood", 20*time.Second)
 
 	jobs := task.NewGroup(s.ctx)
 	defer jobs.Stop()
@@ -90,6 +87,9 @@ func (s *site) floodOneFleet() {
 	s.floodWith(load, hostile, "flooded but for NATS", g, 30*time.Second)
 	hostile.FloodsNATS = true
 	s.floodWith(load, hostile, "flooded", g, 100*time.Second)
+	jobs.Stop()
+	s.calm(0.2, s.cpuOf(s.lab.Centre.PID(), g.PID()))
+	s.recordPings("after the flood", 20*time.Second)
 }
 
 func (s *site) recordPings(name string, period time.Duration) {
@@ -109,26 +109,4 @@ func (s *site) floodWith(load *clients, hostile Hostile, name string, g *lab.Gat
 			s.Fatalf("the flood never tried %s", path)
 		}
 	}
-}
-
-// addIdleFleets measures the centre without them, and with them.
-func (s *site) addIdleFleets() {
-	const window = 30 * time.Second
-	g := s.lab.AddGateway()
-	parts := []int{s.lab.Centre.PID(), g.PID()}
-	measure := func(name string) {
-		s.rest(idleTime)
-		s.record(name+": percent", 100*cost(s.cpuOf(parts...), func() { s.rest(window) })/window.Seconds())
-		s.record(name+": MiB", s.rss(parts...)/1024)
-	}
-	measure("no fleets")
-	var minions []*identity.Credential
-	for i := range s.size(idleFleets) {
-		m := s.lab.NewMaster(fmt.Sprint("customer-", i))
-		s.addBridge(m)
-		m.Bridge.Says("bridge is running")
-		minions = append(minions, s.enrolIn(m.Fleet, 1)...)
-	}
-	defer s.connect("", minions, g.URL()).close()
-	measure("idle fleets")
 }

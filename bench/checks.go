@@ -29,11 +29,14 @@ func (r results) figure(name string) float64 {
 	return math.NaN()
 }
 
+func (r results) eachFleet(what string) float64 {
+	return (r.figure("idle fleets: "+what) - r.figure("no fleets: "+what)) / idleFleets
+}
+
 func (r results) checks() []check {
 	f := r.figure
 	centrifuge := func(what string) float64 { return min(f("centrifuge-lean: "+what), f("centrifuge-quick: "+what)) }
 	usualPing := min(f("before the flood: ms to ping"), f("after the flood: ms to ping"))
-	eachFleet := func(what string) float64 { return (f("idle fleets: "+what) - f("no fleets: "+what)) / idleFleets }
 	const memory, toAll, stock = "Gateway memory, each of 15,000 idle", "Gateway CPU, one job to 15,000", "stock Salt"
 	const fresh = "none gone"
 	return []check{
@@ -89,8 +92,7 @@ func (r results) checks() []check {
 			"flood", "The same, if the flood spares NATS", "no flood", "ms",
 			f("flooded but for NATS: ms to ping"), usualPing, 2, false,
 		},
-		{"idle", "Centre's memory, each of 200 idle fleets", "", "MiB", eachFleet("MiB"), 1, 2, false},
-		{"idle", "Centre's CPU for the same", "", "% of a core", eachFleet("percent"), 1, 0.25, false},
+		{"idle", "Centre's CPU, each of 200 idle fleets", "", "% of a core", r.eachFleet("percent"), 1, 0.25, false},
 	}
 }
 

@@ -137,7 +137,7 @@ func (l *Load) floodNATS(ctx context.Context, h Hostile) error {
 		"adverts":             send(bus.Bridges(fleet)),
 		"roll calls":          send(bus.RollCall(fleet)),
 		"small stores":        send(bus.Intake(bus.Events.Subject(fleet, "x"))),
-		"questions to NATS":   send(fmt.Sprint("$JS.API.STREAM.INFO.", bus.JobStream.Of(fleet))),
+		"questions to NATS":   send(fmt.Sprint("$JS.API.STREAM.INFO.", bus.PieceStream.Of(fleet))),
 		"reads of the roster": func(conn *bus.Conn) error { return conn.Scan(ctx, roster) },
 	}
 	// Each path has a connection of its own, and all are made before the flood begins.

@@ -96,7 +96,7 @@ func (r results) sizing() string {
 		}
 		text += " |\n"
 	}
-	return text
+	return text + fmt.Sprintf("\nEach idle fleet adds %s MiB to the CA with its NATS and a gateway, as measured with 200.\n", number(r.eachFleet("MiB")))
 }
 
 // chart draws each result as a share of its target.

@@ -37,6 +37,7 @@ type pendingCall struct {
 	fleet          string
 	subject, reply string
 	body           []byte // until it goes
+	sent           int    // its size
 	held           bool
 	window         *window // in which it has a place
 }
@@ -83,6 +84,15 @@ func (g *gateway) forward(s *session, call *wire.Call) error {
 		s.answer(call.ID, nil, errors.New("that is no bridge's id"))
 		return nil
 	}
+	if err := g.paceRequest(s.fleet, len(call.Body)); err != nil {
+		s.answer(call.ID, nil, err)
+		return nil
+	}
+	answers, err := g.answersOf(s.fleet)
+	if err != nil {
+		s.answer(call.ID, nil, err)
+		return nil
+	}
 	g.meters.calls.Add(1)
 	bridge := bus.Calls(s.name.Fleet, call.Bridge)
 	c := &pendingCall{
@@ -90,12 +100,12 @@ func (g *gateway) forward(s *session, call *wire.Call) error {
 		id:      call.ID,
 		fleet:   s.name.Fleet,
 		subject: bridge + record.Token(s.name.ID),
-		reply:   bus.Answers(s.name.Fleet, g.boot) + rand.Text(),
+		reply:   answers + rand.Text(),
 		body:    call.Body,
+		sent:    len(call.Body),
 	}
 	// Only an exchange's first step waits for room in the bridge's window.
 	sendNow := !message.Begins(call.Body)
-	var err error
 	g.calls.mu.Lock()
 	g.calls.pending[c.reply] = c
 	c.timer = time.AfterFunc(wire.CallTimeout, func() { g.settle(c.reply, nil, errNoAnswer) })
@@ -114,8 +124,6 @@ func (g *gateway) forward(s *session, call *wire.Call) error {
 func (g *gateway) put(c *pendingCall) {
 	body := c.body
 	c.body = nil
-	// A call is answered, and what it brings may be stored in the history, copied to other masters, and noted in the ledger.
-	c.session.fleet.asked.Add(bus.Weight(4, 3*int64(len(body))))
 	if g.conn.PublishRequest(c.subject, c.reply, body) != nil {
 		g.settle(c.reply, nil, errCutOff)
 	}
@@ -140,7 +148,9 @@ func (g *gateway) settle(reply string, body []byte, err error) {
 	next := g.calls.leave(call, err)
 	g.calls.mu.Unlock()
 	call.timer.Stop()
-	call.session.fleet.asked.Add(bus.Weight(0, int64(len(body))))
+	if err == nil { // besides the answer, what a call brings may go to the history, to the other masters and to the ledger
+		call.session.fleet.asked.Add(bus.Weight(4, int64(len(body)+3*call.sent)))
+	}
 	if err != nil {
 		g.tally.Note("call failed", err, "minion", call.session.name.ID)
 	}
@@ -157,6 +167,10 @@ func (g *gateway) fetch(s *session, f *wire.Fetch) error {
 	}
 	if len(f.Job) != len(message.JobID{}) || f.Index < 0 {
 		s.answer(f.ID, nil, errors.New("that is no piece of a job"))
+		return nil
+	}
+	if err := g.paceRequest(s.fleet, 0); err != nil {
+		s.answer(f.ID, nil, err)
 		return nil
 	}
 	g.workers.Go(func() {

@@ -30,8 +30,11 @@ type fleet struct {
 	line    []*session // that wait for a writer; the writers' lock guards it
 	fetches chan struct{}
 
+	answers  answers
+	requests rateMeter
 	asked    atomic.Uint64             // as in its adverts
 	needed   atomic.Pointer[time.Time] // when a shim last needed its jobs
+	dropped  bus.Stored                // the last job for which there was no memory; its reader's own
 	lastRead time.Time                 // when its shims last had all its jobs; the sweep's own
 
 	mu       sync.RWMutex

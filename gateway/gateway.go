@@ -57,25 +57,26 @@ type Config struct {
 
 type gateway struct {
 	Config
-	boot    string
-	started time.Time
-	tls     *tls.Config
-	poller  *wspoll.Poller
-	writers writers
-	tally   *tally.Tally
-	meters  meters
-	roster  *roster.Roster
-	peers   presence.Table
-	health  health
-	calls   calls
-	sighted sightings
-	claims  openClaims
-	jobs    jobReaders
-	relays  *relayGate
-	quiet   chan struct{}
-	workers sync.WaitGroup
-	life    context.Context // outlasts the drain
-	conn    *bus.Conn       // set before health is first good
+	boot         string
+	started      time.Time
+	tls          *tls.Config
+	poller       *wspoll.Poller
+	writers      writers
+	tally        *tally.Tally
+	meters       meters
+	roster       *roster.Roster
+	peers        presence.Table
+	health       health
+	calls        calls
+	sighted      sightings
+	claims       openClaims
+	jobs         jobReaders
+	relays       *relayGate
+	requestRates share.Rates
+	quiet        chan struct{}
+	workers      sync.WaitGroup
+	life         context.Context // outlasts the drain
+	conn         *bus.Conn       // set before health is first good
 
 	mu     sync.Mutex
 	fleets map[string]*fleet
@@ -179,10 +180,9 @@ func (g *gateway) subscribe() error {
 	_, err := g.conn.HearBridges(bus.Any, g.roster.ActiveKey, g.takeBridge)
 	errs := []error{err}
 	for subject, handle := range map[string]nats.MsgHandler{
-		bus.Answers(bus.Any, g.boot) + "*": g.takeAnswer,
-		bus.Joins(bus.Any):                 g.takeJoin,
-		bus.Gateways:                       func(m *nats.Msg) { g.peers.Hear(m.Data) },
-		bus.RollCall(bus.Any):              g.takeRollCall,
+		bus.Joins(bus.Any):    g.takeJoin,
+		bus.Gateways:          func(m *nats.Msg) { g.peers.Hear(m.Data) },
+		bus.RollCall(bus.Any): g.takeRollCall,
 	} {
 		_, err := g.conn.Subscribe(subject, handle)
 		errs = append(errs, err)
@@ -217,6 +217,7 @@ func (g *gateway) sweep() {
 	g.reviewReaders()
 	for _, f := range g.allFleets() {
 		f.dropExpiredJobs()
+		f.requests.sample()
 		f.publishBridges(g.roster)
 	}
 }

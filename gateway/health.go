@@ -113,8 +113,11 @@ func (g *gateway) advertise() {
 	}
 	_ = g.conn.Publish(bus.LiveGateways, bus.Encode(advert)) // the next one follows soon
 	advert.Software, advert.Counters = g.Software, g.tally.Counts()
-	advert.ByFleet, advert.Asked = bus.Counters{}, bus.Counters{}
+	advert.ByFleet, advert.Asked, advert.Requests = bus.Counters{}, bus.Counters{}, bus.Counters{}
 	for _, f := range g.allFleets() {
+		if n := f.requests.perSecond.Load(); n > 0 {
+			advert.Requests[f.name] = n
+		}
 		if asked := f.asked.Load(); asked > 0 {
 			advert.Asked[f.name] = asked
 		}

@@ -13,8 +13,8 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
-// maxLogBytes bounds the jobs of all fleets together.
-const maxLogBytes = 512 << 20
+// maxLogBytes bounds the jobs of all fleets together. One fleet alone can get twice what its stream holds.
+const maxLogBytes = 4 * bus.MaxJobBytes
 
 var (
 	errLate     = fault.New("check the clocks of its bridge and of this gateway", "a job had expired when it was read")
@@ -81,8 +81,13 @@ func (g *gateway) takeJob(f *fleet, stored bus.Stored, isLive bool) {
 	case err != nil:
 	case m.Cancel != nil:
 		f.cancel(*m.Cancel)
+	case stored.Seq <= f.dropped.Seq && !stored.Time.After(f.dropped.Time):
+		// It was read before. If it was dropped then, so was its cancellation.
 	case m.Job != nil:
 		err = g.offer(f, *m.Job, m.Target)
+	}
+	if errors.Is(err, errNoMemory) {
+		f.dropped = bus.Stored{Seq: stored.Seq, Time: stored.Time}
 	}
 	if errors.Is(err, errLate) {
 		if isLive { // while catching up it is routine

@@ -28,6 +28,7 @@ func quotaFlags(cmd *cobra.Command) quotaValues {
 	add(record.ConnectionsQuota, "`number` of shims that may be connected", int64(first.Connections))
 	add(record.EnrolmentsQuota, "`number` of enrolments a second", int64(first.Enrolments))
 	add(record.JobsQuota, "`number` of jobs a second", int64(first.Jobs))
+	add(record.RequestsQuota, "`number` of its minions' requests a second, at each gateway", int64(first.Requests))
 	add(record.InFlightQuota, "`size` of the jobs that have not expired", first.InFlight>>20)
 	add(record.StoredQuota, "`size` of the fleet's grains, mine, verdicts and presence", first.Stored>>20)
 	add(record.MessagesQuota, "`number` of messages a second that its bridges may send unasked", int64(first.Messages))
@@ -49,7 +50,8 @@ func (v quotaValues) read(cmd *cobra.Command) (record.Quotas, error) {
 	}
 	return record.Quotas{
 		Minions: int(*v[record.MinionsQuota]), Connections: int(*v[record.ConnectionsQuota]),
-		Enrolments: int(*v[record.EnrolmentsQuota]), Jobs: int(*v[record.JobsQuota]), Messages: int(*v[record.MessagesQuota]),
+		Enrolments: int(*v[record.EnrolmentsQuota]), Jobs: int(*v[record.JobsQuota]),
+		Requests: int(*v[record.RequestsQuota]), Messages: int(*v[record.MessagesQuota]),
 		InFlight: int64(*v[record.InFlightQuota]) << 20, Stored: int64(*v[record.StoredQuota]) << 20,
 	}, nil
 }
@@ -77,6 +79,7 @@ func showUsage(w io.Writer, asJSON bool, f fleetUsage) error {
 		{string(record.ConnectionsQuota), strconv.Itoa(f.Used.Connections), strconv.Itoa(f.Quotas.Connections)},
 		{string(record.EnrolmentsQuota), rate(f.Used.Enrolments), strconv.Itoa(f.Quotas.Enrolments)},
 		{string(record.JobsQuota), rate(f.Used.Jobs), strconv.Itoa(f.Quotas.Jobs)},
+		{string(record.RequestsQuota), rate(f.Used.Requests), strconv.Itoa(f.Quotas.Requests)},
 		{string(record.InFlightQuota), mib(f.Used.InFlight), fmt.Sprint(f.Quotas.InFlight >> 20)},
 		{string(record.StoredQuota), mib(f.Used.Stored), fmt.Sprint(f.Quotas.Stored >> 20)},
 		{string(record.MessagesQuota), messages, strconv.Itoa(f.Quotas.Messages)},

@@ -100,12 +100,14 @@ func TestTwoCustomers(t *testing.T) {
 	s.Step("no method reaches into another fleet", s.reaching)
 	s.Step("a hostile bridge gains nothing from NATS", s.hostileBridge)
 	s.Step("a fleet that floods NATS is shut out", s.flood)
+	s.Step("so is one that asks for readers without limit", s.pushReader)
 	s.Step("each quota stops one fleet alone", s.quotas)
 	s.Step("a viewer only looks", s.looking)
 	s.Step("an operator cancels a job and revokes a token", s.managing)
 	s.Step("the page has its reader's rights", s.page)
 	s.Step("a mistyped fleet is named, and can be deleted", s.typo)
 	s.Step("a suspended fleet comes back by itself", s.suspension)
+	s.Step("a bridge cannot aim a stream at a gateway", s.streamIntoGateway)
 	s.Step("a fleet is deleted, and the other does not notice", s.deletion)
 }
 

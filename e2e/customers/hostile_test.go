@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/saltgate/saltgate/e2e/lab"
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
@@ -72,6 +73,38 @@ func (s site) flood() {
 	s.acme.master.AwaitPing(s.acme.web1)
 }
 
+// pushReader asks for the kind of consumer that NATS leaves out of its limits.
+func (s site) pushReader() {
+	conn := s.connectAs(s.acme)
+	defer conn.Close()
+	request := `{"stream_name": "SG_ROSTER", "config": {"name": "acme_0", "filter_subject": "sg.roster.acme.>", "ack_policy": "none",
+		"direct": true, "sourcing": true, "deliver_subject": "_in.bridge.acme.x"}}`
+	s.Check(conn.PublishRequest("$JS.API.CONSUMER.CREATE.SG_ROSTER.acme_0."+bus.Roster("acme"), "nowhere", []byte(request)))
+	s.Until("it is shut out", func() error { return lab.Unless(!conn.IsConnected(), "it is connected") })
+	s.Admin("ca", "fleet", "acme", "--max-nats-messages-per-second", "5000")
+	s.Settle()
+	s.acme.master.AwaitPing(s.acme.web1)
+}
+
+// streamIntoGateway has NATS send a stream of acme's to the subject at which a gateway waits for an answer.
+func (s site) streamIntoGateway() {
+	ctx, conn := s.Whole.Context(), s.connectAs(s.acme)
+	defer conn.Close()
+	js, err := jetstream.New(conn.Conn)
+	s.Check(err)
+	calls, err := conn.SubscribeSync(bus.Calls("acme", s.acme.master.ID) + "*")
+	s.Check(err)
+	ledger := bus.LedgerStream.Of("acme")
+	_, err = js.CreateConsumer(ctx, string(ledger), jetstream.ConsumerConfig{Name: "c", FilterSubject: bus.LedgerStream.Subject("acme", ">")})
+	s.Check(err)
+	s.acme.master.Ping(s.acme.web1)
+	call, err := calls.NextMsgWithContext(ctx)
+	s.Check(err)
+	s.Check(conn.PublishRequest("$JS.API.CONSUMER.MSG.NEXT."+string(ledger)+".c", call.Reply, []byte("1000")))
+	s.Gateways[0].Says("a fleet's answers are not heard")
+	s.zenith.master.Ping(s.zenith.web1)
+}
+
 // wantDenied waits for NATS to name the subject in a refusal.
 func (in intruder) wantDenied(subject string) {
 	in.Helper()
@@ -88,7 +121,9 @@ func (in intruder) reachForStreams() {
 		"$JS.API.CONSUMER.CREATE.SG_ROSTER.acme_0." + bus.Roster("zenith"), "$JS.API.CONSUMER.CREATE.SG_ROSTER.other." + bus.Roster("acme"),
 	}
 	streams := []bus.Stream{bus.RosterStream, bus.PrivateStream}
-	for _, own := range []bus.FleetStream{bus.JobStream, bus.PresenceStream, bus.FactsStream, bus.LedgerStream, bus.History, bus.Events, bus.State} {
+	for _, own := range []bus.FleetStream{
+		bus.JobStream, bus.PieceStream, bus.PresenceStream, bus.FactsStream, bus.LedgerStream, bus.History, bus.Events, bus.State,
+	} {
 		streams = append(streams, own.Of("zenith"))
 	}
 	for _, stream := range streams {
@@ -112,16 +147,12 @@ func (in intruder) reachForStreams() {
 
 // replyIntoSubjects has NATS write to zenith's subjects, as the answer to a request that acme may make.
 func (in intruder) replyIntoSubjects() {
-	allowed := "$JS.API.STREAM.INFO." + string(bus.JobStream.Of("acme"))
+	allowed := "$JS.API.STREAM.INFO." + string(bus.PieceStream.Of("acme"))
 	sighting := bus.Presence("zenith", "web1", in.Gateways[0].ID)
 	in.Check(in.conn.PublishRequest(allowed, sighting, nil)) // which no stream takes
 	for _, subject := range []string{bus.Intake(sighting), bus.Calls("zenith", in.zenith.master.ID) + "x", bus.Surveys("zenith")} {
 		in.Check(in.conn.PublishRequest(allowed, subject, nil))
 		in.wantDenied(subject)
-		push := jetstream.ConsumerConfig{FilterSubject: bus.AllFacts("acme"), DeliverSubject: subject}
-		if _, err := in.js.CreatePushConsumer(in.Whole.Context(), string(bus.FactsStream.Of("acme")), push); err == nil {
-			in.Errorf("a consumer may deliver to %s", subject)
-		}
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"fmt"
+	"path/filepath"
 	"strings"
 
 	"github.com/saltgate/saltgate/e2e/lab"
@@ -21,6 +22,7 @@ func (s site) quotas() {
 	s.limitMinionsAndConnections()
 	s.limitJobs()
 	s.limitStorage()
+	s.limitRates()
 
 	shown := lab.Decode[[]struct {
 		caapi.Fleet
@@ -115,4 +117,24 @@ func (s site) limitStorage() {
 		return lab.Unless(used.Stored > 690_000, "%+v", used)
 	})
 	labtest.Refused(s, s.TryAdmin("ca", "fleet", "acme", "--max-stored-mib", "1"), "would not fit")
+}
+
+// limitRates uses up ten seconds' worth of each rate.
+func (s site) limitRates() {
+	c := s.acme
+	s.Admin("ca", "fleet", "acme", "--max-enrolments-per-second", "1", "--max-jobs-per-second", "1", "--max-requests-per-second", "1")
+	s.Until("an enrolment is refused", func() error {
+		r := s.TryAdmin("ca", "issue", "--role", "operator", "--fleet", "acme", "--id", rand.Text(), "--out", s.Path(rand.Text()))
+		return lab.Unless(strings.Contains(r.Err, "quota enrolments-per-second"), "%+v", r)
+	})
+	s.awaitRefusal(s.metrics["ca"], record.EnrolmentsQuota)
+	if s.Real {
+		const publish = "import sys, salt.client\nc = salt.client.LocalClient(sys.argv[1])\nfor _ in range(30): c.cmd_async('web1', 'test.ping')"
+		s.Run(c.master.Salt.Python(), "-c", publish, filepath.Join(c.master.Dir, "master"))
+		s.awaitRefusal(c.bridgeMetrics, record.JobsQuota)
+		s.awaitRefusal(s.metrics["gateway"], record.RequestsQuota)
+	}
+	s.zenith.master.Ping(s.zenith.web1)
+	s.Admin("ca", "fleet", "acme", "--max-enrolments-per-second", "200", "--max-jobs-per-second", "500", "--max-requests-per-second", "20000")
+	c.master.AwaitPing(c.web1)
 }

@@ -47,7 +47,7 @@ func (s Store) queue(ctx context.Context, head message.JobHead, sealed wire.Job,
 
 func (s Store) putPieces(ctx context.Context, head message.JobHead, body []byte) error {
 	// A part of a job that does not fit would keep smaller ones out until it has expired.
-	if err := s.Conn.CheckRoom(ctx, bus.JobStream.Of(s.Fleet), len(body)+len(body)/64); errors.Is(err, bus.ErrFull) {
+	if err := s.Conn.CheckRoom(ctx, bus.PieceStream.Of(s.Fleet), len(body)+len(body)/64); errors.Is(err, bus.ErrFull) {
 		return err
 	}
 	var pieces errgroup.Group

@@ -26,7 +26,8 @@ func (s *Service) checkQuotas(ctx context.Context, name string, change record.Qu
 	f := store.Cached[fleet](s.Store, fleetKey(name))
 	f.Quotas = change.Or(f.Quotas)
 	q := f.Quotas.OrDefaults()
-	if counts := []int{q.Minions, q.Connections, q.Enrolments, q.Jobs, q.Messages}; slices.Min(counts) < 1 || slices.Max(counts) > maxCount {
+	counts := []int{q.Minions, q.Connections, q.Enrolments, q.Jobs, q.Requests, q.Messages}
+	if slices.Min(counts) < 1 || slices.Max(counts) > maxCount {
 		return refusal.New("to stop a fleet, suspend it", "a quota must be from 1 to %d", maxCount)
 	}
 	if min(q.InFlight, q.Stored) < minBytes || max(q.InFlight, q.Stored) > maxBytes {
@@ -106,6 +107,9 @@ func (f fleet) isShutOut() bool { return time.Now().Before(f.ShutOutUntil) }
 
 // ShutOut has NATS refuse a fleet's bridges for a while. It reports false if that is so already.
 func (s *Service) ShutOut(ctx context.Context, name string) (isNew bool, err error) {
+	if s.Store.Roster.Manifest(name).Version == 0 || s.Store.Roster.CheckLogins(name) != nil {
+		return false, nil
+	}
 	_, err = s.reconcile(ctx, name, func(f *fleet) error {
 		isNew = !f.isShutOut() && f.State == ""
 		if isNew {

@@ -54,7 +54,7 @@ func (s *Service) prepareStreams(ctx context.Context) error {
 	if isPrepared {
 		return nil
 	}
-	if err := conn.SplitStreams(ctx, slices.DeleteFunc(Names(s.Store), s.isDeleted), s.Replicas); err != nil {
+	if err := conn.SplitStreams(ctx, slices.DeleteFunc(Names(s.Store), s.isDeleted)); err != nil {
 		return err
 	}
 	if err := conn.CreateGatewayStream(ctx, s.Replicas); err != nil {

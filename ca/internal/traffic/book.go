@@ -14,9 +14,13 @@ import (
 )
 
 const (
-	// loginCost is what a new connection counts as, in messages. One that is open counts as holdingCost each second.
-	loginCost   = 20
-	holdingCost = 5
+	// What these count as, in messages. An open connection and a subscription count each second.
+	loginCost        = 20
+	readerCost       = 10
+	connectionCost   = 5
+	subscriptionCost = 0.1
+	// maxLoginTime is how old a connection can be when it has logged in.
+	maxLoginTime = 30 * time.Second
 	// maxGap is the longest time between two looks at a connection for which its traffic counts.
 	maxGap = 10 * time.Second
 )
@@ -25,16 +29,17 @@ const (
 type book struct {
 	quotaOf func(fleet string) int
 
-	mu          sync.Mutex
-	accounts    map[string]*account
-	charged     time.Time
-	connections map[string]reading
-	gateways    map[string]gatewayReading // by boot
+	mu              sync.Mutex
+	accounts        map[string]*account
+	opened, charged time.Time
+	connections     map[string]reading
+	gateways        map[string]gatewayReading // by boot
 }
 
 // account counts the messages that a fleet's bridges have sent, less those that minions have asked for.
 type account struct {
 	debt   float64 // less also what the quota allows
+	isFoul bool
 	recent float64 // of which the older ones fade
 }
 
@@ -61,7 +66,10 @@ type gatewayReading struct {
 }
 
 func newBook(quotaOf func(fleet string) int) *book {
-	return &book{quotaOf: quotaOf, connections: map[string]reading{}, gateways: map[string]gatewayReading{}}
+	return &book{
+		quotaOf: quotaOf, opened: time.Now(), accounts: map[string]*account{},
+		connections: map[string]reading{}, gateways: map[string]gatewayReading{},
+	}
 }
 
 func messagesBetween(before, now uint64) float64 {
@@ -80,6 +88,19 @@ func (b *book) credit(advert bus.GatewayAdvert) {
 	}
 	b.gateways[advert.Boot] = gatewayReading{advert.Asked, time.Now()}
 	maps.DeleteFunc(b.gateways, func(_ string, g gatewayReading) bool { return time.Since(g.at) > bus.AdvertLife })
+}
+
+// chargeReader takes in a request for a consumer. One of a kind that no honest bridge asks for is a flood by itself.
+func (b *book) chargeReader(fleet string, isPush bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	a := b.accounts[fleet]
+	if a == nil {
+		a = &account{}
+		b.accounts[fleet] = a // until the next charge, unless the fleet has a bridge
+	}
+	a.add(readerCost)
+	a.isFoul = a.isFoul || isPush
 }
 
 // hasHeardAllSince reports whether each gateway that runs has advertised since then.
@@ -111,7 +132,7 @@ func (b *book) charge(all []natsd.Traffic) {
 		a.pass(elapsed, float64(b.quotaOf(fleet)))
 	}
 	b.accounts = listed
-	maps.DeleteFunc(b.connections, func(_ string, r reading) bool { return now.Sub(r.at) > maxGap })
+	maps.DeleteFunc(b.connections, func(_ string, r reading) bool { return now.Sub(r.at) > maxLoginTime })
 }
 
 // costOf leaves out what was sent at a time that it does not know.
@@ -121,10 +142,10 @@ func (b *book) costOf(t natsd.Traffic) float64 {
 	case wasSeen && time.Since(before.at) <= maxGap:
 		cost := messagesBetween(before.weight, t.Weight)
 		if t.IsOpen {
-			cost += holdingCost * time.Since(before.at).Seconds()
+			cost += (connectionCost + subscriptionCost*float64(t.Subscriptions)) * time.Since(before.at).Seconds()
 		}
 		return cost
-	case !wasSeen && t.Age < 2*time.Second:
+	case !wasSeen && t.Age < min(maxLoginTime, time.Since(b.opened)):
 		return loginCost + messagesBetween(0, t.Weight)
 	}
 	return 0
@@ -135,7 +156,7 @@ func (b *book) overdrawn() (fleets []string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, fleet := range slices.Sorted(maps.Keys(b.accounts)) {
-		if b.accounts[fleet].debt > float64(b.quotaOf(fleet))*record.Burst.Seconds() {
+		if a := b.accounts[fleet]; a.isFoul || a.debt > float64(b.quotaOf(fleet))*record.Burst.Seconds() {
 			fleets = append(fleets, fleet)
 		}
 	}
@@ -145,7 +166,7 @@ func (b *book) overdrawn() (fleets []string) {
 func (b *book) forgive(fleet string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.accounts[fleet].debt = 0
+	b.accounts[fleet].debt, b.accounts[fleet].isFoul = 0, false
 }
 
 // rate returns the messages a second that a fleet's bridges have lately sent unasked.

@@ -42,6 +42,12 @@ func TestWhichTrafficIsAFlood(t *testing.T) {
 		{"more than they asked for", steady(100*quota, 0), 90 * quota, true},
 		{"a hundred bridges", many(100, false), 0, false},
 		{"a thousand connections", many(1000, false), 0, true},
+		{"brief ones that log in late", func(second int64) []natsd.Traffic {
+			return []natsd.Traffic{{Connection: fmt.Sprint(second), Fleet: "a", Age: 9 * time.Second, Weight: bus.Weight(2*quota, 0)}}
+		}, 0, true},
+		{"subscriptions", func(int64) []natsd.Traffic {
+			return []natsd.Traffic{{Connection: "1", Fleet: "a", Age: time.Hour, IsOpen: true, Subscriptions: 20_000}}
+		}, 0, true},
 		{"brief connections", many(100, true), 0, true},
 	} {
 		synctest.Test(t, func(t *testing.T) {

@@ -56,6 +56,12 @@ func (w *Warden) Run(ctx context.Context, meter Meter) {
 		return
 	}
 	defer adverts.Unsubscribe() //nolint:errcheck // it ends with the connection at the latest
+	readers, err := w.fleets.Store.Conn.HearReaders(w.accounts.chargeReader)
+	if err != nil {
+		w.tally.NoteError(ctx, "cannot watch the traffic of bridges", err)
+		return
+	}
+	defer readers.Unsubscribe() //nolint:errcheck // the same
 	retry.Every(ctx, lookEvery, func() { w.tally.NoteError(ctx, "cannot watch the traffic of bridges", w.look(ctx, meter)) })
 }
 

@@ -17,6 +17,7 @@ const (
 	ConnectionsQuota Quota = "connections"
 	EnrolmentsQuota  Quota = "enrolments-per-second"
 	JobsQuota        Quota = "jobs-per-second"
+	RequestsQuota    Quota = "requests-per-second"
 	InFlightQuota    Quota = "in-flight-mib"
 	StoredQuota      Quota = "stored-mib"
 	MessagesQuota    Quota = "nats-messages-per-second"
@@ -31,6 +32,7 @@ type Quotas struct {
 	Connections int   `msgpack:"connections,omitempty" json:"connections,omitempty" jsonschema:"Of shims, to all gateways."`
 	Enrolments  int   `msgpack:"enrolments,omitempty" json:"enrolments_per_second,omitempty"`
 	Jobs        int   `msgpack:"jobs,omitempty" json:"jobs_per_second,omitempty"`
+	Requests    int   `msgpack:"requests,omitempty" json:"requests_per_second,omitempty" jsonschema:"Of its minions, at each gateway."`
 	InFlight    int64 `msgpack:"in_flight,omitempty" json:"in_flight_bytes,omitempty" jsonschema:"Jobs that have not expired."`
 	Stored      int64 `msgpack:"stored,omitempty" json:"stored_bytes,omitempty" jsonschema:"Grains, mine, verdicts and presence."`
 	Messages    int   `msgpack:"messages,omitempty" json:"nats_messages_per_second,omitempty" jsonschema:"That no minion has asked for."`
@@ -43,6 +45,7 @@ func (q Quotas) Or(other Quotas) Quotas {
 		Connections: cmp.Or(q.Connections, other.Connections),
 		Enrolments:  cmp.Or(q.Enrolments, other.Enrolments),
 		Jobs:        cmp.Or(q.Jobs, other.Jobs),
+		Requests:    cmp.Or(q.Requests, other.Requests),
 		InFlight:    cmp.Or(q.InFlight, other.InFlight),
 		Stored:      cmp.Or(q.Stored, other.Stored),
 		Messages:    cmp.Or(q.Messages, other.Messages),
@@ -52,7 +55,8 @@ func (q Quotas) Or(other Quotas) Quotas {
 // OrDefaults returns the limits that hold.
 func (q Quotas) OrDefaults() Quotas {
 	return q.Or(Quotas{
-		Minions: 100_000, Connections: 120_000, Enrolments: 200, Jobs: 500, InFlight: 1280 << 20, Stored: 1664 << 20, Messages: 5000,
+		Minions: 100_000, Connections: 120_000, Enrolments: 200, Jobs: 500, Requests: 20_000,
+		InFlight: 1280 << 20, Stored: 1664 << 20, Messages: 5000,
 	})
 }
 

@@ -14,6 +14,7 @@ type Usage struct {
 	Connections int     `json:"connections"`
 	Enrolments  float64 `json:"enrolments_per_second" jsonschema:"Over the last minute."`
 	Jobs        float64 `json:"jobs_per_second" jsonschema:"Over the last minute, with those that were refused."`
+	Requests    float64 `json:"requests_per_second" jsonschema:"At its busiest gateway, over the last few seconds."`
 	InFlight    int64   `json:"in_flight_bytes"`
 	Stored      int64   `json:"stored_bytes"`
 	Messages    float64 `json:"nats_messages_per_second" jsonschema:"That no minion has asked for, over about the last minute."`
@@ -41,6 +42,9 @@ func (c *Console) Usage(ctx context.Context, fleet string) (Usage, error) {
 	used := Usage{
 		Connections: c.presence.Connections(fleet, ""), Jobs: float64(jobs) / period.Seconds(),
 		InFlight: sizes.InFlight, Stored: sizes.Stored, History: sizes.History,
+	}
+	for _, gateway := range c.presence.Gateways() {
+		used.Requests = max(used.Requests, float64(gateway.Requests[fleet]))
 	}
 	_, used.Minions = c.roster.CountEntries(fleet)
 	for _, m := range c.roster.Select(identity.Name{Fleet: fleet}) {

@@ -16,7 +16,8 @@ type FleetStream string
 
 // The kinds.
 const (
-	JobStream      FleetStream = "jobs" // and the pieces of large ones
+	JobStream      FleetStream = "jobs"
+	PieceStream    FleetStream = "pieces" // of large jobs
 	PresenceStream FleetStream = "presence"
 	FactsStream    FleetStream = "facts"
 	LedgerStream   FleetStream = "ledger"
@@ -26,7 +27,7 @@ const (
 )
 
 func fleetStreams() []FleetStream {
-	return []FleetStream{JobStream, PresenceStream, FactsStream, LedgerStream, History, Events, State}
+	return []FleetStream{JobStream, PieceStream, PresenceStream, FactsStream, LedgerStream, History, Events, State}
 }
 
 // EventsLast is how long a bridge may be away, and still get every event.
@@ -43,6 +44,9 @@ func (s FleetStream) Subject(fleet, rest string) string {
 	return "sg." + string(s) + "." + fleet + "." + rest
 }
 
+// MaxJobBytes bounds a fleet's waiting jobs, less the pieces of large ones, as gateways hold them in memory.
+const MaxJobBytes = 256 << 20
+
 // Sizes is the bytes that a fleet's streams hold, or may hold.
 type Sizes struct{ InFlight, Stored, History int64 }
 
@@ -50,11 +54,14 @@ type Sizes struct{ InFlight, Stored, History int64 }
 func (s FleetStream) config(fleet string, limits Sizes) jetstream.StreamConfig {
 	config := jetstream.StreamConfig{Name: string(s.Of(fleet)), Subjects: []string{s.Subject(fleet, ">")}}
 	part := limits.Stored / 13 // 8 for facts, 4 for the ledger and 1 for presence
+	jobBytes := min(limits.InFlight/5, MaxJobBytes)
 	switch s {
 	case JobStream:
-		config.Subjects = []string{Jobs(fleet), AllPieces(fleet)}
-		config.MaxBytes, config.MaxAge, config.Discard = limits.InFlight, MaxJobExpiry+time.Hour, jetstream.DiscardNew
-		config.AllowMsgTTL, config.AllowDirect = true, true
+		config.Subjects, config.MaxBytes, config.AllowMsgTTL = []string{Jobs(fleet)}, jobBytes, true
+		config.MaxAge, config.Discard = MaxJobExpiry+time.Hour, jetstream.DiscardNew
+	case PieceStream:
+		config.MaxBytes, config.AllowMsgTTL, config.AllowDirect = limits.InFlight-jobBytes, true, true
+		config.MaxAge, config.Discard = MaxJobExpiry+time.Hour, jetstream.DiscardNew
 	case PresenceStream:
 		config.MaxBytes, config.MaxAge, config.MaxMsgsPerSubject = part, 30*24*time.Hour, 1
 		config.PersistMode = jetstream.AsyncPersistMode // waiting for the disk would slow a storm of connections
@@ -100,12 +107,12 @@ func (c *Conn) SizesOf(ctx context.Context, fleet string) (Sizes, error) {
 		}
 	}
 	stored := held[FactsStream] + held[LedgerStream] + held[PresenceStream]
-	return Sizes{InFlight: held[JobStream], Stored: stored, History: held[History]}, nil
+	return Sizes{InFlight: held[JobStream] + held[PieceStream], Stored: stored, History: held[History]}, nil
 }
 
 // WouldLose reports whether NATS would drop waiting jobs, grains or mine data to bring a fleet within limits.
 func (c *Conn) WouldLose(ctx context.Context, fleet string, limits Sizes) (bool, error) {
-	for _, s := range []FleetStream{JobStream, FactsStream} {
+	for _, s := range []FleetStream{JobStream, PieceStream, FactsStream} {
 		info, err := c.streamInfo(ctx, s.Of(fleet))
 		if err != nil {
 			return false, err

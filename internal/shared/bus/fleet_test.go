@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -19,7 +18,7 @@ import (
 func TestAFullFleetIsRefusedAtOnceAndAlone(t *testing.T) {
 	t.Parallel()
 	r, ctx := newRig(t), t.Context()
-	small := bus.Sizes{InFlight: 1 << 20, Stored: 1 << 20, History: 1 << 20}
+	small := bus.Sizes{InFlight: 5 << 20, Stored: 1 << 20, History: 1 << 20}
 	job := make([]byte, 600<<10)
 	for _, fleet := range []string{"a", "b"} {
 		check(t, r.CreateFleetStreams(ctx, fleet, 0, small))
@@ -61,7 +60,7 @@ func fillShared(t *testing.T, r *rig) map[bus.Stream][]bus.Stored {
 		subject func(fleet string, i int) string
 	}{
 		{"jobs", bus.JobStream, func(fleet string, _ int) string { return bus.Jobs(fleet) }},
-		{"pieces", bus.JobStream, func(fleet string, i int) string { return bus.Piece(fleet, message.JobID{}, i) }},
+		{"pieces", bus.PieceStream, func(fleet string, i int) string { return bus.Piece(fleet, message.JobID{}, i) }},
 		{"facts", bus.FactsStream, func(fleet string, i int) string { return bus.Facts(fleet, fmt.Sprint(i), message.Mine) }},
 		{"ledger", bus.LedgerStream, func(fleet string, i int) string { return bus.Ledger(fleet, bus.JobEntry, fmt.Sprint(i)) }},
 		{"presence", bus.PresenceStream, func(fleet string, i int) string { return bus.Presence(fleet, fmt.Sprint(i), "gw") }},
@@ -76,7 +75,7 @@ func fillShared(t *testing.T, r *rig) map[bus.Stream][]bus.Stored {
 		check(t, err)
 		for i := range 40 {
 			subject := intake + shared.subject([]string{"a", "b"}[i%2], i)
-			if shared.own == bus.JobStream {
+			if shared.own == bus.JobStream || shared.own == bus.PieceStream {
 				check(t, r.StoreUntil(t.Context(), subject, []byte{byte(i)}, time.Now().Add(time.Hour)))
 			} else {
 				check(t, r.Store(t.Context(), subject, []byte{byte(i)}))
@@ -95,15 +94,6 @@ func readAll(t *testing.T, r *rig, stream bus.Stream) (all []bus.Stored) {
 	return all
 }
 
-// unnumbered leaves of jobs and pieces what must survive being merged: the data, and the order within each subject.
-func unnumbered(all []bus.Stored) []bus.Stored {
-	for i := range all {
-		all[i].Seq, all[i].Time = 0, time.Time{}
-	}
-	slices.SortStableFunc(all, func(a, b bus.Stored) int { return strings.Compare(a.Subject, b.Subject) })
-	return all
-}
-
 func TestSharedStreamsAreSplitWhole(t *testing.T) {
 	t.Parallel()
 	r, ctx := newRig(t), t.Context()
@@ -116,9 +106,9 @@ func TestSharedStreamsAreSplitWhole(t *testing.T) {
 	results := make(chan error)
 	for range 2 { // as two replicas would, each of which tries again
 		go func() {
-			err := r.SplitStreams(ctx, fleets, 0)
+			err := r.SplitStreams(ctx, fleets)
 			if err != nil {
-				err = r.SplitStreams(ctx, fleets, 0)
+				err = r.SplitStreams(ctx, fleets)
 			}
 			results <- err
 		}()
@@ -126,16 +116,13 @@ func TestSharedStreamsAreSplitWhole(t *testing.T) {
 	check(t, errors.Join(<-results, <-results))
 	r.server.Stop()
 	r.start()
-	check(t, r.SplitStreams(ctx, fleets, 0))
+	check(t, r.SplitStreams(ctx, fleets))
 	for _, fleet := range fleets {
 		check(t, r.CreateFleetStreams(ctx, fleet, 0, roomy))
 	}
 
 	for stream, messages := range want {
 		got := readAll(t, r, stream)
-		if strings.Contains(string(stream), "jobs") {
-			got, messages = unnumbered(got), unnumbered(messages)
-		}
 		if len(got) < 20 || !reflect.DeepEqual(got, messages) {
 			t.Errorf("%s has %v, want %v", stream, got, messages)
 		}

@@ -125,7 +125,9 @@ type GatewayAdvert struct {
 	Counters    Counters  `msgpack:"counters"`
 	// ByFleet counts the connections of each fleet that has any.
 	ByFleet Counters `msgpack:"by_fleet,omitempty"`
-	// Asked is, for each fleet, the Weight of what its bridges may send for all the calls that this process has passed on.
+	// Requests is how many a second each fleet has lately made, as its quota counts them.
+	Requests Counters `msgpack:"requests,omitempty"`
+	// Asked is, for each fleet, the Weight of what its bridges may send for all the calls of this process that they have answered.
 	Asked Counters `msgpack:"asked,omitempty"`
 }
 

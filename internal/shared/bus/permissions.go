@@ -58,7 +58,7 @@ func (p *Permissions) allowCA() {
 	p.publish("$JS.API.STREAM.INFO.*", "$JS.API.STREAM.DELETE.*", "$JS.API.STREAM.PURGE.*")
 	p.publish("$JS.API.STREAM.MSG.GET."+string(RosterStream), "$JS.API.STREAM.MSG.GET."+string(PrivateStream))
 	p.publish(CANews(Any), Questions(Any), Searches(Any), RollCall(Any))
-	p.subscribe(Vouches(Any, "")+"*", Bridges(Any), Gateways)
+	p.subscribe(Vouches(Any, "")+"*", Bridges(Any), Gateways, consumerRequests)
 	p.read(Any, Any, ">")
 }
 
@@ -89,6 +89,6 @@ func (p *Permissions) allowBridge(fleet string) {
 	for _, name := range rosterReaders(fleet) {
 		p.read(RosterStream, name, Roster(fleet))
 	}
-	p.publish("$JS.API.STREAM.INFO."+string(JobStream.Of(fleet)), "$JS.API.STREAM.INFO."+string(Events.Of(fleet)))
+	p.publish("$JS.API.STREAM.INFO."+string(PieceStream.Of(fleet)), "$JS.API.STREAM.INFO."+string(Events.Of(fleet)))
 	p.publish("$JS.API.STREAM.MSG.GET." + string(State.Of(fleet)))
 }

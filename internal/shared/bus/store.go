@@ -114,7 +114,7 @@ func (c *Conn) ReplaceBriefly(ctx context.Context, subject string, seq uint64, d
 func (c *Conn) Piece(ctx context.Context, subject string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	msg, err := c.RequestWithContext(ctx, "$JS.API.DIRECT.GET."+string(JobStream.Of(FleetOf(subject)))+"."+subject, nil)
+	msg, err := c.RequestWithContext(ctx, "$JS.API.DIRECT.GET."+string(PieceStream.Of(FleetOf(subject)))+"."+subject, nil)
 	if err != nil {
 		return nil, err
 	}

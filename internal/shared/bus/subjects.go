@@ -57,8 +57,8 @@ func Calls(fleet, bridge string) string {
 	return guarded + "sg.call." + fleet + "." + record.Token(bridge) + "."
 }
 
-// Answers is the prefix of the reply subjects of one gateway process.
-func Answers(fleet, boot string) string { return "sg.answer." + fleet + "." + boot + "." }
+// Answers is the prefix of the reply subjects that one gateway uses for a fleet. No other fleet may know the token.
+func Answers(fleet, token string) string { return "sg.answer." + fleet + "." + token + "." }
 
 // Bridges carries a fleet's BridgeAdverts.
 func Bridges(fleet string) string { return guarded + "sg.bridges." + fleet }

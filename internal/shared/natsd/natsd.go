@@ -61,7 +61,7 @@ func Start(config Config) (*Server, error) {
 			ServerName: "saltgate", Host: host, Port: listenPort, NoSigs: true,
 			JetStream: true, JetStreamMaxStore: maxStore, SyncAlways: true, StoreDir: config.Dir, DisableJetStreamBanner: true,
 			TLSConfig: secure, TLSTimeout: 10, AuthTimeout: 10, MaxConn: 4096, MaxControlLine: maxLoginLine,
-			MaxClosedClients: closedClients, CustomClientAuthentication: s,
+			MaxClosedClients: closedClients, MaxSubs: maxSubscriptions, CustomClientAuthentication: s,
 			StreamMaxBufferedMsgs: maxBufferedMessages, StreamMaxBufferedSize: maxBufferedBytes,
 		}, nil
 	}

@@ -75,7 +75,7 @@ func TestEachRoleHasItsSubjectsAndNoOthers(t *testing.T) {
 		consumer(bus.Events.Of("b"), bus.Events.Subject("b", "x")):   "ca",
 		"$JS.API.STREAM.MSG.GET.SG_state_a":                          "bridge", "$JS.API.STREAM.MSG.GET.SG_state_b": "",
 
-		"$JS.API.DIRECT.GET.SG_jobs_b.sg.pieces.b.0.0": "gateway", "$JS.API.DIRECT.GET.SG_CA.sg.ca.token": "",
+		"$JS.API.DIRECT.GET.SG_pieces_b.sg.pieces.b.0.0": "gateway", "$JS.API.DIRECT.GET.SG_CA.sg.ca.token": "",
 		"$JS.API.STREAM.MSG.GET.SG_ROSTER": "ca", "$JS.API.STREAM.MSG.GET.SG_CA": "ca", "$JS.API.STREAM.MSG.GET.SG_facts_a": "",
 		"$JS.API.STREAM.UPDATE.SG_jobs_a": "ca", "$JS.API.STREAM.PURGE.SG_ROSTER": "ca", "$JS.API.STREAM.DELETE.SG_ROSTER": "ca",
 		"$JS.API.STREAM.MSG.DELETE.SG_ROSTER": "", "$JS.API.CONSUMER.NAMES.SG_ROSTER": "", "_in.ca._.x": "",
@@ -192,7 +192,7 @@ func TestAReplyCannotReplaceARecord(t *testing.T) {
 		check(t, writer.CreateFleetStreams(t.Context(), "a", 0, roomy))
 		subject := bus.Record(record.ManifestKey("a"))
 		for _, request := range []string{
-			bus.Intake(bus.Presence("a", "web", "g")), "$JS.API.CONSUMER.INFO.SG_ROSTER.c", "$JS.API.DIRECT.GET.SG_jobs_a.sg.pieces.a.x",
+			bus.Intake(bus.Presence("a", "web", "g")), "$JS.API.CONSUMER.INFO.SG_ROSTER.c", "$JS.API.DIRECT.GET.SG_pieces_a.sg.pieces.a.x",
 		} {
 			check(t, writer.Store(t.Context(), subject, []byte("signed")))
 			check(t, gateway.PublishRequest(request, subject, nil))

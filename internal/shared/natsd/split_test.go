@@ -26,7 +26,7 @@ func TestEveryNodeHasAFleetsPartOfASharedStream(t *testing.T) {
 		}
 	}
 	c := connect(t, s.ca.Issue(t, caName), s.addr(0))
-	check(t, c.SplitStreams(t.Context(), fleets, 0))
+	check(t, c.SplitStreams(t.Context(), fleets))
 	for _, fleet := range fleets {
 		check(t, c.CreateFleetStreams(t.Context(), fleet, 0, bus.Sizes{Stored: 1 << 30}))
 		publish(t, owner, bus.Intake(fmt.Sprint("sg.facts.", fleet, ".db.mine")), 10)

@@ -60,15 +60,15 @@ func (s Stock) Write(w io.Writer) error {
 		"file": func(name string) string { return quote(filepath.Join(s.Identity, name)) },
 	}).Parse(stockTemplate)).Execute(w, struct {
 		Stock
-		Operator, System, AccountDir, LoginLine string
-		Preload                                 map[string]string
-		BufferedMessages, BufferedBytes         int64
-		MaxStore, MaxLoginLine, ClosedClients   int64
+		Operator, System, AccountDir, LoginLine        string
+		Preload                                        map[string]string
+		BufferedMessages, BufferedBytes, Subscriptions int64
+		MaxStore, MaxLoginLine, ClosedClients          int64
 	}{
 		Stock: s, Operator: operator, System: s.Accounts.system.public, AccountDir: filepath.Join(s.StoreDir, "accounts"),
 		Preload:  map[string]string{s.Accounts.main.public: first.main, s.Accounts.system.public: first.system},
 		MaxStore: maxStore, MaxLoginLine: maxLoginLine, ClosedClients: closedClients,
-		BufferedMessages: maxBufferedMessages, BufferedBytes: maxBufferedBytes, LoginLine: loginLine + login,
+		BufferedMessages: maxBufferedMessages, BufferedBytes: maxBufferedBytes, Subscriptions: maxSubscriptions, LoginLine: loginLine + login,
 	})
 }
 
@@ -77,6 +77,7 @@ server_name: {{q .Name}}
 listen: {{q .Listen}}
 max_control_line: {{.MaxLoginLine}}
 max_closed_clients: {{.ClosedClients}}
+max_subscriptions: {{.Subscriptions}}
 
 jetstream {
   store_dir: {{q .StoreDir}}

@@ -17,21 +17,24 @@ import (
 const (
 	// closedClients is how many closed connections a server still lists, so that a brief one is counted too.
 	closedClients = 256
+	// maxSubscriptions is of one connection. The status page needs two for each fleet.
+	maxSubscriptions = 20_000
 	// answerTime is how long the nodes of a cluster have to list their connections.
 	answerTime = 500 * time.Millisecond
 )
 
 // Traffic is all that one connection of a bridge has sent.
 type Traffic struct {
-	Connection string // which no other has
-	Fleet      string
-	Age        time.Duration
-	IsOpen     bool
-	Weight     uint64
+	Connection    string // which no other has
+	Fleet         string
+	Age           time.Duration
+	IsOpen        bool
+	Subscriptions uint32
+	Weight        uint64
 }
 
 func trafficOf(list *server.Connz, c *server.ConnInfo, fleet string) Traffic {
-	return Traffic{fmt.Sprint(list.ID, " ", c.Cid), fleet, list.Now.Sub(c.Start), c.Stop == nil, bus.Weight(c.InMsgs, c.InBytes)}
+	return Traffic{fmt.Sprint(list.ID, " ", c.Cid), fleet, list.Now.Sub(c.Start), c.Stop == nil, c.NumSubs, bus.Weight(c.InMsgs, c.InBytes)}
 }
 
 func allConnections() server.ConnzOptions {

@@ -59,6 +59,7 @@ test: salt
 	@command -v haproxy >/dev/null || echo "No haproxy on PATH: the main job and chaos tests are SKIPPED."
 	@[ -n "$(RACE)" ] || echo "No C compiler: testing without the race detector."
 	$(if $(RACE),CGO_ENABLED=1) $(TEST) $(RACE) $$($(GO) list ./... | grep -v /e2e)
+	$(TEST) -run ReadsANewFile ./internal/shared/natsd
 	SALTGATE_E2E_BIN=$(CURDIR)/bin/e2e $(TEST) -p 3 ./e2e/...
 
 # Whole installations take three times the CPU under the race detector.

@@ -169,7 +169,7 @@ func TestASigningKeyInAWSKMS(t *testing.T) {
 	// The lab gives each program a made-up account, and drops every other setting of AWS.
 	wrapper := l.Path("saltgate")
 	l.Write(wrapper, fmt.Sprintf("#!/bin/sh\nexport AWS_ENDPOINT_URL_KMS=%s\nexec %s \"$@\"\n", endpoint, l.Saltgate))
-	l.Check(os.Chmod(wrapper, 0o700)) //nolint:gosec // it is a program
+	l.Check(os.Chmod(wrapper, 0o700))
 	l.Saltgate = wrapper
 
 	labtest.Refused(t, l.TryAdmin("ca", "init", "--url", l.URL, "--kms-key", newKey("RSA_2048")), "not P-256")

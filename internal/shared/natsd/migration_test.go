@@ -126,26 +126,26 @@ type streamContent struct {
 	messages    []string
 }
 
-func contentOf(t *testing.T, js jetstream.JetStream, name string) (c streamContent) {
-	briefly(t, func(ctx context.Context) error {
-		stream, err := js.Stream(ctx, name)
-		if err != nil {
-			return err
-		}
-		info := stream.CachedInfo()
-		c = streamContent{config: info.Config, first: info.State.FirstSeq, last: info.State.LastSeq}
-		for seq := max(c.first, 1); seq <= c.last; seq++ {
+func contentOf(t *testing.T, js jetstream.JetStream, name string) streamContent {
+	var stream jetstream.Stream
+	briefly(t, func(ctx context.Context) (err error) {
+		stream, err = js.Stream(ctx, name)
+		return err
+	})
+	info := stream.CachedInfo()
+	c := streamContent{config: info.Config, first: info.State.FirstSeq, last: info.State.LastSeq}
+	for seq := max(c.first, 1); seq <= c.last; seq++ {
+		briefly(t, func(ctx context.Context) error {
 			m, err := stream.GetMsg(ctx, seq)
 			if errors.Is(err, jetstream.ErrMsgNotFound) {
-				continue
+				return nil
 			}
-			if err != nil {
-				return err
+			if err == nil {
+				c.messages = append(c.messages, fmt.Sprint(m.Sequence, m.Subject, m.Time.UnixNano(), m.Header, sha256.Sum256(m.Data)))
 			}
-			c.messages = append(c.messages, fmt.Sprint(m.Sequence, m.Subject, m.Time.UnixNano(), m.Header, sha256.Sum256(m.Data)))
-		}
-		return nil
-	})
+			return err
+		})
+	}
 	return c
 }
 

@@ -60,7 +60,8 @@ test: salt
 	@[ -n "$(RACE)" ] || echo "No C compiler: testing without the race detector."
 	$(if $(RACE),CGO_ENABLED=1) $(TEST) $(RACE) $$($(GO) list ./... | grep -v /e2e)
 	$(TEST) -run ReadsANewFile ./internal/shared/natsd
-	SALTGATE_E2E_BIN=$(CURDIR)/bin/e2e $(TEST) -p 3 ./e2e/...
+	@# The two longest start first, so that neither runs alone at the end.
+	SALTGATE_E2E_BIN=$(CURDIR)/bin/e2e $(TEST) -p 3 ./e2e ./e2e/stock ./e2e/...
 
 # Whole installations take three times the CPU under the race detector.
 race:

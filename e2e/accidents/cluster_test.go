@@ -88,7 +88,7 @@ func TestAClusterLooksAfterItself(t *testing.T) {
 		}
 		s.Until("the new node has every stream", func() error {
 			streams := monitor[server.JSInfo](s, heir, "jsz").Streams
-			const shared, ofTheFleet = 8, 3
+			const shared, ofTheFleet = 4, 8
 			return lab.Unless(streams == shared+ofTheFleet && lab.Get(heir.Health) == http.StatusOK, "it has %d", streams)
 		})
 		nodes[1].Kill() // the new one is now needed for a majority

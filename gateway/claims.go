@@ -36,6 +36,12 @@ type claim struct {
 	probed    time.Time // zero unless a ping is unanswered
 }
 
+// rivalry is when another host of a session's identity has shown that it is alive. The session's lock guards it.
+type rivalry struct{ first, last time.Time }
+
+// isProven takes two answers. One may be an old ping of a dead shim, which a gateway has read only now.
+func (r rivalry) isProven() bool { return r.last.Sub(r.first) >= claimEvery/2 }
+
 // openClaims is the sessions that wait for their jobs, or for the answer to a probe.
 type openClaims struct {
 	mu       sync.Mutex
@@ -120,7 +126,7 @@ func (g *gateway) meetTwin(s *session, twin bus.Join) {
 	case twin.Holds && !own.Holds:
 		s.mu.Lock()
 		wasStandby := s.info.Standby
-		s.claim, s.info.Standby = claim{holds: true, probed: s.claim.probed}, false
+		s.claim, s.rivalry, s.info.Standby = claim{holds: true, probed: s.claim.probed}, rivalry{}, false
 		s.mu.Unlock()
 		s.wake()
 		if wasStandby {
@@ -150,6 +156,9 @@ func (g *gateway) meetRival(s *session, rival bus.Join) {
 		s.claim.holds = false
 		s.claim.waitUntil = now.Add(standbyTime)
 		s.claim.claimAt = cmp.Or(s.claim.claimAt, now.Add(claimEvery))
+	}
+	if !wins && rival.Alive {
+		s.rivalry = rivalry{first: cmp.Or(s.rivalry.first, now), last: now}
 	}
 	s.mu.Unlock()
 	if isClosing {
@@ -242,12 +251,12 @@ func (g *gateway) grantClaim(s *session, now time.Time) {
 	s.mu.Lock()
 	wasStandby := s.info.Standby
 	isGranted := now.After(s.claim.waitUntil) // or an objection has just come
-	if isGranted {
-		s.claim = claim{holds: true, probed: s.claim.probed}
-		s.info.Standby = false
-	}
-	if isGranted && wasStandby { // the other host has had the earlier jobs
+	if isGranted && s.rivalry.isProven() {    // the other host has had the earlier jobs
 		s.admitted = now
+	}
+	if isGranted {
+		s.claim, s.rivalry = claim{holds: true, probed: s.claim.probed}, rivalry{}
+		s.info.Standby = false
 	}
 	s.mu.Unlock()
 	s.wake()

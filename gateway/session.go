@@ -67,6 +67,7 @@ type session struct {
 	credit       int      // jobs that the shim has room for
 	sent         progress
 	claim        claim
+	rivalry      rivalry
 	closeReason  error // why it is being closed
 }
 

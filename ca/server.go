@@ -209,6 +209,10 @@ func (s *server) catchUp(ctx context.Context, tasks *task.Group, cluster *logins
 	if err != nil {
 		return err
 	}
+	if err := s.keepTrying(ctx, "cannot make a fleet's streams", s.fleets.PrepareStreams); err != nil {
+		return err
+	}
+	s.tally.NoteError(ctx, "cannot make a fleet's streams", s.fleets.MakeStreams(ctx))
 	s.tally.NoteError(ctx, "cannot keep the records up", s.maintain(ctx))
 	return nil
 }

@@ -193,6 +193,7 @@ func (p *pair) removal() {
 	ping := `[{"client": "local", "tgt": "web1", "fun": "test.ping", ` + strings.TrimPrefix(credentials, "{") + `]`
 	p.WantIn("salt-api, which has not been restarted", p.must(p.on(p.b).call("/run", ping)), `"web1":true`)
 	p.apis[p.b].Stop()
+	p.apis[p.b].Start()
 	p.comesToHave("what is left in master.d", "[]", func() string {
 		left, _ := filepath.Glob(filepath.Join(p.b.Dir, "master.d", "*saltgate*"))
 		return fmt.Sprint(left)

@@ -31,7 +31,7 @@ func (f fleet) sizes() bus.Sizes {
 
 // MakeStreams gives each fleet its own streams, within its quotas. It is called each second.
 func (s *Service) MakeStreams(ctx context.Context) error {
-	if err := s.prepareStreams(ctx); err != nil {
+	if err := s.PrepareStreams(ctx); err != nil {
 		return err
 	}
 	var err error
@@ -42,7 +42,8 @@ func (s *Service) MakeStreams(ctx context.Context) error {
 }
 
 // prepareStreams does what comes before any fleet's streams. It does so again whenever NATS may have come back empty.
-func (s *Service) prepareStreams(ctx context.Context) error {
+// PrepareStreams splits the streams that an earlier release has left. A half-filled one would give wrong answers.
+func (s *Service) PrepareStreams(ctx context.Context) error {
 	streams, conn := &s.streams, s.Store.Conn
 	reconnects := conn.Stats().Reconnects
 	streams.mu.Lock()

@@ -80,7 +80,7 @@ func Run(ctx context.Context, config Config) error {
 	defer b.keyDir.Close()
 	defer b.master.Close()
 	defer tasks.Stop()
-	warnOfSettings(conf, config.Log)
+	adviseOnSettings(conf, config.Log)
 
 	tasks.Go(config.Identity.Run, b.witness.Run)
 	urls := config.NATSURLs
@@ -136,9 +136,9 @@ func (b *bridge) keepKeys(ctx context.Context) error {
 	return b.keyDir.Run(ctx, b.health.Setter(health.Keys))
 }
 
-func warnOfSettings(conf saltconf.Master, log *slog.Logger) {
+func adviseOnSettings(conf saltconf.Master, log *slog.Logger) {
 	if conf.Exposed {
-		log.Warn("the master listens on more than loopback", "hint", "set `interface: 127.0.0.1` once no minion connects to it directly")
+		log.Info("the master also takes minions that connect directly", "hint", "set `interface: 127.0.0.1` once no minion connects to it directly")
 	}
 }
 

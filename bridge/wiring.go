@@ -19,6 +19,7 @@ import (
 	"github.com/saltgate/saltgate/bridge/internal/present"
 	"github.com/saltgate/saltgate/bridge/internal/requests"
 	"github.com/saltgate/saltgate/bridge/internal/returns"
+	"github.com/saltgate/saltgate/bridge/internal/trial"
 	"github.com/saltgate/saltgate/bridge/saltext"
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/base/task"
@@ -42,6 +43,7 @@ type bridge struct {
 	tally  *tally.Tally
 	meters metrics.Part
 	refuse record.Refuser
+	news   bus.RefusalNews
 	conn   *bus.Conn
 
 	isLeaving atomic.Bool
@@ -61,6 +63,7 @@ type bridge struct {
 	data       *miniondata.Copy
 	seeder     *miniondata.Seeder
 	searcher   *enrolment.Searcher
+	trials     *trial.Runner
 }
 
 // subscriptions is what the bridge hears from NATS, by subject.
@@ -94,7 +97,7 @@ func (b *bridge) openMaster(conf saltconf.Master) (err error) {
 	b.keyring = fleet.NewKeyring(b.roster, b.Identity)
 
 	b.backlog = jobs.NewBacklog(b.meters, b.tally) // now, so that a scrape sees no lost job before it sees one
-	b.refuse = b.meters.QuotaRefusals()
+	b.refuse = b.news.OfQuotas(b.meters.QuotaRefusals())
 	b.meters.Basics(b.health.IsReady, b.Identity.Current, b.tally)
 	b.meters.Gauge("master_up", "1 if the master can take returns.", func() float64 { return metrics.Bool(b.health.IsUp()) })
 	b.master.Timed = b.meters.Timer("master_call_seconds", "Time that the master took to answer a call.")
@@ -109,7 +112,9 @@ func (b *bridge) start() (work, error) {
 		Master: b.master, Turns: b.turns, Tally: b.tally,
 		HearsEvents: func() bool { return b.health.Passes(health.Events) },
 	}
+	b.news.Use(b.conn)
 	b.startSearcher(hears)
+	b.startTrials(hears)
 	shared := b.startSharing()
 	b.startData(shared)
 	b.startHealth(hears)
@@ -186,11 +191,11 @@ func (b *bridge) startData(shared *sharing) {
 // startHealth runs the checks that belong to no other component, and the adverts.
 func (b *bridge) startHealth(hears subscriptions) {
 	files := &fileserver.Check{Master: b.master, Peers: b.peers, Health: b.health, Tally: b.tally}
-	surveyor := fileserver.NewSurveyor(b.master, b.turns, b.tally)
+	surveyor := fileserver.NewSurveyor(b.master, b.turns, b.peers, b.health, b.tally)
 	describe := func() bus.BridgeAdvert {
 		advert := bus.BridgeAdvert{
 			Bridge: wire.Bridge{ID: b.name.ID, Boot: b.boot, Region: b.Region, Warm: b.seeder.IsWhole()},
-			Files:  files.HasFiles(), Survey: surveyor.Latest(), Notice: b.installer.Notice(),
+			Files:  files.HasFiles(), Survey: surveyor.Latest(), Notice: b.installer.Notice(), JobWait: b.backlog.Wait(),
 			Software: b.Software, Counters: b.tally.Counts(), Leaving: b.isLeaving.Load(), TakesCopies: b.bus.Features().TakesCopies,
 		}
 		if b.health.Passes(health.Events) {
@@ -240,6 +245,7 @@ func (b *bridge) startEvents(batcher *returns.Batcher, targets *jobs.Targets, sh
 				batcher.TakeEvent(event)
 				b.keyDir.TakeEvent(event)
 				targets.TakeEvent(event)
+				b.trials.TakeEvent(event)
 			}
 		},
 		During: func(ctx context.Context) { b.share(ctx, shared) },
@@ -260,13 +266,20 @@ func (b *bridge) startJobs(jobCache *returns.JobCache, targets *jobs.Targets) *j
 			jobCache.Reset()
 			b.health.Set(health.Jobs, nil)
 		},
-		Seen: jobCache.Add,
+		Seen: func(jid string) {
+			jobCache.Add(jid)
+			b.trials.Heard(jid)
+		},
 		Lost: b.health.Setter(health.Jobs),
 	}
+	queued := b.meters.Counter("jobs_total", "Jobs of the master that NATS has stored.")
 	publisher := &jobs.Publisher{
 		Backlog: b.backlog, Keyring: b.keyring, Roster: b.roster, Store: b.jobStore(), Log: b.Log,
 		Notes: notes, Targets: targets, Unsent: b.announceUnsent, Refuse: b.refuse,
-		Queued: b.meters.Counter("jobs_total", "Jobs of the master that NATS has stored."),
+		Queued: func(jid string) {
+			queued.Add(1)
+			b.trials.Queued(jid)
+		},
 	}
 	b.tasks.Go(subscriber.Run, publisher.Run, notes.Run)
 	return b.backlog
@@ -294,7 +307,7 @@ func (b *bridge) startRequests(jobCache *returns.JobCache, batcher *returns.Batc
 	})
 	deliverer := &returns.Deliverer{
 		Master: b.master, IsFiled: b.keyDir.IsFiled, JobCache: jobCache, Direct: shared.direct, Receipts: receipts,
-		Tasks: b.tasks, Log: b.Log,
+		Arrived: b.trials.Answered, Tasks: b.tasks, Log: b.Log,
 		Taken: b.meters.Counter("returns_total", "Returns that the master has taken."),
 	}
 	if !b.NoShortcuts {
@@ -325,6 +338,13 @@ func (b *bridge) startSearcher(hears subscriptions) {
 	b.searcher.Call = func(ids []string) bool { return b.health.IsUp() && b.backlog.Call(ids) == nil }
 	hears[bus.Searches(b.name.Fleet)] = b.searcher.Take
 	b.tasks.Go(b.searcher.Run)
+}
+
+// startTrials runs the doctor's jobs.
+func (b *bridge) startTrials(hears subscriptions) {
+	b.trials = trial.NewRunner(trial.Config{Self: b.Identity.Current, Boot: b.boot, Conn: b.conn, Master: b.master, Tally: b.tally})
+	hears[bus.Trials(b.name.Fleet)] = b.trials.Take
+	b.tasks.Go(b.trials.Run)
 }
 
 // startEnrolment keeps the master and the CA in step on who joins and leaves.

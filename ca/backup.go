@@ -13,6 +13,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/saltgate/saltgate/ca/internal/fleets"
@@ -32,8 +33,33 @@ const (
 	maxBackup     = 8 << 30 // a million minions take half of that
 )
 
+// Progress is how far a backup or a restore has come. It is safe for concurrent use, and a nil one counts nothing.
+type Progress struct {
+	mu    sync.Mutex
+	stage string
+	files int
+}
+
+func (p *Progress) count(stage string) {
+	if p == nil {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if stage != p.stage {
+		p.stage, p.files = stage, 0
+	}
+	p.files++
+}
+
+func (p *Progress) String() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return fmt.Sprintf("%-9s %9d files", p.stage, p.files)
+}
+
 // Backup writes the keys and records as a gzipped tar. The CA may be running.
-func (d Dir) Backup(w io.Writer) error {
+func (d Dir) Backup(w io.Writer, progress *Progress) error {
 	if _, err := d.settings(); err != nil {
 		return err
 	}
@@ -45,6 +71,7 @@ func (d Dir) Backup(w io.Writer) error {
 			return err
 		}
 		for _, file := range paths {
+			progress.count("packing")
 			data, err := os.ReadFile(file)
 			if errors.Is(err, fs.ErrNotExist) {
 				continue
@@ -72,7 +99,7 @@ type Contents struct {
 }
 
 // Restore fills an empty directory from a backup, wholly or not at all.
-func (d Dir) Restore(r io.Reader) (Contents, error) {
+func (d Dir) Restore(r io.Reader, progress *Progress) (Contents, error) {
 	if entries, _ := os.ReadDir(d.Path); len(entries) > 0 {
 		return Contents{}, fault.New("pass an empty --dir; a CA is never overwritten", "%s is not empty", d.Path)
 	}
@@ -81,7 +108,7 @@ func (d Dir) Restore(r io.Reader) (Contents, error) {
 	}
 	staged := Dir{Path: d.file(statedir.TempPrefix + "restore")}
 	defer os.RemoveAll(staged.Path)
-	contents, err := readBackup(r, staged.writeFile)
+	contents, err := readBackup(r, progress, staged.writeFile)
 	if err != nil {
 		return contents, err
 	}
@@ -105,22 +132,23 @@ func (d Dir) writeFile(name string, data []byte) error {
 }
 
 // VerifyBackup reads a backup to its end, and checks the signature of every record. It writes nothing.
-func VerifyBackup(r io.Reader) (Contents, error) {
-	return readBackup(r, func(string, []byte) error { return nil })
+func VerifyBackup(r io.Reader, progress *Progress) (Contents, error) {
+	return readBackup(r, progress, func(string, []byte) error { return nil })
 }
 
 // readBackup gives each file to keep.
-func readBackup(r io.Reader, keep func(name string, data []byte) error) (Contents, error) {
+func readBackup(r io.Reader, progress *Progress, keep func(name string, data []byte) error) (Contents, error) {
 	files := map[string][]byte{}
-	err := unpack(r, files)
+	err := unpack(r, files, progress)
 	var contents Contents
 	if err == nil {
-		contents, err = describe(files)
+		contents, err = describe(files, progress)
 	}
 	if err != nil {
 		return contents, fault.New("pass a whole file from `saltgate backup`", "the backup is unusable: %w", err)
 	}
 	for name, data := range files {
+		progress.count("storing")
 		if err := keep(name, data); err != nil {
 			return contents, err
 		}
@@ -128,7 +156,7 @@ func readBackup(r io.Reader, keep func(name string, data []byte) error) (Content
 	return contents, nil
 }
 
-func describe(files map[string][]byte) (Contents, error) {
+func describe(files map[string][]byte, progress *Progress) (Contents, error) {
 	stored, err := statedir.ParseJSON[settings](settingsFile, files[settingsFile])
 	root, _ := pem.Decode(files[rootFile])
 	if err != nil || root == nil || statedir.IsBlank(files[signerFile]) || statedir.IsBlank(files[storeKeyFile]) {
@@ -144,6 +172,7 @@ func describe(files map[string][]byte) (Contents, error) {
 		if path.Dir(name) != journalDir || statedir.IsBlank(data) {
 			continue
 		}
+		progress.count("checking")
 		if err := records.LoadRecord(data); err != nil {
 			return Contents{}, fmt.Errorf("%s: %w", name, err)
 		}
@@ -159,7 +188,7 @@ func describe(files map[string][]byte) (Contents, error) {
 	return contents, nil
 }
 
-func unpack(r io.Reader, files map[string][]byte) error {
+func unpack(r io.Reader, files map[string][]byte, progress *Progress) error {
 	zipped, err := gzip.NewReader(r)
 	if err != nil {
 		return err
@@ -176,6 +205,7 @@ func unpack(r io.Reader, files map[string][]byte) error {
 		if !fs.ValidPath(header.Name) || !slices.Contains(backedUp, dir) || header.Typeflag != tar.TypeReg || header.Size > maxBackupFile {
 			return fmt.Errorf("it holds %.80q", header.Name)
 		}
+		progress.count("reading")
 		files[header.Name], err = io.ReadAll(archive)
 		if err != nil {
 			return err

@@ -30,7 +30,7 @@ func FuzzRestore(f *testing.F) {
 		parent := t.TempDir()
 		d := Dir{Path: filepath.Join(parent, "ca")}
 		for _, input := range []io.Reader{&backup, bytes.NewReader(content)} {
-			if _, err := d.Restore(input); err == nil {
+			if _, err := d.Restore(input, nil); err == nil {
 				t.Fatal("it was restored")
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/saltgate/saltgate/ca/internal/policy"
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/shared/admin"
 	"github.com/saltgate/saltgate/internal/shared/metrics"
 )
 
@@ -51,7 +52,7 @@ type Config struct {
 
 	Log     *slog.Logger
 	Metrics *metrics.Registry
-	Ready   func(identity.Addresses) // called once the CA serves
+	Ready   func(*admin.Watch) // called once the CA serves
 }
 
 // Check reports what is wrong with the settings, and touches nothing.

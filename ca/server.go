@@ -133,6 +133,7 @@ func (s *server) run(ctx context.Context, listener net.Listener, embedded *natsd
 	}
 	defer conn.Close()
 	s.store.Conn = conn
+	s.refusals.Use(conn)
 	tasks.Go(func(ctx context.Context) { conn.StayNear(ctx, func(string) {}) })
 	cluster := &logins.Service{Store: s.store, Accounts: s.keys.accounts, Tally: s.tally}
 	var meter traffic.Meter = embedded
@@ -159,10 +160,17 @@ func (s *server) run(ctx context.Context, listener net.Listener, embedded *natsd
 	tasks.Go(s.everySecond("cannot keep the records up", s.maintain))
 	tasks.Go(keepMemoryLow, func(ctx context.Context) { s.warden.Run(ctx, meter) })
 	tasks.Go(s.loops...)
+	advertiser := &advertiser{conn: conn, dir: s.Dir.Path, holdsNATS: embedded != nil, brokenWays: s.watch.BrokenWays}
+	if err := advertiser.answerRollCalls(); err != nil {
+		return err
+	}
+	defer advertiser.sayGoodbye()
+	tasks.Go(advertiser.Run, advertiser.watchNodes)
+	tasks.Go(func(ctx context.Context) { s.tally.NoteError(ctx, "cannot watch NATS", s.watch.Run(ctx, conn)) })
 	s.serving.Store(true)
 	s.Log.Info("ca is serving", "listen", listener.Addr(), "nats", s.fleets.Addresses.NATS)
 	if s.Ready != nil {
-		s.Ready(s.fleets.Addresses)
+		s.Ready(s.watch)
 	}
 	return s.api.Serve(ctx, listener, s.keys.api.Load, s.Log)
 }

@@ -27,6 +27,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/shared/admin"
+	"github.com/saltgate/saltgate/internal/shared/bus"
 	"github.com/saltgate/saltgate/internal/shared/metrics"
 	"github.com/saltgate/saltgate/internal/shared/natsd"
 )
@@ -42,6 +43,8 @@ type server struct {
 	proxies  *members.Proxies
 	recovery *recovery.Service
 	warden   *traffic.Warden
+	watch    *admin.Watch
+	refusals bus.RefusalNews
 	api      *api.Server
 	loops    []func(context.Context) // run once the store has caught up
 	serving  atomic.Bool
@@ -94,13 +97,14 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	s.audit = audit.New(s.store, storeKey, count, s.Log)
 	s.fleets = &fleets.Service{
 		Store: s.store, StoreKey: storeKey, ManifestLifetime: s.manifestLifetime(), KeyRotation: s.KeyRotation, Replicas: s.Replicas,
-		Refuse: meters.QuotaRefusals(),
+		Refuse: s.refusals.OfQuotas(meters.QuotaRefusals()),
 	}
 	registry := &members.Registry{Store: s.store, Audit: s.audit, Fleets: s.fleets, Policy: rules, Tally: s.tally}
 	s.proxies = members.NewProxies(registry)
 	deletions := &members.Deletions{Store: s.store, Audit: s.audit}
 	autoscaling := instances.NewTracker(registry)
-	absences := members.NewAbsenceWatcher(registry, autoscaling.IsWarm)
+	s.watch = s.newWatch()
+	absences := members.NewAbsenceWatcher(registry, s.watch, autoscaling.IsWarm)
 	enrolments := events.New(s.store)
 	s.recovery = &recovery.Service{Members: registry}
 	certificates := &certs.Service{
@@ -141,7 +145,7 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	}
 	tellTime := func(context.Context, *api.Call, caapi.None) (time.Time, error) { return time.Now(), nil }
 
-	s.api = api.NewServer(s.store, s.audit, s.tally)
+	s.api = api.NewServer(s.store, s.audit, &s.refusals, s.tally)
 	api.Handle(s.api, caapi.Enrol, api.Anybody, byToken.Enrol)
 	api.Handle(s.api, caapi.Renew, api.Anybody, certificates.Renew)
 	api.Handle(s.api, caapi.NewChallenge, api.Anybody, byProof.Challenge)
@@ -165,7 +169,7 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	api.Handle(s.api, caapi.Events, api.Bridges, enrolments.Next)
 
 	s.warden = traffic.NewWarden(s.fleets, s.audit, s.tally)
-	asks := &console.Service{Fleets: s.fleets, MessageRate: s.warden.Rate}
+	asks := &console.Service{Watch: s.watch, Fleets: s.fleets, MessageRate: s.warden.Rate}
 	api.Handle(s.api, caapi.Fleets, api.Viewers, s.fleets.List)
 	api.Handle(s.api, caapi.List, api.Viewers, listMembers(registry, pending))
 	api.Handle(s.api, caapi.ListExpiries, api.Viewers, certificates.Expiries)
@@ -174,6 +178,7 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	api.Handle(s.api, caapi.Audit, api.Viewers, api.Heavy(s.api, s.newestAudit))
 	api.Handle(s.api, caapi.ExportAudit, api.Viewers, api.Heavy(s.api, s.exportAudit))
 	api.Handle(s.api, admin.GetStatus, api.Viewers, api.Heavy(s.api, asks.Status))
+	api.Handle(s.api, admin.ReadEvents, api.Viewers, asks.Events)
 	api.Handle(s.api, admin.GetUsage, api.Viewers, api.Heavy(s.api, asks.Usage))
 	api.Handle(s.api, admin.ListMinions, api.Viewers, api.Heavy(s.api, asks.Minions))
 	api.Handle(s.api, admin.ListJobs, api.Viewers, api.Heavy(s.api, asks.Jobs))
@@ -186,6 +191,8 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	api.Handle(s.api, caapi.Restore, api.Operators, registry.Restore)
 	api.Handle(s.api, caapi.Decide, api.Operators, deletions.Decide)
 	api.Handle(s.api, admin.CancelJob, api.Operators, api.Heavy(s.api, asks.Cancel))
+	api.Handle(s.api, admin.TryJob, api.Operators, api.Heavy(s.api, asks.Try))
+	api.Handle(s.api, admin.CompareFiles, api.Operators, asks.CompareFiles)
 
 	api.Handle(s.api, caapi.CreateFleet, api.Admins, s.fleets.Create)
 	api.Handle(s.api, caapi.SetFleet, api.Admins, s.fleets.Set)
@@ -197,5 +204,18 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	api.Handle(s.api, caapi.WriteOffAudit, api.Admins, s.writeOffAudit)
 	api.Handle(s.api, caapi.FlushJournal, api.Admins, flush)
 	api.Handle(s.api, caapi.Recovered, api.Admins, s.recovery.Report)
-	return func() { measure(meters, s.Dir.Path, s.store.Roster, certificates, pending) }
+	return func() {
+		measure(meters, s.Dir.Path, s.store.Roster, certificates, pending)
+		measureHealth(s.Metrics.Part("health"), s.watch)
+	}
+}
+
+func (s *server) newWatch() *admin.Watch {
+	watch := admin.NewWatch(admin.Source{
+		Roster: s.store.Roster, HasRoster: func() bool { return true }, // it runs only once the store has caught up
+		Admin:  func() (*identity.Credential, error) { return identity.Load(s.Dir.AdminDir()) },
+		CallCA: func(context.Context) error { return nil },
+	})
+	s.store.OnMember(watch.TakeMember)
+	return watch
 }

@@ -196,7 +196,7 @@ func (g *gateway) takePing(s *session, ping *wire.Ping) {
 func (g *gateway) markCloned(s *session, isStandby bool) {
 	s.mu.Lock()
 	isNews := !s.info.Cloned || s.info.Standby != isStandby
-	s.info.Cloned, s.info.Standby = true, isStandby
+	s.info.Cloned, s.info.Standby, s.info.Changed = true, isStandby, time.Now().Unix()
 	address := s.info.Address
 	s.mu.Unlock()
 	if !isNews {

@@ -87,8 +87,21 @@ func (g *gateway) admit(stream net.Conn, socket *pendingConn, chain []*x509.Cert
 	}
 	if err != nil {
 		conn.Refuse(err)
+		g.tellOfRefusal(member, chain, err)
 	}
 	return s, err
+}
+
+// tellOfRefusal gives a minion's role only if the host has that minion's key. Its health then shows the reason.
+func (g *gateway) tellOfRefusal(m record.Member, chain []*x509.Certificate, why error) {
+	who := m.Name
+	if fault.CauseOf(why) == "" { // the connection has only broken
+		return
+	}
+	if m.State == "" || !m.Key.Equal(seal.PublicKeyOf(chain[0].PublicKey)) {
+		who.Role = ""
+	}
+	g.refusals.Tell(who, why)
 }
 
 func (g *gateway) greet(conn *wire.Conn, chain []*x509.Certificate) (m record.Member, hello wire.Hello, err error) {

@@ -64,6 +64,7 @@ type gateway struct {
 	writers      writers
 	tally        *tally.Tally
 	meters       meters
+	refusals     bus.RefusalNews
 	roster       *roster.Roster
 	peers        presence.Table
 	health       health
@@ -161,6 +162,7 @@ func serve(ctx context.Context, config Config, listener net.Listener, failed fun
 	}
 	defer g.conn.Close()
 	defer stop()
+	g.refusals.Use(g.conn)
 	if err := g.subscribe(); err != nil {
 		return err
 	}

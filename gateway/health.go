@@ -107,12 +107,19 @@ func (g *gateway) takeRollCall(m *nats.Msg) {
 }
 
 func (g *gateway) advertise() {
+	why := g.whyNotReady()
 	advert := bus.GatewayAdvert{
 		ID: g.Identity.Current().Name.ID, Boot: g.boot, Started: g.started, Region: g.Region,
-		Ready: g.whyNotReady() == nil, Gone: g.health.gone.Load(),
+		Ready: why == nil, Gone: g.health.gone.Load(),
 	}
 	_ = g.conn.Publish(bus.LiveGateways, bus.Encode(advert)) // the next one follows soon
-	advert.Software, advert.Counters = g.Software, g.tally.Counts()
+	advert.Software, advert.Counters, advert.Time = g.Software, g.tally.Counts(), time.Now()
+	if why != nil {
+		advert.Why = wire.ReasonOf(why)
+	}
+	if errors.Is(why, errDraining) { // to a shim it is one gateway less
+		advert.Why.Cause = fault.Draining
+	}
 	advert.ByFleet, advert.Asked, advert.Requests = bus.Counters{}, bus.Counters{}, bus.Counters{}
 	for _, f := range g.allFleets() {
 		if n := f.requests.perSecond.Load(); n > 0 {

@@ -18,7 +18,7 @@ func (g *gateway) measure() {
 		connections: part.Counter("connects_total", "Connections of shims that were admitted."),
 		jobs:        part.Counter("jobs_total", "Jobs read from NATS."),
 		calls:       part.Counter("calls_total", "Steps of requests that were passed to a bridge."),
-		refuse:      part.QuotaRefusals(),
+		refuse:      g.refusals.OfQuotas(part.QuotaRefusals()),
 	}
 	// Only the CA can add to the roster's fleets, and NATS could name any.
 	byFleet := func(name, help string, read func(*fleet) int) {

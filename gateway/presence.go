@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
@@ -61,6 +62,7 @@ func (g *gateway) recordPresence(s *session, left error) {
 			return
 		}
 		sighting.Connections, sighting.Left, sighting.Why = []bus.Connection{s.connection()}, time.Now(), left.Error()
+		sighting.Cause = fault.CauseOf(left)
 	}
 	p.pending[s.name] = sighting
 }

@@ -91,9 +91,13 @@ func newSession(g *gateway, socket *wspoll.Socket, stream io.ReadWriter, m recor
 func (s *session) takeHello(hello wire.Hello) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	before := s.info
 	s.info.Salt, s.info.MinionDown = short(hello.Salt), hello.MinionDown
 	s.info.Skew, s.info.Notice = hello.Skew, fmt.Sprintf("%.200s", hello.Notice)
 	s.info.Reported = s.info.Reported || hello.Reported
+	if s.info.MinionDown != before.MinionDown || s.info.Notice != before.Notice || (s.info.Skew == 0) != (before.Skew == 0) {
+		s.info.Changed = time.Now().Unix()
+	}
 }
 
 func (s *session) wants(hint target.Hint) bool {
@@ -159,7 +163,7 @@ func (s *session) read() error {
 		s.takeHello(*f.Hello)
 		s.g.recordPresence(s, nil)
 	case f.Close != nil:
-		return fmt.Errorf("%.100s", f.Close.Text)
+		return f.Close.Cause.New("", "%.100s", f.Close.Text)
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/wake"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/minionshim/internal/local"
 	"github.com/saltgate/saltgate/minionshim/internal/redirect"
 	"github.com/saltgate/saltgate/minionshim/internal/route"
@@ -113,7 +114,7 @@ func (m *mender) notice() string {
 	restored := m.restored.Load()
 	switch {
 	case state.IsFull(m.Dir):
-		return "its disk is full"
+		return wire.NoticeDiskFull
 	case restored != nil && time.Since(*restored) < noticeLasts:
 		return fmt.Sprintf("something removed %s, and the shim put it back", m.home.DropInPath())
 	}

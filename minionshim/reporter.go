@@ -36,7 +36,7 @@ type statusReporter struct {
 func (r *statusReporter) status(ctx context.Context) (Status, error) {
 	held := r.outbox.Size()
 	status := Status{
-		Running: true, MinionConnected: r.minion.Present(), Bridges: []string{}, WaitingJobs: r.queue.Size(), Counters: r.tally.Counts(),
+		Running: true, MinionConnected: r.minion.Runs(), Bridges: []string{}, WaitingJobs: r.queue.Size(), Counters: r.tally.Counts(),
 		OutboxMessages: held.Waiting, OutboxSetAside: held.SetAside, OutboxBytes: held.Bytes,
 		ClockSkew: r.view.Clock.Skew().Seconds(),
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/task"
+	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
@@ -33,6 +34,7 @@ type shim struct {
 	client    *uplink.Client
 	queue     *jobs.Queue
 	deliverer *jobs.Deliverer
+	ends      *jobs.EndWatch
 	minion    *local.Server
 	handler   *requests.Handler
 	journal   *journal.Journal
@@ -63,10 +65,16 @@ func newShim(h *host, jobLog *journal.Journal, tasks *task.Group) (*shim, error)
 	s.handler = requests.NewHandler(requests.Config{
 		Self: h.identity.Current, Home: h.home, Router: router, View: h.view, Client: s.client,
 		Journal: jobLog, Outbox: s.outbox, Facts: s.facts, SawGrains: s.uplink.LearnSaltVersion, Tally: h.tally,
+		OutageSince: s.minion.OutageSince,
 	})
 	s.mender = &mender{host: h, minion: s.minion}
 	s.status = &statusReporter{host: h, minion: s.minion, queue: s.queue, outbox: s.outbox}
+	s.ends = &jobs.EndWatch{
+		Journal: jobLog, Running: func() map[string]int { return route.PIDs(h.procDirs()...) },
+		MayHoldReturn: func() bool { return s.outbox.Size() != outbox.Size{} },
+	}
 	s.deliverer = &jobs.Deliverer{
+		Ends:  s.ends,
 		Queue: s.queue, Journal: jobLog, Router: router, Minion: s.minion, Dir: h.Dir, Log: h.Log, Tally: h.tally,
 		Opener: &jobs.Opener{View: h.view, Client: s.client, Self: h.identity.Current},
 		Count:  s.status.measure(tasks.Context()),
@@ -113,7 +121,7 @@ func (s *shim) hello() wire.Hello {
 		cursor = s.journal.LastID()
 	}
 	return wire.Hello{
-		Software: s.host.Software, Cursor: cursor, MinionDown: !s.minion.Present(), Reported: s.journal.AllReported(),
+		Software: s.host.Software, Cursor: cursor, MinionDown: !s.minion.Runs(), Reported: s.journal.AllReported(),
 		Notice: s.mender.notice(),
 	}
 }
@@ -123,6 +131,7 @@ func (s *shim) start(stop context.CancelCauseFunc) {
 	h := s.host
 	s.tasks.Go(
 		s.minion.Run, h.identity.Run, s.uplink.Run, s.outbox.Run, s.status.Run, s.mender.Run, (&uplink.Timekeeper{Client: s.client}).Run,
+		s.ends.Run, s.watchOutages,
 		func(ctx context.Context) { s.uplink.ReportHost(ctx, s.minion, s.journal) },
 		func(ctx context.Context) { s.deliverer.Opener.PrefetchKeys(ctx, h.tally) },
 		func(ctx context.Context) {
@@ -141,6 +150,20 @@ func (s *shim) start(stop context.CancelCauseFunc) {
 			stop(fmt.Errorf("%w: %w", errLapsed, err))
 		}
 	})
+}
+
+// watchOutages lets the minion see when it has had no master for longer than a failover takes, and no job waits for it.
+func (s *shim) watchOutages(ctx context.Context) {
+	const failoverTime = 15 * time.Second
+	lastNeeded := time.Now()
+	for ctx.Err() == nil {
+		changed := s.host.view.Changed()
+		if s.host.view.HasMaster() || s.queue.Size() > 0 {
+			lastNeeded = time.Now()
+		}
+		s.minion.SetOutage(time.Since(lastNeeded) > failoverTime)
+		wake.Within(ctx, changed, retry.UntilBeat())
+	}
 }
 
 func (h *host) tidy() {

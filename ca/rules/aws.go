@@ -129,7 +129,7 @@ func (r *AWSRule) settle(fed bool) error {
 	case r.Prefix != "" && fed:
 		return fault.New("use `group`", "`prefix` is for an account with no queue, and %s has one", r.Account)
 	case r.Prefix != "" && service:
-		return fmt.Errorf("a %s needs `group`", r.Role)
+		return fmt.Errorf("%s needs `group`", r.Role.WithArticle())
 	case service != (r.IAMRole != ""), strings.ContainsAny(r.IAMRole, ":/"):
 		return errors.New("gateways and bridges, and only they, need `iam-role`: its bare name, with no ARN or path")
 	case r.Group != "" && r.MaxAge.Duration != 0:

@@ -62,7 +62,7 @@ func (g *Grant) settle() error {
 	case !name.Role.Joins():
 		return fault.New("use minion, gateway, bridge or admin", "unknown role %.32q", name.Role)
 	case g.Fleet != "" && !name.Role.InFleet():
-		return fault.New("leave `fleet` out", "a %s belongs to no one fleet", name.Role)
+		return fault.New("leave `fleet` out", "%s belongs to no one fleet", name.Role.WithArticle())
 	}
 	g.Role, g.Fleet = name.Role, name.Fleet
 	return cmp.Or(name.CheckScope(), CheckEphemeral(g.Ephemeral.Duration), g.ID.check())

@@ -70,13 +70,10 @@ func describeShim(cmd *cobra.Command) (s service.Shim, err error) {
 	if err != nil {
 		return s, err
 	}
-	choice := func(flag, before string) string {
-		if cmd.Flag(flag).Changed || before == "" {
-			return cmd.Flag(flag).Value.String()
-		}
-		return before
+	dir, config := cmd.Flag("dir").Value.String(), cmd.Flag("config").Value.String()
+	if !cmd.Flag("dir").Changed && was.Dir != "" {
+		dir = was.Dir
 	}
-	dir, config := choice("dir", was.Dir), choice("config", was.Config)
 	s.Writes, err = minionshim.MinionDirs(cmd.Context(), dir)
 	if err != nil {
 		return s, err
@@ -87,5 +84,9 @@ func describeShim(cmd *cobra.Command) (s service.Shim, err error) {
 	if config != "" {
 		s.Config, err3 = filepath.Abs(config)
 	}
-	return s, errors.Join(err1, err2, err3)
+	isCleared := cmd.Flag("config").Changed && config == ""
+	if isCleared {
+		was.Config = ""
+	}
+	return was.Keeping(s), errors.Join(err1, err2, err3)
 }

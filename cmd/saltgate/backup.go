@@ -59,7 +59,11 @@ func writeBackup(cmd *cobra.Command, d ca.Dir, file string, recipients []string)
 		return err
 	}
 	var whole bytes.Buffer
-	if err := backup.Write(&whole, d, recipients); err != nil {
+	var progress ca.Progress
+	stop := cli.Working(progress.String)
+	err := backup.Write(&whole, d, recipients, &progress)
+	stop()
+	if err != nil {
 		return err
 	}
 	if file == standardStream {
@@ -89,7 +93,7 @@ func flushJournal(cmd *cobra.Command, d ca.Dir) error {
 }
 
 // readBackup gives use the backup in file, decrypted.
-func readBackup(cmd *cobra.Command, file, keyFile string, use func(io.Reader) (ca.Contents, error)) (ca.Contents, error) {
+func readBackup(cmd *cobra.Command, file, keyFile string, use func(io.Reader, *ca.Progress) (ca.Contents, error)) (ca.Contents, error) {
 	source := cmd.InOrStdin()
 	if file != standardStream {
 		opened, err := os.Open(file)
@@ -103,7 +107,10 @@ func readBackup(cmd *cobra.Command, file, keyFile string, use func(io.Reader) (c
 	if err != nil {
 		return ca.Contents{}, err
 	}
-	return use(plain)
+	var progress ca.Progress
+	stop := cli.Working(progress.String)
+	defer stop()
+	return use(plain, &progress)
 }
 
 func verifyBackup(cmd *cobra.Command, file, keyFile string) error {

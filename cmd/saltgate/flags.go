@@ -98,6 +98,6 @@ func nameFlags(cmd *cobra.Command, roles string) func() (identity.Name, error) {
 		if err := check(); err != nil || n.Fleet == "" || n.Role.InFleet() {
 			return name, err
 		}
-		return name, fault.New("leave --fleet out", "a %s belongs to no one fleet", n.Role)
+		return name, fault.New("leave --fleet out", "%s belongs to no one fleet", n.Role.WithArticle())
 	}
 }

@@ -32,7 +32,7 @@ Every flag can also be set as SALTGATE_FLAG_NAME, or in the YAML file of --confi
 		}
 	}
 	group("Run:", upCommand(), gatewayCommand(), bridgeCommand(), natsCommand())
-	group("Watch:", statusCommand(), minionsCommand(), jobsCommand(), pageCommand(), doctorCommand(), benchCommand())
+	group("Watch:", statusCommand(), minionsCommand(), jobsCommand(), eventsCommand(), pageCommand(), doctorCommand(), benchCommand())
 	group(
 		"Manage:", caCommand(), fleetsCommand(), loginCommand(), rekeyCommand(), masterCommand(), cordonCommand(true), cordonCommand(false),
 		backupCommand(), restoreBackupCommand(),

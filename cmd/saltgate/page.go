@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"time"
@@ -53,7 +55,10 @@ func pageCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		stop, err := startPage(ctx, life, access, keeper, o.natsURLs(keeper))
+		keepMemoryLow()
+		watch := admin.Follow(ctx, o.natsURLs(keeper), keeper)
+		defer watch.Close()
+		stop, err := startPage(ctx, life, access, keeper, watch.Watch)
 		if err != nil {
 			return err
 		}
@@ -62,6 +67,13 @@ func pageCommand() *cobra.Command {
 		<-ctx.Done()
 		return nil
 	})
+}
+
+// keepMemoryLow collects garbage early. Nearly all of the page's heap is the roster, which lasts.
+func keepMemoryLow() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(20)
+	}
 }
 
 func pageLinkCommand() *cobra.Command {
@@ -94,12 +106,9 @@ func pageLinkCommand() *cobra.Command {
 }
 
 // startPage serves until stop.
-func startPage(
-	ctx context.Context, life daemon.Life, access page.Access, keeper *enrol.Keeper, natsURLs []string,
-) (stop func(), err error) {
-	watch := admin.NewWatch(keeper, natsURLs)
-	site := page.NewPages(func(fleet string) page.Source { return admin.View{Watch: watch, Fleet: fleet} })
-	guard := &page.Guard{Access: access, KeyOf: watch.KeyOf, Live: watch.Live, PageOf: site.Of, Tally: tally.New(keeper.Log)}
+func startPage(ctx context.Context, life daemon.Life, access page.Access, keeper *enrol.Keeper, watch *admin.Watch) (stop func(), err error) {
+	site := page.NewPages(page.Installation{Watch: watch, CA: keeper.Client})
+	guard := &page.Guard{Access: access, KeyOf: watch.KeyOf, Live: watch.HasRoster, PageOf: site.Of, Tally: tally.New(keeper.Log)}
 	secure, err := access.TLS(keeper.Log)
 	if err != nil {
 		return nil, err
@@ -111,7 +120,7 @@ func startPage(
 	keeper.Log.Info("the status page is served", "url", access.URL(), "hint", "`saltgate page link` prints a login")
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var workers sync.WaitGroup
-	for _, work := range []func(context.Context){keeper.Run, watch.Run, site.Run} {
+	for _, work := range []func(context.Context){keeper.Run, site.Run} {
 		workers.Go(func() { work(ctx) })
 	}
 	return func() {

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/shared/admin"
+	"github.com/saltgate/saltgate/internal/shared/bus"
 	"github.com/saltgate/saltgate/internal/shared/enrol"
 )
 
@@ -75,7 +77,7 @@ func (p *person) identity() (*enrol.Keeper, error) {
 func (p *person) admin() (*enrol.Keeper, error) {
 	keeper, err := p.identity()
 	if err == nil && keeper.Current().Name.Role != identity.Admin {
-		const hint = "use `saltgate status`, `saltgate page link`, or `saltgate-shim doctor` on a host"
+		const hint = "use `saltgate page link` to open your provider's page"
 		return nil, fault.New(hint, "this command is for admins, and you are %s", keeper.Current().Name)
 	}
 	return keeper, err
@@ -115,7 +117,7 @@ func (p *person) natsURLs(keeper *enrol.Keeper) []string {
 
 // orFromNATS lets an admin look while the CA is down, as jobs still flow on a NATS cluster. It takes the CA's answer, and
 // returns that unless it is such a failure.
-func orFromNATS[T any](p *person, answer T, failure error, look func(context.Context, *admin.Console) (T, error)) (T, error) {
+func orFromNATS[T any](p *person, answer T, failure error, look func(context.Context, *admin.Watch) (T, error)) (T, error) {
 	if !errors.Is(failure, caapi.ErrUnreached) {
 		return answer, failure
 	}
@@ -123,11 +125,14 @@ func orFromNATS[T any](p *person, answer T, failure error, look func(context.Con
 	if err != nil {
 		return answer, failure
 	}
-	console, err := admin.Open(p.cmd.Context(), p.natsURLs(keeper), keeper, slog.Default())
+	watch, err := admin.Open(p.cmd.Context(), p.natsURLs(keeper), keeper)
 	if err != nil {
+		return answer, fault.CADown.Wrap(fmt.Errorf("%w; and %w", failure, err))
+	}
+	defer watch.Close()
+	slog.Warn("the CA does not answer, so this is from NATS, and has no functions or returns", fault.Attr(failure))
+	if err := watch.Await(p.cmd.Context(), "", bus.Patience); err != nil {
 		return answer, err
 	}
-	defer console.Close()
-	slog.Warn("the CA does not answer, so this is from NATS, and has no returns", fault.Attr(failure))
-	return look(p.cmd.Context(), console)
+	return look(p.cmd.Context(), watch.Watch)
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
@@ -39,13 +40,15 @@ The CA does so by itself once their grace period is over too.`,
 }
 
 func purgeAll(o *person, req caapi.PurgeRequest) (caapi.Purged, error) {
-	forgotten := 0
+	var forgotten atomic.Int64
+	stop := cli.Working(func() string { return fmt.Sprint(forgotten.Load(), " forgotten") })
+	defer stop()
 	for {
 		part, err := ask(o, caapi.Purge, req)
 		if err != nil || part.Forgotten == 0 {
-			part.Forgotten = forgotten
+			part.Forgotten = int(forgotten.Load())
 			return part, err
 		}
-		forgotten += part.Forgotten
+		forgotten.Add(int64(part.Forgotten))
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/saltgate/saltgate/internal/command/cli"
 	"github.com/saltgate/saltgate/internal/command/daemon"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/shared/admin"
 	"github.com/saltgate/saltgate/internal/shared/enrol"
 )
 
@@ -98,14 +99,15 @@ func (t *together) prepare(ctx context.Context) error {
 func (t *together) run(ctx context.Context, others func(context.Context) error) error {
 	centre, stopCentre := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopCentre()
-	serving := make(chan struct{})
-	t.ca.Metrics, t.ca.Ready = t.life.Metrics, func(identity.Addresses) { close(serving) }
+	serving := make(chan *admin.Watch, 1)
+	t.ca.Metrics, t.ca.Ready = t.life.Metrics, func(watch *admin.Watch) { serving <- watch }
 	parts, ctx := errgroup.WithContext(ctx)
 	parts.Go(func() error { return ca.Serve(centre, t.ca) })
 	parts.Go(func() error {
 		defer stopCentre()
+		var watch *admin.Watch
 		select {
-		case <-serving:
+		case watch = <-serving:
 		case <-ctx.Done():
 			return nil // the CA has the cause, if there is one
 		}
@@ -117,7 +119,7 @@ func (t *together) run(ctx context.Context, others func(context.Context) error) 
 			if err != nil {
 				return err
 			}
-			stop, err := startPage(ctx, t.life, t.page, keeper, keeper.Addresses().NATS)
+			stop, err := startPage(ctx, t.life, t.page, keeper, watch)
 			if err != nil {
 				return err
 			}

@@ -1,5 +1,43 @@
 # Scrape each --metrics-listen under a job whose name starts with saltgate.
 groups:
+  # These only pass on what the CA has decided, so they agree with `saltgate status`. The label cause says why.
+  - name: saltgate-health
+    rules:
+      - alert: SaltgateCentreDown
+        expr: max by (state, cause) (saltgate_health_centre{state="down"})
+        for: 5s
+        labels: {severity: critical}
+        annotations: {summary: "No job would run in any fleet: {{ $labels.cause }}. `saltgate status` says what to do."}
+      - alert: SaltgateFleetDown
+        expr: |
+          max by (fleet, state, cause) (saltgate_health_fleet{state="down", cause!="suspended"})
+          unless on () saltgate_health_centre{state="down"}
+        for: 5s
+        labels: {severity: critical}
+        annotations: {summary: "No job would run in fleet {{ $labels.fleet }}: {{ $labels.cause }}. `saltgate status` says what to do."}
+      - alert: SaltgateHealthUnknown
+        expr: |
+          (max by (state, cause) (saltgate_health_centre{state="unknown"}) unless on () saltgate_health_centre{state!="unknown"})
+          or absent(saltgate_health_centre{state="unknown", cause="ca-down"}) unless on () saltgate_health_centre
+        for: 5s
+        labels: {severity: critical}
+        annotations: {summary: "Nobody can tell whether a job would run: {{ $labels.cause }}. Run `saltgate doctor`."}
+      - alert: SaltgateDegraded
+        expr: |
+          max by (state, cause) (saltgate_health_centre{state="degraded", cause!="draining"})
+          or max by (fleet, state, cause) (saltgate_health_fleet{state="degraded", cause!~"draining|master-not-ready"})
+        for: 5s
+        labels: {severity: warning}
+        annotations: {summary: "Jobs run, and something needs you: {{ $labels.cause }} {{ $labels.fleet }}. `saltgate status` says what to do."}
+      - alert: SaltgateSlowToSettle
+        # These are part of every start, stop and cordon.
+        expr: |
+          max by (state, cause) (saltgate_health_centre{cause="draining"})
+          or max by (fleet, state, cause) (saltgate_health_fleet{cause=~"draining|master-not-ready"})
+          or max by (fleet, state, cause) (saltgate_health_fleet{state="unknown", cause=""})
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "A start, stop or cordon has lasted long: {{ $labels.cause }} {{ $labels.fleet }}. See `saltgate status`."}
   - name: saltgate
     rules:
       - alert: SaltgateDown
@@ -7,26 +45,6 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} does not answer. See its service's log."}
-      - alert: SaltgateNoGatewayReady
-        expr: max(saltgate_ready{part="gateway"}) == 0 or absent(saltgate_ready{part="gateway"})
-        for: 1m
-        labels: {severity: critical}
-        annotations: {summary: "No minion can connect. Run `saltgate doctor`."}
-      - alert: SaltgateNoMasterReady
-        expr: max by (fleet) (saltgate_gateway_ready_bridges) == 0 and sum by (fleet) (saltgate_gateway_connections) > 0
-        for: 2m
-        labels: {severity: critical}
-        annotations: {summary: "Fleet {{ $labels.fleet }} has minions, and no master that takes requests. Run `saltgate status`."}
-      - alert: SaltgatePartNotReady
-        expr: saltgate_ready{part!="shim"} == 0
-        for: 10m
-        labels: {severity: warning}
-        annotations: {summary: "The {{ $labels.part }} at {{ $labels.instance }} is not ready. `saltgate status` says why."}
-      - alert: SaltgateMinionsMissing
-        expr: sum by (fleet) (saltgate_gateway_connections) < 0.8 * max by (fleet) (saltgate_ca_minions)
-        for: 15m
-        labels: {severity: warning}
-        annotations: {summary: "Over a fifth of fleet {{ $labels.fleet }} is not connected. Run `saltgate minions`."}
       - alert: SaltgateConnectionsChurn
         expr: sum(increase(saltgate_gateway_connects_total[10m])) > 5 * sum(saltgate_gateway_connections) + 10
         for: 20m

@@ -149,12 +149,12 @@ func fullCentre(s *site) {
 	s.Centre.Says("the disk of NATS is low")
 	restarted := s.saysAnew(s.Centre, "starting NATS again")
 	for range 2 { // the first uses the reserve up
-		s.fill(s.CADir)
+		s.Fill(s.CADir)
 		s.a.Async("web1", "test.echo", strings.Repeat("x", 100_000))
 		restarted()
 	}
 	s.Until("NATS cannot store a job", func() error {
-		s.fill(s.CADir)
+		s.Fill(s.CADir)
 		jid := s.a.Async("web1", "test.ping")
 		return lab.Unless(strings.Contains(s.verdict(jid, "web1"), "no job has the jid"), "it has stored %s", jid)
 	})
@@ -166,7 +166,7 @@ func fullMaster(s *site) {
 	jid := s.a.Async("web2", "cmd.run", "sh -c 'until [ -e "+gate+" ]; do sleep 0.1; done'")
 	s.awaitVerdict(jid, "web2", "delivered")
 	turnedAway := s.saysAnew(s.web2.Shim, "is full")
-	filler := s.fill(cacheOf(s.a.Dir))
+	filler := s.Fill(cacheOf(s.a.Dir))
 	s.Write(gate, "")
 	turnedAway()
 	s.a.AwaitBridge("short of room", func(b admin.Bridge) bool { return strings.Contains(b.Why, "is full") })

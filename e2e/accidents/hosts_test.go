@@ -25,14 +25,14 @@ func fullHost(s *site) {
 	waiting := s.a.Async("web1", "cmd.run", "sh -c 'until [ -e "+gate+" ]; do sleep 0.1; done; seq 100000'")
 	s.awaitVerdict(waiting, "web1", "delivered")
 	keptInMemory := s.saysAnew(s.web1.Shim, "outbox entry is kept in memory")
-	s.fill(dir)
+	s.Fill(dir)
 	s.shows("its disk is full", "minions")
 	s.Write(gate, "")
 	keptInMemory()
 	s.awaitVerdict(waiting, "web1", "returned")
 
 	s.web1.Shim.Kill()
-	filler := s.fill(dir)
+	filler := s.Fill(dir)
 	s.web1.Shim.Start()
 	s.awaitVerdict(s.a.Async("web1", "cmd.run", "rm "+filler), "web1", "returned")
 	if _, err := os.Stat(filler); err == nil {

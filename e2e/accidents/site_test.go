@@ -15,7 +15,6 @@ import (
 
 	"github.com/saltgate/saltgate/e2e/lab"
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
-	"github.com/saltgate/saltgate/internal/base/disk"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/shared/admin"
 	"github.com/saltgate/saltgate/minionshim"
@@ -44,15 +43,15 @@ func newSite(t *testing.T, l *lab.Lab) *site {
 	}
 	s := &site{Lab: l, t: t, beforeLedgerIsLost: func() {}}
 	s.shiftedShim = sync.OnceValues(func() (string, error) { return lab.BuildShiftedShim(t.TempDir()) })
-	s.mount(s.CADir, "1g")
+	s.Mount(s.CADir, "1g")
 	s.StartCA()
 	s.Proxy(s.URL, s.AddGateway("--plain-http"), s.AddGateway("--plain-http"))
 	s.a, s.b = s.NewMaster(labtest.Fleet), s.NewMaster(labtest.Fleet)
-	s.mount(cacheOf(s.a.Dir), "128m")
+	s.Mount(cacheOf(s.a.Dir), "128m")
 	s.a.Start()
 	s.b.Start()
 	s.web1, s.web2 = s.newHost("web1"), s.newHost("web2")
-	s.mount(cacheOf(s.web1.Dir), "32m")
+	s.Mount(cacheOf(s.web1.Dir), "32m")
 	s.Check(os.Mkdir(filepath.Join(cacheOf(s.web1.Dir), "shim"), 0o700))
 	s.Check(os.Symlink(filepath.Join(cacheOf(s.web1.Dir), "shim"), s.web1.ShimDir))
 	s.web1.Join().Start()
@@ -83,28 +82,6 @@ func (s *site) retire(hosts ...*lab.Minion) {
 		m.Shim.Kill()
 		s.TryAdmin("ca", "revoke", m.ID)
 	}
-}
-
-func (s *site) mount(dir, size string) {
-	s.Check(os.MkdirAll(dir, 0o700))
-	s.Run("mount", "-t", "tmpfs", "-o", "mode=755,size="+size, "tmpfs", dir)
-	s.Cleanup(func() { s.Try("umount", "--lazy", dir) })
-}
-
-// fill leaves the disk of dir with no room, and returns the file that takes it up.
-func (s *site) fill(dir string) string {
-	filler := filepath.Join(dir, "filler")
-	s.Until(dir+" is full", func() error {
-		free, err := disk.Free(dir)
-		s.Check(err)
-		size := free
-		if info, err := os.Stat(filler); err == nil {
-			size += info.Size()
-		}
-		s.Try("fallocate", "--length", fmt.Sprint(size), filler)
-		return lab.Unless(disk.IsShort(dir, 1), "it has %d bytes free", free)
-	})
-	return filler
 }
 
 // awaitAll waits until both masters can command web1, web2 and any others.

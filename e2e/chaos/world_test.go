@@ -139,7 +139,7 @@ func (w *world) settle() (j judgement) {
 	w.awaitCalm()
 	self, err := identity.Hold(filepath.Join(w.CADir, "admin"), identity.Admin)
 	w.Check(err)
-	console, err := admin.Open(w.ctx, self.Current().Addresses.NATS, &enrol.Keeper{Holder: self, Log: slog.Default()}, slog.Default())
+	console, err := admin.Open(w.ctx, self.Current().Addresses.NATS, &enrol.Keeper{Holder: self, Log: slog.Default()})
 	w.Check(err)
 	defer console.Close()
 	// Returns and receipts may be under way, so only a late verdict is final.
@@ -173,7 +173,7 @@ func (w *world) watchStream() {
 	})
 }
 
-func (w *world) readVerdicts(console *admin.Console) {
+func (w *world) readVerdicts(console *admin.Remote) {
 	for i := range w.record.jobs {
 		j := &w.record.jobs[i]
 		issued, queued := w.streamed.Load(j.jid)
@@ -182,7 +182,7 @@ func (w *world) readVerdicts(console *admin.Console) {
 		}
 		j.queued, j.verdicts = true, map[string]string{}
 		j.issued, _ = issued.(time.Time)
-		told, _ := console.Job(w.ctx, labtest.Fleet, j.jid) // a failure leaves no verdict, which is judged
+		told, _ := console.Ledger.Job(w.ctx, labtest.Fleet, j.jid) // a failure leaves no verdict, which is judged
 		for _, v := range told.Minions {
 			j.verdicts[v.ID] = string(v.Verdict)
 		}

@@ -103,7 +103,7 @@ func TestEveryMasterIsReplacedUnderAClient(t *testing.T) {
 		s.Errorf("%v", err)
 	}
 	var reactions []string
-	missed := 0
+	missed, gaps, wasWhole := 0, 0, true
 	for n, jid := range c.jids {
 		tag := fmt.Sprintf("deploy/%04d", n)
 		reactions = append(reactions, tag+" east1", tag+" west1")
@@ -111,7 +111,11 @@ func TestEveryMasterIsReplacedUnderAClient(t *testing.T) {
 		if events.count(tag) > len(s.Minions) {
 			s.Errorf("/events has %s %d times", tag, events.count(tag))
 		}
-		missed += len(s.Minions) - events.count(tag)
+		isWhole := events.count(tag) == len(s.Minions)
+		if wasWhole && !isWhole {
+			gaps++
+		}
+		missed, wasWhole = missed+len(s.Minions)-events.count(tag), isWhole
 	}
 	s.Want("the reactions", s.notes("reactions", "deploy/"), strings.Join(reactions, "\n"))
 	s.Want("reactions to a loss", s.notes("reactions", "salt/presence/change  "), "")
@@ -123,8 +127,8 @@ func TestEveryMasterIsReplacedUnderAClient(t *testing.T) {
 	t.Logf("the schedule has run %d times in %d periods", runs, periods)
 	events.update(func() {
 		s.Want("refusals of /events", fmt.Sprint(events.refusals), "[]")
-		if reconnects := events.connections - 1; reconnects == 0 || missed > reconnects*len(s.Minions) {
-			s.Errorf("/events has missed %d events, in %d reconnections", missed, reconnects)
+		if reconnects := events.connections - 1; reconnects == 0 || gaps > reconnects || !wasWhole {
+			s.Errorf("/events has %d gaps, for %d reconnections; it has the last round: %t", gaps, reconnects, wasWhole)
 		}
 		t.Logf("/events reconnected %d times, and missed %d of %d events", events.connections-1, missed, len(reactions))
 	})

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -14,7 +15,7 @@ import (
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
-// browser is one tab of a real Chromium. The five commands that it needs are less than
+// browser is one tab of a real Chromium. The few commands that it needs are less than
 // what a library would add to each cold build.
 type browser struct {
 	*lab.Lab
@@ -46,6 +47,7 @@ func newBrowser(t *testing.T, l *lab.Lab) *browser {
 	b.session = call[struct{ SessionID string }](
 		b, "Target.attachToTarget", fmt.Sprintf(`{"targetId": %q, "flatten": true}`, tab.TargetID),
 	).SessionID
+	b.resize(1200, 840)
 	return b
 }
 
@@ -78,6 +80,9 @@ func call[R any](b *browser, method, params string) R {
 }
 
 func (b *browser) open(url string) {
+	b.Helper()
+	b.eval(`window.isOld = true`)
+	defer b.awaitPage()
 	call[struct{}](b, "Page.navigate", fmt.Sprintf(`{"url": %q}`, url))
 }
 
@@ -86,8 +91,8 @@ func (b *browser) eval(script string) string {
 	return call[struct{ Result value }](b, "Runtime.evaluate", fmt.Sprintf(`{"expression": %s}`, quote("String("+script+")"))).Result.Value
 }
 
-func (b *browser) typeText(text string) {
-	b.eval(`document.querySelector("input[type=search]").select()`)
+func (b *browser) typeText(id, text string) {
+	b.eval(fmt.Sprintf(`(field => (field.focus(), field.select()))(document.getElementById(%q))`, id))
 	call[struct{}](b, "Input.insertText", fmt.Sprintf(`{"text": %s}`, quote(text)))
 }
 
@@ -102,7 +107,47 @@ func (b *browser) shows(selector string, texts ...string) {
 	}
 }
 
+// is waits until a script has that value.
+func (b *browser) is(script, want string) {
+	b.Helper()
+	b.Until(script+" is "+want, func() error {
+		got := b.eval(script)
+		return lab.Unless(got == want, "it is %q", got)
+	})
+}
+
+// click follows a link, and waits for the next page and its script.
+func (b *browser) click(selector string) {
+	b.Helper()
+	b.is(fmt.Sprintf(`document.querySelector(%q) !== null`, selector), "true")
+	b.eval(fmt.Sprintf(`(window.isOld = true, document.querySelector(%q).click())`, selector))
+	b.awaitPage()
+}
+
+func (b *browser) awaitPage() {
+	b.Helper()
+	b.is(`!window.isOld && document.readyState`, "complete")
+}
+
+// awaitRefresh returns once the script has fetched the page again.
+func (b *browser) awaitRefresh() {
+	b.Helper()
+	const clock = `document.getElementById("clock").textContent`
+	b.is(fmt.Sprintf("%s !== %s", clock, quote(b.eval(clock))), "true")
+}
+
+func (b *browser) resize(width, height int) {
+	metrics := fmt.Sprintf(`{"width": %d, "height": %d, "deviceScaleFactor": 1, "mobile": false}`, width, height)
+	call[struct{}](b, "Emulation.setDeviceMetricsOverride", metrics)
+}
+
+// picture saves one for a person to look at, if -pictures names a directory.
+func (b *browser) picture(name string) {
+	if *pictures != "" {
+		b.screenshot(filepath.Join(*pictures, name+".png"))
+	}
+}
+
 func (b *browser) screenshot(path string) {
-	call[struct{}](b, "Emulation.setDeviceMetricsOverride", `{"width": 1200, "height": 840, "deviceScaleFactor": 1, "mobile": false}`)
 	b.Check(os.WriteFile(path, call[struct{ Data []byte }](b, "Page.captureScreenshot", "{}").Data, 0o600))
 }

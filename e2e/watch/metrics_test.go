@@ -38,7 +38,7 @@ func TestMetricsAreThoseThatTheFilesName(t *testing.T) {
 	l := labtest.NewWithStandIns(t)
 	at, all := measured(l), ""
 	for part, lines := range map[string][]string{
-		"ca":      {`saltgate_ca_minions{fleet="default"} 1`},
+		"ca":      {`saltgate_ca_minions{fleet="default"} 1`, `saltgate_health_fleet{fleet="default",state="well",cause=""} 1`},
 		"gateway": {`saltgate_gateway_connections{fleet="default"} 1`, "saltgate_gateway_jobs_total 1"},
 		"bridge":  {"saltgate_bridge_jobs_total 1", "saltgate_bridge_returns_total 1", "saltgate_bridge_master_up 1"},
 		"shim":    {`saltgate_shim_jobs_total{verdict="delivered"} 1`, "saltgate_shim_outbox_messages 0"},
@@ -115,11 +115,8 @@ scrape_configs: [{job_name: saltgate, static_configs: [{targets: [%s]}]}]
 
 	await(`absent(ALERTS)`)
 	l.Masters[0].Daemon.Kill()
-	await(`ALERTS{alertname="SaltgateNoMasterReady", fleet="default"}`)
-	await(`ALERTS{alertname="SaltgatePartNotReady", part="bridge"}`)
-	l.Minions[0].Shim.Kill()
-	await(`ALERTS{alertname="SaltgateMinionsMissing"}`)
+	await(`ALERTS{alertname="SaltgateFleetDown", fleet="default", cause="master-down"}`)
 	l.Gateways[0].Kill()
-	await(`ALERTS{alertname="SaltgateNoGatewayReady"}`)
+	await(`ALERTS{alertname="SaltgateCentreDown", cause="no-gateway"}`)
 	await(`ALERTS{alertname="SaltgateDown"}`)
 }

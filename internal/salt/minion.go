@@ -78,6 +78,18 @@ func Wheel(fun string, arguments Map, userKey []byte) []byte {
 	return clearFrame(Map{{"cmd", Str("wheel")}, {"fun", Str(fun)}, {"arg", List()}, {"kwarg", arguments.Pack()}, {"key", Str(userKey)}})
 }
 
+// Publish is a request to send out a job for a list of minions, with the key that the master keeps for user.
+func Publish(jid string, minions []string, fun string, arguments []Value, user string, userKey []byte) []byte {
+	var targets []Value
+	for _, id := range minions {
+		targets = append(targets, Str(id))
+	}
+	return clearFrame(Map{
+		{"cmd", Str("publish")}, {"jid", Str(jid)}, {"tgt", List(targets...)}, {"tgt_type", Str("list")},
+		{"fun", Str(fun)}, {"arg", List(arguments...)}, {"ret", Str("")}, {"user", Str(user)}, {"key", Str(userKey)},
+	})
+}
+
 // SignIn makes the _auth request for id.
 func (m *Minion) SignIn(id string) Call {
 	nonce := newNonce()

@@ -9,9 +9,12 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/saltgate/saltgate/bridge/internal/fleet"
+	"github.com/saltgate/saltgate/bridge/internal/health"
 	"github.com/saltgate/saltgate/bridge/internal/master"
 	"github.com/saltgate/saltgate/bridge/internal/masterfs"
 	"github.com/saltgate/saltgate/internal/base/tally"
@@ -22,19 +25,26 @@ import (
 const (
 	surveyFile  = "saltgate-files.txt" // in cachedir; the names never leave the master
 	maxSurveyed = 200_000
+
+	// Between two looks it rests at least this long, and so many times as long as the last took. So the master gives it
+	// about a hundredth of one worker, or a twentieth while its files differ from a peer's.
+	restIfAlike, timesIfAlike   = 20 * time.Second, 100
+	restIfUnlike, timesIfUnlike = 3 * time.Second, 20
 )
 
-// Surveyor hashes what the master serves, whenever an admin's doctor asks.
+// Surveyor hashes what the master serves, when a doctor asks, and now and then while the fleet has another master.
 type Surveyor struct {
 	master Master
+	peers  *fleet.Peers
+	health *health.Monitor
 	tally  *tally.Tally
 	asked  chan struct{} // one may wait while another runs
 	latest atomic.Pointer[bus.Survey]
 }
 
 // NewSurveyor returns one that must be run. It asks in turn with the minions.
-func NewSurveyor(from Master, turns *master.Scheduler, problems *tally.Tally) *Surveyor {
-	s := &Surveyor{master: inTurn{from, turns}, tally: problems, asked: make(chan struct{}, 1)}
+func NewSurveyor(from Master, turns *master.Scheduler, peers *fleet.Peers, monitor *health.Monitor, problems *tally.Tally) *Surveyor {
+	s := &Surveyor{master: inTurn{from, turns}, peers: peers, health: monitor, tally: problems, asked: make(chan struct{}, 1)}
 	s.latest.Store(&bus.Survey{})
 	return s
 }
@@ -52,28 +62,57 @@ func (s *Surveyor) Latest() bus.Survey { return *s.latest.Load() }
 
 // Run calls done after each survey, until ctx ends.
 func (s *Surveyor) Run(ctx context.Context, done func()) {
-	for round := 1; ; round++ {
+	ended, took := time.Now(), time.Duration(0)
+	for ctx.Err() == nil {
+		round := s.Latest().Round
 		select {
 		case <-ctx.Done():
 			return
 		case <-s.asked:
+			round++
+		case <-time.After(time.Second):
+			if !s.isDue(time.Since(ended), took) {
+				continue
+			}
 		}
-		survey := s.survey(ctx)
-		survey.Round = round
+		began := time.Now()
+		survey := s.survey(ctx, round)
+		ended, took = time.Now(), time.Since(began)
 		s.latest.Store(&survey)
 		done()
 	}
 }
 
-func (s *Surveyor) survey(ctx context.Context) bus.Survey {
+func (s *Surveyor) isDue(rested, took time.Duration) bool {
+	peers := s.peers.Live()
+	differs := func(peer bus.BridgeAdvert) bool {
+		return peer.Survey.Digest != "" && peer.Survey.Digest != s.Latest().Digest
+	}
+	switch {
+	case len(peers) == 0 || !s.health.IsUp():
+		return false
+	case slices.ContainsFunc(peers, differs):
+		return rested > max(restIfUnlike, timesIfUnlike*took)
+	}
+	return rested > max(restIfAlike, timesIfAlike*took)
+}
+
+func (s *Surveyor) survey(ctx context.Context, round int) bus.Survey {
+	last, began := s.Latest(), time.Now()
 	lines, err := s.hashFiles(ctx)
 	if err != nil {
-		return bus.Survey{Problem: fmt.Sprintf("%.200s", err)}
+		return bus.Survey{Round: round, Problem: fmt.Sprintf("%.200s", err)}
 	}
 	text := []byte(strings.Join(lines, ""))
-	path := filepath.Join(s.master.Config().CacheDir, surveyFile)
-	s.tally.NoteError(ctx, "cannot write the list of files", masterfs.WriteFile(path, text, 0o600))
-	return bus.Survey{Files: len(lines), Digest: fmt.Sprintf("%x", sha256.Sum256(text))}
+	now := bus.Survey{Round: round, Files: len(lines), Digest: fmt.Sprintf("%x", sha256.Sum256(text)), From: time.Now(), To: began}
+	if now.Digest == last.Digest {
+		now.From = last.From
+	}
+	if now.Digest != last.Digest || round != last.Round {
+		path := filepath.Join(s.master.Config().CacheDir, surveyFile)
+		s.tally.NoteError(ctx, "cannot write the list of files", masterfs.WriteFile(path, text, 0o600))
+	}
+	return now
 }
 
 // hashFiles returns a sorted line for each file.

@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"strconv"
 	"testing"
 
 	"github.com/saltgate/saltgate/internal/protocol/identity"
@@ -22,20 +21,5 @@ func TestNoJobIsSealedWithoutItsEpochsKey(t *testing.T) {
 	}
 	if _, err := keys.SealJob(&message.JobHead{Epoch: record.Epoch{Fleet: 2}}, salt.Map{}); err == nil {
 		t.Error("a job was sealed under an empty key")
-	}
-}
-
-func TestUnknownIDsMakeRoomForLaterOnes(t *testing.T) {
-	var s unknownIDs
-	for i := range maxUnknown {
-		if _, evicted := s.add(strconv.Itoa(i)); evicted {
-			t.Fatalf("there was no room for %d", i)
-		}
-	}
-	if _, evicted := s.add("0"); evicted {
-		t.Error("a repeat took a place")
-	}
-	if oldest, _ := s.add("late"); oldest != "0" {
-		t.Errorf("%q made room", oldest)
 	}
 }

@@ -11,33 +11,19 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/presence"
 )
 
-// maxUnknown bounds the sightings that are kept of ids which are not on the roster.
-const maxUnknown = 10_000
-
 func (r *Roster) followSightings(ctx context.Context, conn *bus.Conn, suspendedCame func(id string)) {
 	if err := r.AwaitRead(ctx); err != nil {
 		return
 	}
-	var unknown unknownIDs
 	read := func(m bus.Stored) {
 		defer r.revision.Add(1)
-		r.presence.Read(m)
-		id := record.Untoken(bus.Part(m.Subject, 3))
-		if r.Minion(id).State == record.Suspended {
-			suspendedCame(id)
-		}
-		if r.isKnown(id) {
-			return
-		}
-		evicted, ok := unknown.add(id)
-		if ok && !r.isKnown(evicted) {
-			r.presence.Forget(r.name(evicted))
+		name := r.presence.Read(m, r.records.Has)
+		if r.records.Member(name).State == record.Suspended {
+			suspendedCame(name.ID)
 		}
 	}
 	conn.Tail(ctx, bus.Reader{Stream: bus.PresenceStream.Of(r.fleet), Filter: bus.AllPresence(r.fleet), Each: read, Live: r.sighting.Store})
 }
-
-func (r *Roster) isKnown(id string) bool { return r.Minion(id).State != "" }
 
 // HearGateway takes in a gateway's advert.
 func (r *Roster) HearGateway(m *nats.Msg) { r.presence.Hear(m.Data) }
@@ -66,30 +52,4 @@ func (r *Roster) GatewayBoots() (boots []string) {
 		boots = append(boots, gateway.Boot)
 	}
 	return boots
-}
-
-// unknownIDs lists the latest ids that were sighted and not on the roster. A sighting may come just ahead of its
-// minion's entry, or be made up.
-type unknownIDs struct {
-	order []string
-	has   map[string]bool
-}
-
-// add returns the id that has to make room, if one does.
-func (u *unknownIDs) add(id string) (evicted string, ok bool) {
-	if u.has[id] {
-		return "", false
-	}
-	if u.has == nil {
-		u.has = map[string]bool{}
-	}
-	u.has[id] = true
-	u.order = append(u.order, id)
-	if len(u.order) <= maxUnknown {
-		return "", false
-	}
-	evicted = u.order[0]
-	u.order = u.order[1:]
-	delete(u.has, evicted)
-	return evicted, true
 }

@@ -7,11 +7,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/shared/bus"
 )
+
+// startTime is how long a new bridge waits for its keys and its master before that is worth a warning.
+const startTime = 2 * time.Second
 
 // Advertiser tells gateways, peers and admins of the bridge's state. Its fields are set before Run.
 type Advertiser struct {
@@ -29,12 +33,12 @@ type Advertiser struct {
 func (a *Advertiser) advert() (bus.BridgeAdvert, State) {
 	advert := a.Describe()
 	state := a.Monitor.State()
-	advert.Time = time.Now()
+	advert.Time, advert.Since = time.Now(), state.Since
 	advert.Gone = a.Monitor.isGone()
 	advert.Bridge.Up = state.Up
 	advert.Bridge.Ready = state.Why == nil
 	if state.Why != nil {
-		advert.Why = state.Why.Error()
+		advert.Why, advert.Cause, advert.Hint = state.Why.Error(), fault.CauseOf(state.Why), fault.Hint(state.Why)
 	}
 	return advert, state
 }
@@ -53,16 +57,19 @@ func (a *Advertiser) Send() {
 
 // Run advertises at each change, and at regular times, until ctx ends.
 func (a *Advertiser) Run(ctx context.Context) {
-	var last bus.BridgeAdvert
+	var last, logged bus.BridgeAdvert
+	began := time.Now()
 	for ctx.Err() == nil {
 		changed := a.Monitor.changed.Next()
 		now, state := a.advert()
 		if now.Bridge != last.Bridge || now.Why != last.Why || now.Leaving != last.Leaving || now.Time.Sub(last.Time) >= bus.AdvertEvery {
 			a.Send()
-			if now.Bridge.Ready != last.Bridge.Ready || now.Why != last.Why {
-				a.logChange(ctx, state.Why)
-			}
 			last = now
+		}
+		isNews := now.Bridge.Ready != logged.Bridge.Ready || now.Why != logged.Why
+		if isNews && (now.Bridge.Ready || time.Since(began) > startTime) {
+			a.logChange(ctx, state.Why)
+			logged = now
 		}
 		wake.Within(ctx, changed, 250*time.Millisecond)
 	}

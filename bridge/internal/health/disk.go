@@ -16,7 +16,7 @@ const minRoom = 16 << 20
 // taken a return, and lose it.
 func CheckRoom(dir string, size int) error {
 	if disk.IsShort(dir, minRoom+int64(size)) {
-		return fault.New("make room there; returns wait, or go to another master", "the disk of the master's cache, %s, is full", dir)
+		return fault.DiskFull.New("make room there; returns wait, or go to another master", "the disk of the master's cache, %s, is full", dir)
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/saltgate/saltgate/internal/base/wake"
 )
@@ -52,8 +53,9 @@ var (
 
 // State is the verdict of all checks.
 type State struct {
-	Up  bool
-	Why error // it is not ready
+	Up    bool
+	Why   error     // it is not ready
+	Since time.Time // when Why last changed
 }
 
 // Monitor holds the outcome of each check.
@@ -63,6 +65,7 @@ type Monitor struct {
 	mu       sync.Mutex
 	problems [checkCount]error
 	phase    Phase
+	state    State
 	up       context.Context
 	endUp    context.CancelFunc
 }
@@ -75,7 +78,7 @@ func NewMonitor() *Monitor {
 	}
 	m.problems[Staying] = nil
 	m.up, m.endUp = context.WithCancel(context.Background())
-	m.endUp()
+	m.announce()
 	return m
 }
 
@@ -105,7 +108,13 @@ func (m *Monitor) SetPhase(phase Phase) {
 
 // announce is called with the lock held.
 func (m *Monitor) announce() {
-	if !m.judge().Up {
+	before := m.state
+	m.state = m.judge()
+	m.state.Since = before.Since
+	if fmt.Sprint(m.state.Why) != fmt.Sprint(before.Why) {
+		m.state.Since = time.Now()
+	}
+	if !m.state.Up {
 		m.endUp()
 	} else if m.up.Err() != nil {
 		m.up, m.endUp = context.WithCancel(context.Background())
@@ -132,7 +141,7 @@ func (m *Monitor) judge() State {
 func (m *Monitor) State() State {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.judge()
+	return m.state
 }
 
 // IsUp reports whether the master can take returns.

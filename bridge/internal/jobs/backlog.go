@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/saltgate/saltgate/bridge/internal/guard"
+	"github.com/saltgate/saltgate/bridge/internal/trial"
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/base/wake"
@@ -33,6 +35,28 @@ type job struct {
 
 func (j job) jid() string { return j.load.Get("jid").Text() }
 
+// firstArgument returns "" unless the job is of that function.
+func (j job) firstArgument(function string) string {
+	if j.load.Get("fun").Text() != function {
+		return ""
+	}
+	for argument := range j.load.Get("arg").Items() {
+		return argument.Text()
+	}
+	return ""
+}
+
+// polls returns the jid after which the job asks, if it is Salt's own way of waiting for one.
+func (j job) polls() string {
+	jid := j.firstArgument("saltutil.find_job")
+	if guard.CheckJID(jid) != nil {
+		return ""
+	}
+	return jid
+}
+
+func (j job) isTrial() bool { return j.firstArgument(trial.Function) == trial.Mark }
+
 func (j job) size() (size int) {
 	for _, field := range j.load {
 		size += len(field.Value)
@@ -49,6 +73,7 @@ type Backlog struct {
 	mu    sync.Mutex
 	jobs  []job
 	bytes int
+	moved time.Time // when the first of them became the first
 }
 
 // NewBacklog returns an empty one.
@@ -63,6 +88,16 @@ func (b *Backlog) Len() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return len(b.jobs)
+}
+
+// Wait returns how long jobs have been waiting with none of them stored.
+func (b *Backlog) Wait() time.Duration {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.jobs) == 0 {
+		return 0
+	}
+	return time.Since(b.moved)
 }
 
 // NoteAbandoned logs each job that still waits as the bridge stops.
@@ -87,6 +122,9 @@ func (b *Backlog) push(j job) error {
 	if len(b.jobs) >= maxBacklog || b.bytes+j.size() > maxBacklogBytes {
 		return fault.New("mend NATS, and run it again", "job %.64q found %d others waiting for NATS", j.jid(), len(b.jobs))
 	}
+	if len(b.jobs) == 0 {
+		b.moved = time.Now()
+	}
 	b.jobs = append(b.jobs, j)
 	b.bytes += j.size()
 	b.changed.Fire()
@@ -108,5 +146,5 @@ func (b *Backlog) pop() {
 	defer b.mu.Unlock()
 	b.bytes -= b.jobs[0].size()
 	b.jobs[0] = job{}
-	b.jobs = b.jobs[1:]
+	b.jobs, b.moved = b.jobs[1:], time.Now()
 }

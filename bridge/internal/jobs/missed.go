@@ -40,7 +40,7 @@ func (p *Publisher) publishMissed(ctx context.Context, job job, issued time.Time
 	}
 	entry := bus.LedgerEntry{
 		Job: &message.JobID{}, Bridge: keys.Self.Name.ID, Issued: job.note.accepted, Expires: expires, Target: &target.Hint{},
-		Accepted: job.note.name, Unsent: true,
+		Accepted: job.note.name, Unsent: true, Polls: job.polls(), IsTrial: job.isTrial(),
 	}
 	if err := p.Store.record(ctx, bus.JobEntry, job.jid(), entry); err != nil {
 		return err

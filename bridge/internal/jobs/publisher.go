@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/saltgate/saltgate/bridge/internal/fleet"
@@ -33,7 +32,7 @@ type Publisher struct {
 	// Unsent is told of a job that its master has accepted, and that will never be queued.
 	Unsent func(jid string, minions []string)
 	Refuse record.Refuser
-	Queued *atomic.Uint64
+	Queued func(jid string)
 	Log    *slog.Logger
 
 	rate share.Rates
@@ -112,7 +111,7 @@ func (p *Publisher) publish(ctx context.Context, job job, issued time.Time) erro
 	}
 	ctx, stop := context.WithDeadline(ctx, head.Expires)
 	defer stop()
-	if err := p.Store.list(ctx, head, hint, job.note); err != nil { // first, so that no job runs without being in the ledger
+	if err := p.Store.list(ctx, head, hint, job); err != nil { // first, so that no job runs without being in the ledger
 		return err
 	}
 	isAllowed := p.rate.Of(head.Fleet, manifest.Quotas.OrDefaults().Jobs, record.Burst).Allow()
@@ -126,7 +125,7 @@ func (p *Publisher) publish(ctx context.Context, job job, issued time.Time) erro
 	if err != nil {
 		return err
 	}
-	p.Queued.Add(1)
+	p.Queued(head.JID)
 	p.Log.Info("job queued", "jid", head.JID, "expires", head.Expires)
 	return nil
 }

@@ -26,12 +26,19 @@ type Store struct {
 }
 
 // list puts a job in the ledger.
-func (s Store) list(ctx context.Context, head message.JobHead, hint target.Hint, from *note) error {
-	entry := bus.LedgerEntry{Job: &head.ID, Bridge: head.Bridge, Issued: head.Issued, Expires: head.Expires, Target: &hint}
-	if from != nil {
-		entry.Accepted = from.name
+func (s Store) list(ctx context.Context, head message.JobHead, hint target.Hint, job job) error {
+	entry := bus.LedgerEntry{
+		Job: &head.ID, Bridge: head.Bridge, Issued: head.Issued, Expires: head.Expires, Target: &hint,
+		Polls: job.polls(), IsTrial: job.isTrial(),
 	}
-	return s.record(ctx, bus.JobEntry, head.JID, entry)
+	if job.note != nil {
+		entry.Accepted = job.note.name
+	}
+	var writes errgroup.Group
+	if entry.Polls != "" {
+		writes.Go(func() error { return s.record(ctx, bus.PollEntry, entry.Polls, bus.LedgerEntry{}) })
+	}
+	return errors.Join(s.record(ctx, bus.JobEntry, head.JID, entry), writes.Wait())
 }
 
 // queue tries until ctx ends. After bus.ErrFull no minion gets the job.

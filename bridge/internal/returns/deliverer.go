@@ -49,6 +49,7 @@ type Deliverer struct {
 	Batcher  *Batcher // nil sends every return alone
 	Direct   *Direct
 	Receipts *Receipts
+	Arrived  func(jid, minion string)
 	Taken    *atomic.Uint64
 	Tasks    *task.Group
 	Log      *slog.Logger
@@ -57,6 +58,7 @@ type Deliverer struct {
 // Deliver returns nil once the master has taken r, and reports whether the ledger has its receipt. Only the waits
 // end with ctx: a call that has begun runs to its end.
 func (d *Deliverer) Deliver(ctx context.Context, r Return, turn *master.Turn) (receipted bool, err error) {
+	d.Arrived(r.jid(), r.Minion)
 	err = errNotBatched
 	switch {
 	case !d.canBatch(r) || turn.IsHeld(): // a large return holds its turn already

@@ -66,6 +66,7 @@ func deliverAll(t *testing.T, to *fakeMaster, minions int, isKnownJob bool) {
 	d := &Deliverer{
 		Master: to, IsFiled: func(string) bool { return true }, JobCache: &JobCache{}, Batcher: to.batcher,
 		Direct: NewDirect(nil, func() bool { return false }), Taken: new(atomic.Uint64), Tasks: tasks, Log: log,
+		Arrived: func(_, _ string) {},
 	}
 	if isKnownJob {
 		d.JobCache.Add("1")

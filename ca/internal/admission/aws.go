@@ -66,7 +66,7 @@ func ruleFor(aws *rules.AWS, role identity.Role, d awsid.Document, known instanc
 	var err error
 	switch {
 	case find(func(r rules.AWSRule) bool { return r.Account == d.Account }) < 0:
-		err = refusal.New(rulesHint, "no rule admits a %s from the account %s", role, d.Account)
+		err = refusal.New(rulesHint, "no rule admits %s from the account %s", role.WithArticle(), d.Account)
 	case known.Ended:
 		err = instances.ErrorEnded(d)
 	case aws.Fed(d.Account) && known.Group == "":
@@ -76,7 +76,7 @@ func ruleFor(aws *rules.AWS, role identity.Role, d awsid.Document, known instanc
 			d.Instance,
 		)
 	case i < 0:
-		err = refusal.New(rulesHint, "no rule admits a %s from the group %.255q", role, known.Group)
+		err = refusal.New(rulesHint, "no rule admits %s from the group %.255q", role.WithArticle(), known.Group)
 	case aws.Rules[i].Prefix != "" && len(known.Seats) == 0 && time.Since(d.Started) > aws.Rules[i].MaxAge.Duration:
 		err = refusal.New(
 			"raise the rule's `max-age`, or use a token",

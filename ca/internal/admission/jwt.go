@@ -25,8 +25,8 @@ func (j *Joiner) joinByJWT(ctx context.Context, c *api.Call, req caapi.JoinReque
 	var unsure error // a rule's keys were not to be had
 	err = refusal.New(
 		rulesHint,
-		"no rule admits a %s with the issuer %.200q and the audience %.100q",
-		req.Role, token.Issuer, fmt.Sprint(token.Audience),
+		"no rule admits %s with the issuer %.200q and the audience %.100q",
+		req.Role.WithArticle(), token.Issuer, fmt.Sprint(token.Audience),
 	)
 	for i, rule := range p.JWT {
 		if rule.Role != req.Role || rule.Issuer != token.Issuer || !token.Audience.Contains(rule.Audience) {

@@ -133,4 +133,13 @@ func (s *Server) noteRefusal(ctx context.Context, c *Call, method string, why er
 	c.Audit.Detail = method + ": " + why.Error()
 	s.tally.Note("request refused", why, "method", method, "from", c.Audit.From)
 	s.tally.NoteError(ctx, "cannot store an audit record", s.audit.Write(ctx, c.Audit))
+	if fault.CauseOf(why) == fault.OverQuota { // which has been told already
+		return
+	}
+	// A stranger may claim any name, so the news has no role, and is not taken for a minion's own trouble.
+	who := identity.Name{ID: fmt.Sprintf("%.255s", c.Audit.Name.ID)}
+	if s.store.Roster.Manifest(c.Audit.Name.Fleet).Version > 0 {
+		who.Fleet = c.Audit.Name.Fleet
+	}
+	s.news.Tell(who, fmt.Errorf("the CA refused %s: %w", method, why))
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
 const (
@@ -34,6 +35,7 @@ type Server struct {
 	mux   *http.ServeMux
 	store *store.Store
 	audit *audit.Log
+	news  *bus.RefusalNews
 	tally *tally.Tally
 
 	methods []Method
@@ -52,9 +54,9 @@ type Method struct {
 func (s *Server) Methods() []Method { return s.methods }
 
 // NewServer returns one that checks its callers against the roster in records.
-func NewServer(records *store.Store, log *audit.Log, problems *tally.Tally) *Server {
+func NewServer(records *store.Store, log *audit.Log, news *bus.RefusalNews, problems *tally.Tally) *Server {
 	s := &Server{
-		mux: http.NewServeMux(), store: records, audit: log, tally: problems,
+		mux: http.NewServeMux(), store: records, audit: log, news: news, tally: problems,
 		places: placesByFleet{fleets: map[string]places{}},
 	}
 	s.mux.HandleFunc("/", notFound)

@@ -2,7 +2,9 @@ package console
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -35,37 +37,55 @@ func (keys readOnly) Of(_ context.Context, epoch uint32) (seal.Secret, error) {
 	return key, nil
 }
 
-// results returns an empty answer for a job that the history does not have. No person has the key to that.
-func (s *Service) results(ctx context.Context, c *api.Call, req admin.JobRequest) (caapi.JobResults, error) {
+// read gathers nothing of a job that the history does not have. No person has the key to that.
+func (s *Service) read(ctx context.Context, fleet, jid string, into *job, groups ...history.Group) error {
 	conn := s.Fleets.Store.Conn
-	last, err := conn.LastSeq(ctx, bus.History.Of(req.Fleet))
+	last, err := conn.LastSeq(ctx, bus.History.Of(fleet))
 	if errors.Is(err, bus.ErrNoStream) || err == nil && last == 0 {
-		return caapi.JobResults{}, nil
+		return nil
 	}
-	keys, err := s.Fleets.SharingKeys(ctx, req.Fleet)
+	keys, err := s.Fleets.SharingKeys(ctx, fleet)
 	if err != nil {
-		return caapi.JobResults{}, err
+		return err
 	}
-	store := history.Store{Store: sealed.Store{Fleet: req.Fleet, Conn: conn, Keys: readOnly(keys)}}
-	found := job{results: map[string]caapi.Result{}}
-	for _, group := range []history.Group{history.Heads, history.Results} {
-		if _, err := store.Read(ctx, group, req.JID, found.add); err != nil {
-			return caapi.JobResults{}, err
+	store := history.Store{Store: sealed.Store{Fleet: fleet, Conn: conn, Keys: readOnly(keys)}}
+	for _, group := range groups {
+		if _, err := store.Read(ctx, group, jid, into.add); err != nil {
+			return err
 		}
 	}
-	answer := caapi.JobResults{Function: found.function}
+	return nil
+}
+
+func (s *Service) functionOf(ctx context.Context, fleet, jid string) (json.RawMessage, error) {
+	var found job
+	err := s.read(ctx, fleet, jid, &found, history.Heads)
+	return found.function, err
+}
+
+func (s *Service) results(ctx context.Context, c *api.Call, req admin.ResultsRequest) (caapi.JobResults, error) {
+	found := job{only: req.Minions, results: map[string]caapi.Result{}}
+	if err := s.read(ctx, req.Fleet, req.JID, &found, history.Heads, history.Results); err != nil {
+		return caapi.JobResults{}, err
+	}
+	results := caapi.JobResults{Function: found.function}
 	for _, id := range slices.Sorted(maps.Keys(found.results)) {
-		answer.Results = append(answer.Results, found.results[id])
+		results.Results = append(results.Results, found.results[id])
 	}
-	if len(answer.Results) > 0 { // they may hold secrets
-		c.Audit.Action, c.Audit.Name.Fleet, c.Audit.Detail = "results", req.Fleet, req.JID
+	if len(results.Results) == 0 {
+		return results, nil
 	}
-	return answer, nil
+	c.Audit.Action, c.Audit.Name.Fleet, c.Audit.Detail = "results", req.Fleet, req.JID // they may hold secrets
+	if req.For != "" {
+		c.Audit.Detail += fmt.Sprintf(", for %.400s", req.For)
+	}
+	return results, nil
 }
 
 // job gathers one job's records.
 type job struct {
-	function []byte // as JSON
+	only     []string // the minions that are wanted; none is all
+	function []byte   // as JSON
 	hasLoad  bool
 	results  map[string]caapi.Result
 	bytes    int
@@ -75,11 +95,12 @@ func (j *job) add(records []history.Record) error {
 	for _, r := range records {
 		data := salt.Value(r.Data)
 		_, hasReturned := j.results[r.Minion]
+		isWanted := j.results != nil && (len(j.only) == 0 || slices.Contains(j.only, r.Minion))
 		switch {
 		case r.Kind == history.Load && !j.hasLoad, r.Kind == history.Outline && j.function == nil:
 			j.function = data.Get("fun").JSON()
 			j.hasLoad = r.Kind == history.Load
-		case r.Kind == history.Return && !hasReturned:
+		case r.Kind == history.Return && !hasReturned && isWanted:
 			j.results[r.Minion] = j.resultOf(r.Minion, data)
 		}
 	}

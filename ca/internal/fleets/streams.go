@@ -41,8 +41,8 @@ func (s *Service) MakeStreams(ctx context.Context) error {
 	return err
 }
 
-// prepareStreams does what comes before any fleet's streams. It does so again whenever NATS may have come back empty.
-// PrepareStreams splits the streams that an earlier release has left. A half-filled one would give wrong answers.
+// PrepareStreams does what comes before any fleet's streams. It does so again whenever NATS may have come back empty.
+// The CA waits for it at its start, as a stream that is half split would give wrong answers.
 func (s *Service) PrepareStreams(ctx context.Context) error {
 	streams, conn := &s.streams, s.Store.Conn
 	reconnects := conn.Stats().Reconnects

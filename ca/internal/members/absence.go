@@ -2,14 +2,11 @@ package members
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"github.com/saltgate/saltgate/ca/internal/store"
 	"github.com/saltgate/saltgate/internal/base/retry"
@@ -23,6 +20,7 @@ import (
 // AbsenceWatcher ends lapsed adoptions, and removes ephemeral members that have gone.
 type AbsenceWatcher struct {
 	members   *Registry
+	watch     Watch
 	isWarm    func(identity.Name) bool
 	timed     store.Index[identity.Name, record.Member] // ephemeral, or on trial
 	sightings sightings
@@ -32,21 +30,24 @@ type AbsenceWatcher struct {
 // sightings knows when each ephemeral member was last there. It keeps that in memory and counts only what it has
 // watched, so in doubt a member stays.
 type sightings struct {
-	presence presence.Table
+	presence *presence.Table
 	parts    PartWatch
 	heard    store.Index[identity.Name, time.Time] // by a bridge, of minions that seemed gone
-	readers  bus.Tails                             // of the fleets that have ephemeral minions
 	seen     map[identity.Name]time.Time           // Run's own
 }
 
+// Watch is what an AbsenceWatcher needs of an admin.Watch.
+type Watch interface {
+	Presence() *presence.Table
+	HasPresence(fleet string) bool
+}
+
 // NewAbsenceWatcher must be called before the store is loaded. It spares the members of which isWarm is true.
-func NewAbsenceWatcher(registry *Registry, isWarm func(identity.Name) bool) *AbsenceWatcher {
-	w := &AbsenceWatcher{members: registry, isWarm: isWarm, sightings: sightings{seen: map[identity.Name]time.Time{}}}
+func NewAbsenceWatcher(registry *Registry, watch Watch, isWarm func(identity.Name) bool) *AbsenceWatcher {
+	w := &AbsenceWatcher{members: registry, watch: watch, isWarm: isWarm}
+	w.sightings.presence, w.sightings.seen = watch.Presence(), map[identity.Name]time.Time{}
 	registry.Store.OnMember(func(_, m record.Member) {
 		w.timed.Set(m.Name, m, m.State != record.Revoked && (m.Ephemeral > 0 || !m.Trial.IsZero()))
-		if m.State == "" {
-			w.sightings.presence.Forget(m.Name)
-		}
 	})
 	return w
 }
@@ -55,8 +56,6 @@ func NewAbsenceWatcher(registry *Registry, isWarm func(identity.Name) bool) *Abs
 func (w *AbsenceWatcher) Run(ctx context.Context) {
 	tasks := task.NewGroup(ctx)
 	defer tasks.Stop()
-	w.sightings.readers.ReaderOf = func(fleet string) bus.Reader { return w.presenceReader(ctx, fleet) }
-	defer w.sightings.readers.Stop()
 	startListening := sync.OnceFunc(func() { tasks.Go(w.listen) })
 	last := time.Now()
 	var rest time.Duration
@@ -73,12 +72,11 @@ func (w *AbsenceWatcher) Run(ctx context.Context) {
 		if len(timed) > 0 {
 			startListening()
 		}
-		w.followPresence(ctx, timed)
 		stoodStill := time.Since(last) > bus.AdvertLife
 		if stoodStill || !w.members.Store.Conn.IsConnected() {
 			clear(w.sightings.seen)
 		}
-		gone := slices.DeleteFunc(w.sightings.gone(timed, w.sightings.readers.IsLive), func(m record.Member) bool { return w.isWarm(m.Name) })
+		gone := slices.DeleteFunc(w.sightings.gone(timed, w.watch.HasPresence), func(m record.Member) bool { return w.isWarm(m.Name) })
 		last = time.Now()
 		rest = min(30*time.Since(began), bus.AdvertLife/2) // a look at many takes its time
 		w.removeAll(ctx, gone, tasks)
@@ -141,39 +139,10 @@ func (w *AbsenceWatcher) remove(ctx context.Context, gone record.Member) {
 
 // listen takes in adverts until ctx ends.
 func (w *AbsenceWatcher) listen(ctx context.Context) {
-	l := &w.sightings
-	_, err1 := w.members.Store.Conn.Subscribe(bus.Gateways, func(m *nats.Msg) { l.presence.Hear(m.Data) })
-	stop, err2 := l.parts.Follow(w.members.Store)
+	stop, err := w.sightings.parts.Follow(w.members.Store)
 	defer stop()
-	w.members.Tally.NoteError(ctx, "cannot watch ephemeral members", errors.Join(err1, err2))
+	w.members.Tally.NoteError(ctx, "cannot watch ephemeral members", err)
 	<-ctx.Done()
-}
-
-// followPresence reads only the fleets that need it, as presence costs memory.
-func (w *AbsenceWatcher) followPresence(ctx context.Context, ephemeral map[identity.Name]record.Member) {
-	fleets := map[string]bool{}
-	for name := range ephemeral {
-		if name.Role == identity.Minion {
-			fleets[name.Fleet] = true
-		}
-	}
-	w.sightings.readers.Follow(ctx, w.members.Store.Conn, slices.Collect(maps.Keys(fleets)))
-}
-
-func (w *AbsenceWatcher) presenceReader(ctx context.Context, fleet string) bus.Reader {
-	records := w.members.Store
-	return bus.Reader{Stream: bus.PresenceStream.Of(fleet), Filter: bus.AllPresence(fleet), Each: func(m bus.Stored) {
-		name := identity.NewName(identity.Minion, fleet, record.Untoken(bus.Part(m.Subject, 3)))
-		if name.Check() != nil {
-			return
-		}
-		if records.Roster.Member(name).State == "" { // another replica may have enrolled it a moment ago
-			_, _ = store.Get[record.Member](ctx, records, record.MemberKey(name))
-		}
-		if records.Roster.Member(name).State != "" {
-			w.sightings.presence.Read(m)
-		}
-	}}
 }
 
 func (l *sightings) gone(members map[identity.Name]record.Member, isWatched func(fleet string) bool) (gone []record.Member) {

@@ -7,6 +7,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/shared/bus"
+	"github.com/saltgate/saltgate/internal/shared/presence"
 )
 
 func TestAnOutageRemovesNoMinion(t *testing.T) {
@@ -25,7 +26,7 @@ func TestAnOutageRemovesNoMinion(t *testing.T) {
 		{bus.GatewayAdvert{Ready: true, Connections: 1}, false, 0},
 		{bus.GatewayAdvert{Ready: true, Connections: 1}, true, len(members)},
 	} {
-		l := &sightings{seen: map[identity.Name]time.Time{}}
+		l := &sightings{presence: &presence.Table{}, seen: map[identity.Name]time.Time{}}
 		for name := range members {
 			l.seen[name] = long
 		}

@@ -219,7 +219,7 @@ func checkTokenRequest(req caapi.TokenRequest) error {
 	case err != nil:
 		return refusal.Of(err)
 	case !req.Role.Joins() && !req.Role.IsPerson():
-		return refusal.New("use minion, gateway, bridge, admin, operator or viewer", "a %s does not join by token", req.Role)
+		return refusal.New("use minion, gateway, bridge, admin, operator or viewer", "%s does not join by token", req.Role.WithArticle())
 	case req.Uses < 1:
 		return refusal.New("pass --uses 1 or more", "a token with %d uses admits nobody", req.Uses)
 	case req.TTL <= 0 || req.TTL.Duration() > 10*signing.Year:
@@ -241,7 +241,7 @@ func (t token) covers(name identity.Name) error {
 	const hint = "use an id that the token allows, or " + members.NewTokenHint
 	switch {
 	case t.Name.Role != name.Role:
-		return refusal.New(members.NewTokenHint, "the token is for a %s", t.Name.Role)
+		return refusal.New(members.NewTokenHint, "the token is for %s", t.Name.Role.WithArticle())
 	case t.Name.ID != "" && t.Name.ID != name.ID:
 		return refusal.New(hint, "the token is for the id %q, not %.80q", t.Name.ID, name.ID)
 	case t.Pattern != "" && !target.Glob(t.Pattern, name.ID):

@@ -1,6 +1,7 @@
 package standin
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -32,7 +33,7 @@ func (m *master) publish(load salt.Map) ([]byte, error) {
 	if len(ids) == 0 {
 		return dict(text("enc", "clear"), field("load", expected.With("jid", salt.Nil()).Pack())), nil
 	}
-	jid := m.newJID()
+	jid := cmp.Or(load.Get("jid").Text(), m.newJID())
 	job := load.Without("cmd", "key").With("jid", salt.Str(jid))
 	m.serial++
 	frame, err := m.wire.Job(job, m.serial, salt.Algos{Sig: m.Options.Text("publish_signing_algorithm")})

@@ -38,6 +38,8 @@ const (
 	Masters  Step = "masters"
 	Files    Step = "files"
 	URL      Step = "url"
+	Minions  Step = "minions"
+	Job      Step = "job"
 	Idle     Step = "idle"
 )
 
@@ -56,7 +58,7 @@ var path = []stretch{
 	{Proxy, []fault.Cause{fault.ProxyUnreachable, fault.ProxyAuth, fault.ProxyRefused}},
 	{TCP, []fault.Cause{fault.Refused, fault.Timeout}},
 	{TLS, []fault.Cause{fault.TLS, fault.MTU, fault.Stalled}},
-	{Upgrade, []fault.Cause{fault.UpgradeStripped, fault.NotGateway, fault.NoGateway}},
+	{Upgrade, []fault.Cause{fault.UpgradeStripped, fault.NotGateway, fault.Redirected, fault.NoGateway}},
 	{Identity, []fault.Cause{fault.Foreign, fault.Revoked, fault.Suspended, fault.NotOnRoster, fault.Expired}},
 	{NATS, []fault.Cause{fault.GatewayNATS}},
 	{Bridge, []fault.Cause{fault.NoBridge, fault.Manifest}},
@@ -70,6 +72,14 @@ type Finding struct {
 	Evidence string      `json:"evidence"`
 	Cause    fault.Cause `json:"cause,omitempty"`
 	Fix      string      `json:"fix,omitempty"`
+	Hops     []Hop       `json:"hops,omitempty"`
+}
+
+// Hop is one stretch of a job's way.
+type Hop struct {
+	Name   string  `json:"hop" jsonschema:"bridge, master, nats, gateway, shim, minion or return."`
+	OK     bool    `json:"ok"`
+	Millis float64 `json:"ms" jsonschema:"Of one that has failed, how long it was waited for."`
 }
 
 // Report is a walk. The zero Report is one that has not begun.
@@ -115,14 +125,19 @@ func (r Report) Status() int {
 
 // Print writes the report for a person, with each text passed through clean.
 func (r Report) Print(w io.Writer, clean func(string) string) {
+	r.PrintSteps(w, clean)
+	if r.Healthy {
+		fmt.Fprintln(w, "\nNo fault was found.")
+	}
+}
+
+// PrintSteps is Print with no verdict.
+func (r Report) PrintSteps(w io.Writer, clean func(string) string) {
 	for _, f := range r.Steps {
 		if f.OK {
 			fmt.Fprintf(w, "ok     %-14s%s\n", f.Step, clean(f.Evidence))
 			continue
 		}
 		fmt.Fprintf(w, "FAULT  %-14s%s\n\ncause: %s\nfix:   %s\n", f.Step, clean(f.Evidence), cmp.Or(f.Cause, "unknown"), clean(f.Fix))
-	}
-	if r.Healthy {
-		fmt.Fprintln(w, "\nNo fault was found.")
 	}
 }

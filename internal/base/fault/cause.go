@@ -11,12 +11,16 @@ type Cause string
 
 // The causes that lie on the minion's host.
 const (
-	NotJoined     Cause = "not-joined"
-	MinionConfig  Cause = "minion-config"
-	ShimStopped   Cause = "shim-stopped"
-	MinionStopped Cause = "minion-stopped"
-	Clock         Cause = "clock"
-	Source        Cause = "source"
+	NotJoined      Cause = "not-joined"
+	MinionConfig   Cause = "minion-config"
+	ShimStopped    Cause = "shim-stopped"
+	MinionStopped  Cause = "minion-stopped"
+	Clock          Cause = "clock"
+	Source         Cause = "source"
+	NeverConnected Cause = "never-connected"
+	Cloned         Cause = "cloned"
+	NoAnswer       Cause = "no-answer"
+	JobFailed      Cause = "job-failed"
 )
 
 // The causes that lie on the way to the gateways.
@@ -36,6 +40,8 @@ const (
 	NotGateway       Cause = "not-gateway"
 	Foreign          Cause = "foreign"
 	IdleLimit        Cause = "idle-limit"
+	Redirected       Cause = "redirected"
+	Disconnected     Cause = "disconnected"
 )
 
 // The causes that lie at the centre.
@@ -54,6 +60,13 @@ const (
 	NATSDown       Cause = "nats-down"
 	FilesDiffer    Cause = "files-differ"
 	OverQuota      Cause = "over-quota"
+	GatewayDown    Cause = "gateway-down"
+	BridgeDown     Cause = "bridge-down"
+	NATSNodeDown   Cause = "nats-node-down"
+	DiskFull       Cause = "disk-full"
+	Draining       Cause = "draining"
+	NoMinion       Cause = "no-minion"
+	Undelivered    Cause = "undelivered"
 )
 
 // Place is where a cause lies. Its value is a doctor's exit status.
@@ -67,14 +80,14 @@ const (
 )
 
 var places = map[Place][]Cause{
-	Host: {NotJoined, MinionConfig, ShimStopped, MinionStopped, Clock, Source},
+	Host: {NotJoined, MinionConfig, ShimStopped, MinionStopped, Clock, Source, NeverConnected, Cloned, NoAnswer, JobFailed},
 	Way: {
 		DNS, NoRoute, WrongInterface, ProxyUnreachable, ProxyAuth, ProxyRefused, Refused, Timeout, TLS, MTU, Stalled,
-		UpgradeStripped, NotGateway, Foreign, IdleLimit,
+		UpgradeStripped, NotGateway, Foreign, IdleLimit, Redirected, Disconnected,
 	},
 	Centre: {
 		NoGateway, Revoked, Suspended, NotOnRoster, Expired, GatewayNATS, NoBridge, Manifest, MasterDown, MasterNotReady,
-		CADown, NATSDown, FilesDiffer, OverQuota,
+		CADown, NATSDown, FilesDiffer, OverQuota, GatewayDown, BridgeDown, NATSNodeDown, DiskFull, Draining, NoMinion, Undelivered,
 	},
 }
 

@@ -69,10 +69,15 @@ func Table(w io.Writer, rows [][]string) error {
 
 // JSON prints v for a script. It escapes more than JSON asks for, as the reader
 // may be a terminal after all.
-func JSON[T any](w io.Writer, v T) error {
+func JSON[T any](w io.Writer, v T) error { return writeJSON(w, v, "  ") }
+
+// JSONLine is JSON on one line.
+func JSONLine[T any](w io.Writer, v T) error { return writeJSON(w, v, "") }
+
+func writeJSON[T any](w io.Writer, v T, indent string) error {
 	var plain, safe strings.Builder
 	enc := json.NewEncoder(&plain)
-	enc.SetIndent("", "  ")
+	enc.SetIndent("", indent)
 	enc.SetEscapeHTML(false)
 	if err := enc.Encode(v); err != nil {
 		return err

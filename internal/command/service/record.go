@@ -30,6 +30,15 @@ func (v Service) Installed() (Record, error) {
 	return r, err
 }
 
+// Keeping returns s with the --config of the installed service, unless s has one or is a second shim.
+func (r Record) Keeping(s Shim) Shim {
+	s.isSecond = r.Dir != "" && r.Dir != s.Dir
+	if s.Config == "" && !s.isSecond {
+		s.Config = r.Config
+	}
+	return s
+}
+
 // Install refuses to take the service away from another shim.
 func (v Service) Install(ctx context.Context, s Shim) error {
 	was, err := v.Installed()

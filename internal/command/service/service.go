@@ -26,11 +26,12 @@ var errNotInstalled = fault.New("there is nothing to do", "the service is not in
 
 // Shim is the service of a shim that has joined. Its paths are absolute.
 type Shim struct {
-	Program string   // the one that is running, of which the service gets a copy
-	Dir     string   // its --dir
-	Writes  []string // the minion's directories
-	Config  string   // its --config, if any
-	flags   []string // more of `run`
+	Program  string   // the one that is running, of which the service gets a copy
+	Dir      string   // its --dir
+	Writes   []string // the minion's directories
+	Config   string   // its --config, if any
+	flags    []string // more of `run`
+	isSecond bool     // the service runs another, so a person makes one from the description
 }
 
 // manager installs the shim's service.

@@ -58,13 +58,17 @@ func words(mark string, all []string) string {
 func (d systemd) Describe(s Shim) string {
 	program := d.program()
 	if d.packaged() {
-		program, s.Config = packagedProgram, cmp.Or(s.Config, packagedConfig)
+		program = packagedProgram
+	}
+	isDropIn := d.packaged() && !s.isSecond
+	if isDropIn {
+		s.Config = cmp.Or(s.Config, packagedConfig)
 	}
 	condition := "ConditionPathExists=" + plain(filepath.Join(s.Dir, "shim.json"))
 	start := "ExecStart=" + strings.ReplaceAll(words("", s.command(program)), "$", "$$")
 	writes := "ReadWritePaths=" + words("-", append([]string{s.Dir}, s.Writes...))
 	text := strings.Join([]string{"[Unit]", "ConditionPathExists=", condition, "", "[Service]", "ExecStart=", start, writes, ""}, "\n")
-	if !d.packaged() {
+	if !isDropIn {
 		text = packagedUnit
 		for _, line := range []string{condition, start, writes} {
 			key, _, _ := strings.Cut(line, "=")

@@ -191,7 +191,7 @@ func Hold(dir string, role Role) (*Holder, error) {
 		return nil, err
 	}
 	if c.Name.Role != role {
-		return nil, fault.New("give each part a --dir of its own", "%s belongs to %s, not to a %s", dir, c.Name, role)
+		return nil, fault.New("give each part a --dir of its own", "%s belongs to %s, not to %s", dir, c.Name, role.WithArticle())
 	}
 	h := &Holder{Dir: dir}
 	h.current.Store(c)

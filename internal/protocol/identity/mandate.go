@@ -28,7 +28,7 @@ func (m Mandate) Check(role Role) error {
 	case m != Syndic && m != Resources && m != Proxies:
 		return fault.New("use syndic, resources or proxies", "unknown mandate %.32q", m)
 	case role != Minion:
-		return fault.New("leave --mandate out", "only a minion has a mandate, and not a %s", role)
+		return fault.New("leave --mandate out", "only a minion has a mandate, and not %s", role.WithArticle())
 	}
 	return nil
 }

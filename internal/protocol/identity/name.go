@@ -32,6 +32,14 @@ const (
 	Viewer   Role = "viewer"   // looks at one fleet
 )
 
+// WithArticle returns the role as a sentence has it, like "an admin".
+func (r Role) WithArticle() string {
+	if r == Admin || r == Operator {
+		return "an " + string(r)
+	}
+	return fmt.Sprintf("a %.16s", r)
+}
+
 // InFleet reports whether holders of the role belong to one fleet.
 func (r Role) InFleet() bool { return r == Bridge || r.IsOutside() }
 
@@ -110,7 +118,7 @@ func (n Name) CheckScope() error {
 		return CheckFleet(n.Fleet)
 	}
 	if n.Fleet != NoFleet {
-		return fault.New("leave the fleet out", "a %s belongs to no fleet", n.Role)
+		return fault.New("leave the fleet out", "%s belongs to no fleet", n.Role.WithArticle())
 	}
 	return nil
 }

@@ -110,7 +110,7 @@ func (t *Trust) Verify(chain []*x509.Certificate, role Role, now time.Time) (Nam
 		return Name{}, err
 	}
 	if name.Role != role {
-		return name, fmt.Errorf("the certificate is that of %s, not of a %s", name, role)
+		return name, fmt.Errorf("the certificate is that of %s, not of %s", name, role.WithArticle())
 	}
 	for _, cert := range []*x509.Certificate{chain[0], chain[1], t.Root} {
 		switch {

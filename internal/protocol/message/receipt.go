@@ -8,6 +8,7 @@ const (
 	Waiting   Verdict = "waiting"
 	Delivered Verdict = "delivered"
 	Returned  Verdict = "returned"
+	Killed    Verdict = "killed" // it was running, and has ended with no return
 	Expired   Verdict = "expired"
 	Cancelled Verdict = "cancelled"
 	Unsent    Verdict = "unsent"  // its master's bridge was away, and could not queue it later
@@ -15,7 +16,9 @@ const (
 )
 
 // MayHaveRun reports whether the minion may have been given the job.
-func (v Verdict) MayHaveRun() bool { return v == Delivered || v == Returned || v == Unknown }
+func (v Verdict) MayHaveRun() bool {
+	return v == Delivered || v == Returned || v == Killed || v == Unknown
+}
 
 // MaxReceipts bounds the list in one request.
 const MaxReceipts = 100

@@ -98,6 +98,9 @@ type Hello struct {
 	Quiet int `msgpack:"quiet,omitempty"`
 }
 
+// NoticeDiskFull is the Notice of a host that has no room for the shim's files.
+const NoticeDiskFull = "its disk is full"
+
 // Welcome admits a shim.
 type Welcome struct {
 	Version int       `msgpack:"version"` // the one in use

@@ -23,9 +23,8 @@ type Edge struct {
 	Self   *identity.Credential
 }
 
-// Examine adds each URL to r, and then its idle limit if that is to be measured
-// up to idle. It stops at the first fault.
-func (e Edge) Examine(ctx context.Context, urls []string, idle time.Duration, r *doctor.Report) {
+// Examine adds each URL to r, up to the first fault.
+func (e Edge) Examine(ctx context.Context, urls []string, r *doctor.Report) {
 	for _, url := range urls {
 		var link *tunnel.Link
 		if err := e.Dialer.Examine(ctx, url, func(ctx context.Context) (err error) { link, err = e.open(ctx, url, 0); return err }); err != nil {
@@ -34,10 +33,13 @@ func (e Edge) Examine(ctx context.Context, urls []string, idle time.Duration, r 
 		}
 		link.Close()
 		r.Passf(doctor.URL, "%s leads to gateway %q", url, link.Gateway.ID)
-		if idle == 0 {
-			continue
-		}
-		evidence, err := e.measure(ctx, url, idle)
+	}
+}
+
+// MeasureIdle adds each URL's idle limit to r, if that is below limit. It stops at the first fault.
+func (e Edge) MeasureIdle(ctx context.Context, urls []string, limit time.Duration, r *doctor.Report) {
+	for _, url := range urls {
+		evidence, err := e.measure(ctx, url, limit)
 		if err != nil {
 			r.Fail(doctor.Idle, err)
 			return

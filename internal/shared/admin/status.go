@@ -2,23 +2,48 @@ package admin
 
 import (
 	"cmp"
-	"context"
 	"math"
-	"slices"
-	"strings"
-	"time"
 
-	"github.com/saltgate/saltgate/internal/base/timespan"
-	"github.com/saltgate/saltgate/internal/protocol/identity"
-	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/shared/bus"
-	"github.com/saltgate/saltgate/internal/shared/presence"
+	"github.com/saltgate/saltgate/internal/shared/health"
 )
 
-// Status is every gateway and bridge on the roster.
+// maxListed bounds the minions of one fleet in a Status.
+const maxListed = 10
+
+// Status is the health of an installation, or of one fleet and the centre.
 type Status struct {
-	Gateways []Gateway `json:"gateways"`
-	Bridges  []Bridge  `json:"bridges"`
+	Health   health.Health `json:"health" jsonschema:"The worst of the centre and the fleets that are in use."`
+	Centre   health.Health `json:"centre" jsonschema:"Of what all fleets share: the CA, NATS and the gateways."`
+	Fleets   []Fleet       `json:"fleets"`
+	Gateways []Gateway     `json:"gateways"`
+	Bridges  []Bridge      `json:"bridges"`
+}
+
+// Unseen is the status of an installation that cannot be asked.
+func Unseen(why error) Status {
+	unknown := health.Of(health.Unknown, why)
+	return Status{unknown, unknown, []Fleet{}, []Gateway{}, []Bridge{}}
+}
+
+// Masters counts those of one fleet.
+func (s Status) Masters(fleet string) (counts health.Census) {
+	for _, b := range s.Bridges {
+		if b.Fleet == fleet {
+			counts.Add(b.Health.State, 1)
+		}
+	}
+	return counts
+}
+
+// Fleet is one fleet's health.
+type Fleet struct {
+	Name       string        `json:"name"`
+	Health     health.Health `json:"health"`
+	Path       health.Health `json:"path" jsonschema:"Whether a job would get from any master to a gateway."`
+	Minions    health.Census `json:"minions"`
+	Unwell     []Minion      `json:"unwell" jsonschema:"The first ten minions that have a trouble of their own."`
+	MoreUnwell int           `json:"more_unwell,omitempty" jsonschema:"How many others have one."`
 }
 
 // Part is what gateways and bridges both report.
@@ -29,6 +54,7 @@ type Part struct {
 	Region   string            `json:"region,omitempty"`
 	Software string            `json:"software,omitempty"`
 	Counters map[string]uint64 `json:"counters,omitempty"`
+	Health   health.Health     `json:"health"`
 }
 
 // State is ready, not ready or not running.
@@ -56,141 +82,88 @@ type Bridge struct {
 	Warm     bool   `json:"warm"`
 	Why      string `json:"why,omitempty"`    // it is not ready
 	Notice   string `json:"notice,omitempty"` // what an operator should do, though it is ready
+
+	Files bus.Survey `json:"files" jsonschema:"What its master served at the last look."`
 }
 
 // Note is what a person should know of the bridge.
 func (b Bridge) Note() string {
-	return cmp.Or(b.Why, b.Notice)
+	return cmp.Or(b.Health.Why, b.Notice)
 }
 
-// Status calls the roll, of one fleet or of all.
-func (c *Console) Status(ctx context.Context, fleet string) (Status, error) {
-	if err := c.checkFleet(fleet); err != nil {
-		return Status{}, err
+// Status judges one fleet, or all. What it cannot see now is unknown.
+func (w *Watch) Status(fleet string) Status {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	r := &w.review
+	r.update(fleet)
+	s := Status{Centre: r.centre, Fleets: []Fleet{}, Gateways: r.showGateways(fleet), Bridges: r.showBridges(fleet)}
+	all := map[string]health.Health{}
+	for _, name := range w.feed.served(fleet) {
+		if f := r.fleets[name]; f != nil { // or it has been made this moment
+			all[name] = f.health
+			s.Fleets = append(s.Fleets, f.show(name))
+		}
 	}
-	err := c.rollCall(ctx, fleet)
-	return c.status(fleet), err
-}
-
-func (c *Console) status(fleet string) Status {
-	s := Status{c.gateways(fleet), []Bridge{}}
-	bridges := c.heardBridges()
-	for _, m := range c.active(identity.Bridge, fleet) {
-		a, running := bridges[m.Name]
-		part := Part{m.Name.ID, running, a.Bridge.Ready, a.Bridge.Region, a.Software, a.Counters}
-		s.Bridges = append(s.Bridges, Bridge{part, m.Name.Fleet, a.Bridge.Up, a.Bridge.Warm, a.Why, a.Notice})
-	}
+	s.Health = health.Overall(r.centre, all)
 	return s
 }
 
-// gateways shows one fleet only its own connections, and no counters, as those would tell it of the others.
-func (c *Console) gateways(fleet string) []Gateway {
+func (f *fleetReview) show(name string) Fleet {
+	shown := Fleet{Name: name, Health: f.health, Path: f.path, Minions: f.census.counts.Behind(f.path), Unwell: []Minion{}}
+	if f.path.State == health.Unknown {
+		return shown
+	}
+	for id := range f.census.unwell() {
+		if len(shown.Unwell) == maxListed {
+			break
+		}
+		member := f.census.feed.roster.Member(f.census.name(id))
+		shown.Unwell = append(shown.Unwell, f.census.feed.showMinion(member, health.Worst()))
+	}
+	shown.MoreUnwell = f.census.counts.All() - f.census.counts.Well - len(shown.Unwell)
+	return shown
+}
+
+// orUnknown returns a part's last health, if that is of now.
+func (r *review) orUnknown(last health.Health) health.Health {
+	if why := r.feed.whyBlind(); why != nil || last.State == "" {
+		return health.Of(health.Unknown, cmp.Or(why, errCatchingUp))
+	}
+	return last
+}
+
+// showGateways shows one fleet only its own connections, and no counters, as those would tell it of the others.
+func (r *review) showGateways(fleet string) []Gateway {
 	all := []Gateway{}
-	adverts := c.presence.Gateways()
-	for _, m := range c.active(identity.Gateway, "") {
-		g := Gateway{Part: Part{ID: m.Name.ID}}
-		if i := slices.IndexFunc(adverts, func(a bus.GatewayAdvert) bool { return a.ID == g.ID }); i >= 0 {
-			a := adverts[i]
-			g = Gateway{Part{a.ID, true, a.Ready, a.Region, a.Software, a.Counters}, a.Connections}
-			if fleet != "" {
-				g.Connections, g.Counters = int(min(a.ByFleet[fleet], math.MaxInt32)), nil
-			}
+	for _, g := range r.feed.gateways() {
+		id, a := g.Member.Name.ID, g.Advert
+		shown := Gateway{Part: Part{ID: id}}
+		if g.IsRunning() {
+			shown = Gateway{Part{ID: id, Running: true, Ready: a.Ready, Region: a.Region, Software: a.Software, Counters: a.Counters}, a.Connections}
 		}
-		all = append(all, g)
+		if g.IsRunning() && fleet != "" {
+			shown.Connections, shown.Counters = int(min(a.ByFleet[fleet], math.MaxInt32)), nil
+		}
+		shown.Health = r.orUnknown(r.gateways[id])
+		all = append(all, shown)
 	}
 	return all
 }
 
-// Minion is one minion's standing and presence.
-type Minion struct {
-	ID       string    `json:"id"`
-	Fleet    string    `json:"fleet"`
-	State    string    `json:"state"` // connected, disconnected, never-seen, suspended or revoked
-	Gateway  string    `json:"gateway,omitempty"`
-	Address  string    `json:"address,omitempty"`
-	Software string    `json:"shim_version,omitempty"`
-	Salt     string    `json:"salt_version,omitempty"`
-	Since    time.Time `json:"since,omitzero"`
-	LastSeen time.Time `json:"last_seen,omitzero"`
-	Why      string    `json:"why,omitempty"`    // it left
-	Clones   []string  `json:"clones,omitempty"` // the addresses of the hosts that share its identity
-
-	MinionDown bool `json:"minion_down,omitempty"` // its shim is connected, and has no daemon
-
-	Skew   float64 `json:"clock_skew_seconds,omitempty"` // how far its clock is ahead
-	Notice string  `json:"notice,omitempty"`             // what its shim says of the host
-}
-
-// Note is what a person should know of the minion.
-func (m Minion) Note() string {
-	switch {
-	case len(m.Clones) > 0:
-		return "CLONED: " + strings.Join(m.Clones, " ") + "; jobs go to " + m.Address
-	case m.MinionDown:
-		return "its salt-minion is not running"
-	case m.Notice != "":
-		return m.Notice
-	case m.Skew != 0:
-		return "its clock is " + timespan.Skew(time.Duration(m.Skew*float64(time.Second)))
-	}
-	return m.Why
-}
-
-// Minions lists the minions of one fleet, or of all. Those that were removed or
-// have left come only with gone.
-func (c *Console) Minions(ctx context.Context, fleet string, gone bool) ([]Minion, error) {
-	err := c.checkFleet(fleet)
-	if err == nil {
-		err = c.readPresence(ctx, fleet)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return c.minions(fleet, gone), nil
-}
-
-// readPresence brings the table up to date, unless a Watch keeps it so.
-func (c *Console) readPresence(ctx context.Context, fleet string) error {
-	if c.watched {
-		return nil
-	}
-	if err := c.scanAll(ctx, append(c.served(fleet), identity.NoFleet), c.sightings); err != nil {
-		return err
-	}
-	return c.rollCall(ctx, fleet)
-}
-
-func (c *Console) sightings(fleet string) bus.Reader {
-	return bus.Reader{Stream: bus.PresenceStream.Of(fleet), Filter: bus.AllPresence(fleet), Each: c.presence.Read}
-}
-
-func (c *Console) minions(fleet string, gone bool) (all []Minion) {
-	for _, member := range c.roster.Select(identity.Name{Role: identity.Minion, Fleet: fleet}) {
-		if member.Exit != "" && !gone {
-			continue
+func (r *review) showBridges(fleet string) []Bridge {
+	all := []Bridge{}
+	for _, m := range r.feed.masters(fleet) {
+		name, a := m.Member.Name, m.Advert
+		if !m.IsRunning() {
+			a = bus.BridgeAdvert{}
 		}
-		p := c.presenceOf(member)
-		m := Minion{
-			ID: member.Name.ID, Fleet: member.Name.Fleet, State: "disconnected", Gateway: p.Gateway, Address: p.Address,
-			Software: p.Software, Salt: p.Salt, Since: p.Since, LastSeen: p.LastSeen, Why: p.Why, Clones: p.Clones,
+		var last health.Health
+		if f := r.fleets[name.Fleet]; f != nil {
+			last = f.masters[name.ID]
 		}
-		switch {
-		case p.Connected:
-			m.State, m.MinionDown, m.Skew, m.Notice = "connected", p.MinionDown, p.Skew.Seconds(), p.Notice
-		case member.State != record.Active:
-			m.State, m.Why = string(member.State), cmp.Or(member.Reason, m.Why)
-		case p.LastSeen.IsZero():
-			m.State = "never-seen"
-		}
-		all = append(all, m)
+		part := Part{name.ID, m.IsRunning(), a.Bridge.Ready, a.Bridge.Region, a.Software, a.Counters, r.orUnknown(last)}
+		all = append(all, Bridge{part, name.Fleet, a.Bridge.Up, a.Bridge.Warm, a.Why, a.Notice, a.Survey})
 	}
 	return all
-}
-
-// presenceOf returns that of the shim that speaks for a minion.
-func (c *Console) presenceOf(m record.Member) presence.Minion {
-	if m.Parent != "" && m.State == record.Active {
-		return c.presence.Of(identity.NewName(identity.Minion, m.Name.Fleet, m.Parent))
-	}
-	return c.presence.Of(m.Name)
 }

@@ -22,32 +22,29 @@ type Usage struct {
 }
 
 // Usage measures one fleet. Only the CA knows its Messages.
-func (c *Console) Usage(ctx context.Context, fleet string) (Usage, error) {
+func (w *Watch) Usage(ctx context.Context, fleet string) (Usage, error) {
 	const period = time.Minute
-	if err := c.checkFleet(fleet); err != nil || len(c.served(fleet)) == 0 {
+	if err := w.Await(ctx, fleet, bus.Patience); err != nil || len(w.feed.served(fleet)) == 0 {
 		return Usage{}, err
 	}
-	sizes, err := c.conn.SizesOf(ctx, fleet)
+	sizes, err := w.feed.conn.Load().SizesOf(ctx, fleet)
 	if err != nil {
 		return Usage{}, err
 	}
 	since := time.Now().Add(-period)
-	jobs, err := c.conn.Count(ctx, bus.Reader{Stream: bus.LedgerStream.Of(fleet), Filter: allJobs(fleet), Since: since})
+	jobs, err := w.feed.conn.Load().Count(ctx, bus.Reader{Stream: bus.LedgerStream.Of(fleet), Filter: bus.AllLedger(fleet, bus.JobEntry), Since: since})
 	if err != nil {
 		return Usage{}, err
 	}
-	if err := c.rollCall(ctx, fleet); err != nil {
-		return Usage{}, err
-	}
 	used := Usage{
-		Connections: c.presence.Connections(fleet, ""), Jobs: float64(jobs) / period.Seconds(),
+		Connections: w.feed.presence.Connections(fleet, ""), Jobs: float64(jobs) / period.Seconds(),
 		InFlight: sizes.InFlight, Stored: sizes.Stored, History: sizes.History,
 	}
-	for _, gateway := range c.presence.Gateways() {
+	for _, gateway := range w.feed.presence.Gateways() {
 		used.Requests = max(used.Requests, float64(gateway.Requests[fleet]))
 	}
-	_, used.Minions = c.roster.CountEntries(fleet)
-	for _, m := range c.roster.Select(identity.Name{Fleet: fleet}) {
+	_, used.Minions = w.feed.roster.CountEntries(fleet)
+	for _, m := range w.feed.roster.Select(identity.Name{Fleet: fleet}) {
 		if m.Enrolled.After(since) {
 			used.Enrolments += 1 / period.Seconds()
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/pack"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
@@ -65,14 +66,25 @@ type BridgeAdvert struct {
 	Leaving bool `msgpack:"leaving,omitempty"`
 	// TakesCopies says that its master shows the other masters' events.
 	TakesCopies bool `msgpack:"takes_copies,omitempty"`
+
+	// Cause and Hint go with Why.
+	Cause fault.Cause `msgpack:"cause,omitempty"`
+	Hint  string      `msgpack:"hint,omitempty"`
+	// Since is when Why last changed.
+	Since time.Time `msgpack:"since,omitempty"`
+	// JobWait is how long the oldest of its master's jobs has been waiting for NATS.
+	JobWait time.Duration `msgpack:"job_wait,omitempty"`
 }
 
-// Survey sums up the files that a master served when an admin last asked.
+// Survey sums up the files that a master served at the last look.
 type Survey struct {
-	Round   int    `msgpack:"round"` // counts those that have ended
-	Files   int    `msgpack:"files"`
-	Digest  string `msgpack:"digest"`
-	Problem string `msgpack:"problem,omitempty"`
+	Round   int    `msgpack:"round" json:"round" jsonschema:"Counts the looks that were asked for, and have ended."`
+	Files   int    `msgpack:"files" json:"files"`
+	Digest  string `msgpack:"digest" json:"digest,omitempty"`
+	Problem string `msgpack:"problem,omitempty" json:"problem,omitempty"`
+	// From and To are the ends of a time, by the bridge's clock, in which every look gave this Digest.
+	From time.Time `msgpack:"from,omitempty" json:"-"`
+	To   time.Time `msgpack:"to,omitempty" json:"-"`
 }
 
 // Counters counts, by reason, what a process has dropped or refused.
@@ -129,6 +141,28 @@ type GatewayAdvert struct {
 	Requests Counters `msgpack:"requests,omitempty"`
 	// Asked is, for each fleet, the Weight of what its bridges may send for all the calls of this process that they have answered.
 	Asked Counters `msgpack:"asked,omitempty"`
+
+	Time time.Time `msgpack:"time,omitempty"`
+	// Why says why it is not ready.
+	Why *wire.Reason `msgpack:"why,omitempty"`
+}
+
+// CAAdvert is the state of one replica of the CA.
+type CAAdvert struct {
+	Boot     string `msgpack:"boot"`
+	Gone     bool   `msgpack:"gone,omitempty"`
+	DiskFree int64  `msgpack:"disk_free"`
+	// HoldsNATS says that the streams are on that disk.
+	HoldsNATS bool `msgpack:"holds_nats,omitempty"`
+	// LostNodes names the nodes of a cluster that do not keep their copy of the roster up.
+	LostNodes  []string    `msgpack:"lost_nodes,omitempty"`
+	BrokenWays []BrokenWay `msgpack:"broken_ways,omitempty"`
+}
+
+// BrokenWay is a URL of the gateways that has worked, and leads to none now.
+type BrokenWay struct {
+	URL string      `msgpack:"url"`
+	Why wire.Reason `msgpack:"why"`
 }
 
 // MessageWeight is how many bytes cost NATS about as much as one more message.
@@ -153,6 +187,7 @@ type Sighting struct {
 	Connections []Connection `msgpack:"connections"`
 	Left        time.Time    `msgpack:"left,omitempty"`
 	Why         string       `msgpack:"why,omitempty"`
+	Cause       fault.Cause  `msgpack:"cause,omitempty"`
 	// Refused says that the host has its key, and was turned away only because it is suspended.
 	Refused bool `msgpack:"refused,omitempty"`
 }
@@ -172,6 +207,8 @@ type Connection struct {
 	Standby bool          `msgpack:"standby,omitempty"` // it is cloned, and another host gets the jobs
 	Skew    time.Duration `msgpack:"skew,omitempty"`    // as in wire.Hello
 	Notice  string        `msgpack:"notice,omitempty"`  // as in wire.Hello
+
+	Changed int64 `msgpack:"changed,omitempty"` // the Unix time at which the host last fell ill or recovered
 }
 
 // StoredFacts is a minion's SignedFacts, sealed under a secret of its fleet.
@@ -191,6 +228,7 @@ const (
 	TargetsEntry LedgerKind = "targets" // Minions: some of those whom the master expects
 	ReceiptEntry LedgerKind = "receipt" // Minions: some of those with this Receipt
 	CancelEntry  LedgerKind = "cancel"  // nothing
+	PollEntry    LedgerKind = "poll"    // nothing; Salt has asked the minions whether they still run the job
 	RefusalEntry LedgerKind = "refusal" // Job, which a quota has kept from being queued
 )
 
@@ -208,6 +246,10 @@ type LedgerEntry struct {
 	Receipt *message.Receipt `msgpack:"receipt,omitempty"`
 	// Accepted names the master's own note of the job, so that a bridge which starts again knows what it has queued.
 	Accepted string `msgpack:"accepted,omitempty"`
+	// Polls is the jid after which this job asks, if it is a saltutil.find_job.
+	Polls string `msgpack:"polls,omitempty"`
+	// IsTrial says that it is a doctor's job.
+	IsTrial bool `msgpack:"trial,omitempty"`
 	// Unsent says that the job was never queued.
 	Unsent bool `msgpack:"unsent,omitempty"`
 	// AreResources says that the receipt is not the word of Minions themselves, but of whoever manages them.

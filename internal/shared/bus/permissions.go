@@ -57,28 +57,28 @@ func (p *Permissions) allowCA() {
 	p.publish("$JS.API.INFO", "$JS.API.STREAM.CREATE.*", "$JS.API.STREAM.UPDATE.*")
 	p.publish("$JS.API.STREAM.INFO.*", "$JS.API.STREAM.DELETE.*", "$JS.API.STREAM.PURGE.*")
 	p.publish("$JS.API.STREAM.MSG.GET."+string(RosterStream), "$JS.API.STREAM.MSG.GET."+string(PrivateStream))
-	p.publish(CANews(Any), Questions(Any), Searches(Any), RollCall(Any))
-	p.subscribe(Vouches(Any, "")+"*", Bridges(Any), Gateways, consumerRequests)
+	p.publish(CANews(Any), Questions(Any), Searches(Any), Surveys(Any), Trials(Any), RollCall(Any), CAs, Refusals(Any))
+	p.subscribe(Vouches(Any, "")+"*", Bridges(Any), Gateways, CAs, Refusals(Any), RollCall(identity.NoFleet), consumerRequests)
 	p.read(Any, Any, ">")
 }
 
 func (p *Permissions) allowGateway() {
-	p.publish(guarded+"sg.call.>", Intake(AllPresence(Any)), LiveGateways, Joins(Any), RollCall(Any))
+	p.publish(guarded+"sg.call.>", Intake(AllPresence(Any)), LiveGateways, Joins(Any), RollCall(Any), Refusals(Any))
 	p.publish("$JS.API.DIRECT.GET.*." + AllPieces(Any))
 	p.subscribe("sg.answer.>", Bridges(Any), Gateways, Joins(Any), RollCall(Any))
 	p.read(Any, Any, Roster(Any), Jobs(Any))
 }
 
 func (p *Permissions) allowAdmin() {
-	p.publish(RollCall(Any), Surveys(Any))
-	p.subscribe(Bridges(Any), Gateways)
+	p.publish(RollCall(Any))
+	p.subscribe(Bridges(Any), Gateways, CAs, Refusals(Any))
 	p.read(Any, Any, Roster(Any), AllPresence(Any), LedgerStream.Subject(Any, ">"))
 }
 
 func (p *Permissions) allowBridge(fleet string) {
-	p.publish("sg.answer."+fleet+".>", Bridges(fleet), RollCall(fleet), Vouches(fleet, "")+"*")
+	p.publish("sg.answer."+fleet+".>", Bridges(fleet), RollCall(fleet), Vouches(fleet, "")+"*", Refusals(fleet))
 	p.subscribe(guarded+"sg.call."+fleet+".>", Bridges(fleet), LiveGateways, RollCall(fleet), RollCall(identity.NoFleet))
-	p.subscribe(CANews(fleet), Questions(fleet), Searches(fleet), Surveys(fleet))
+	p.subscribe(CANews(fleet), Questions(fleet), Searches(fleet), Surveys(fleet), Trials(fleet))
 	p.publish(Intake(Jobs(fleet)), Intake(AllPieces(fleet)))
 	for _, s := range []FleetStream{FactsStream, LedgerStream, History, Events, State} {
 		p.publish(Intake(s.Subject(fleet, ">")))

@@ -81,6 +81,23 @@ func (c *Conn) create(ctx context.Context, replicas int, configs ...jetstream.St
 
 const createHint = "NATS needs a file from `saltgate ca nats-config`, room on its disk, and as many nodes as --nats-replicas"
 
+// LostNodes names the nodes of a cluster that the roster's leader has not heard from lately.
+func (c *Conn) LostNodes(ctx context.Context) (names []string, err error) {
+	if c.ConnectedClusterName() == "" {
+		return nil, nil
+	}
+	info, err := c.streamInfo(ctx, RosterStream)
+	if info == nil || info.Cluster == nil {
+		return nil, err
+	}
+	for _, node := range info.Cluster.Replicas {
+		if node.Offline || node.Active > AdvertLife {
+			names = append(names, node.Name)
+		}
+	}
+	return names, nil
+}
+
 // streamInfo returns nil if there is no such stream.
 func (c *Conn) streamInfo(ctx context.Context, name Stream) (info *jetstream.StreamInfo, err error) {
 	err = persist(ctx, func(ctx context.Context) error {

@@ -26,9 +26,11 @@ const (
 	Gateways = guarded + "sg.presence." + identity.NoFleet + ".*"
 	// LiveGateways has the same adverts for bridges, without what would tell them of other fleets.
 	LiveGateways = guarded + "sg.gateways"
+	// CAs carries the CAAdverts.
+	CAs = guarded + "sg.cas"
 )
 
-// RollCall asks the gateways and a fleet's bridges to advertise at once. That of identity.NoFleet asks all bridges.
+// RollCall asks the gateways and a fleet's bridges to advertise at once. That of identity.NoFleet asks all bridges, and the CA.
 func RollCall(fleet string) string { return guarded + "sg.rollcall." + fleet }
 
 // Record is the subject of the CA's record with key.

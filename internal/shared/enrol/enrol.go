@@ -43,8 +43,8 @@ func (r Request) Enrol(ctx context.Context) error {
 	if r.Proof == nil && r.Token.Role != r.Role {
 		return fault.New(
 			"make one with `saltgate ca token --role "+string(r.Role)+"`",
-			"the token is for a %.16s, not a %s",
-			r.Token.Role, r.Role,
+			"the token is for %s, not %s",
+			r.Token.Role.WithArticle(), r.Role.WithArticle(),
 		)
 	}
 	if err := identity.CheckID(r.ID); r.Proof == nil && err != nil {

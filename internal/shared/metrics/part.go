@@ -43,6 +43,26 @@ func (p Part) Gauges(name, help, by string, read func() map[string]float64) {
 	p.add(name, "gauge", help, func() []sample { return each(read(), by) })
 }
 
+// Row is one figure of a Table.
+type Row struct {
+	Labels []string
+	Value  float64
+}
+
+// Table is Gauges with several labels.
+func (p Part) Table(name, help string, by []string, read func() []Row) {
+	p.add(name, "gauge", help, func() (all []sample) {
+		for _, row := range read() {
+			s := sample{value: row.Value}
+			for i, value := range row.Labels {
+				s.labels = append(s.labels, label(by[i], value))
+			}
+			all = append(all, s)
+		}
+		return all
+	})
+}
+
 // Counter adds a figure that only rises.
 func (p Part) Counter(name, help string) *atomic.Uint64 {
 	var n atomic.Uint64

@@ -5,12 +5,13 @@ package presence
 
 import (
 	"cmp"
-	"maps"
 	"math"
 	"slices"
 	"sync"
 	"time"
+	"unique"
 
+	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/shared/bus"
@@ -25,7 +26,15 @@ type Table struct {
 	gateways  map[string]heard     // by boot
 	lastWord  map[string]time.Time // by boot: the stream's time of its last advert
 	started   map[string]time.Time // by gateway: when its newest process started
-	sightings map[identity.Name]map[string]bus.Sighting
+	stored    time.Time            // when the stream last gave a new advert
+	sightings map[identity.Name][]sighting
+	unknown   unknownNames
+}
+
+// sighting is one gateway's.
+type sighting struct {
+	gateway string
+	bus.Sighting
 }
 
 type heard struct {
@@ -81,38 +90,76 @@ func (t *Table) Connections(fleet, except string) (n int) {
 	return n
 }
 
-// Read takes in a message of the presence stream.
-func (t *Table) Read(m bus.Stored) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.sightings == nil {
-		t.sightings = map[identity.Name]map[string]bus.Sighting{}
-		t.lastWord = map[string]time.Time{}
-		t.started = map[string]time.Time{}
-	}
+// Read takes in a message of a presence stream, and returns the minion that it is about, if any. A sighting may come just
+// ahead of its minion's entry on the roster, or be made up. So only the latest are kept of those that are not known.
+func (t *Table) Read(m bus.Stored, isKnown func(identity.Name) bool) identity.Name {
 	if bus.FleetOf(m.Subject) == identity.NoFleet {
-		if advert, err := bus.Decode[bus.GatewayAdvert](m.Data); err == nil {
-			t.lastWord[advert.Boot] = m.Time
-			t.started[advert.ID] = advert.Started
-		}
-		return
+		t.readAdvert(m)
+		return identity.Name{}
 	}
 	s, err := bus.Decode[bus.Sighting](m.Data)
 	if err != nil || len(s.Connections) == 0 || len(s.Connections) > maxKept {
+		return identity.Name{}
+	}
+	name := identity.Name{Role: identity.Minion, Fleet: shared(bus.FleetOf(m.Subject)), ID: record.Untoken(bus.Part(m.Subject, 3))}
+	t.put(name, compact(record.Untoken(bus.Part(m.Subject, 4)), s))
+	if isKnown(name) {
+		return name
+	}
+	evicted, isFull := t.unknown.add(name)
+	if isFull && !isKnown(evicted) {
+		t.Forget(evicted)
+	}
+	return name
+}
+
+func (t *Table) readAdvert(m bus.Stored) {
+	advert, err := bus.Decode[bus.GatewayAdvert](m.Data)
+	if err != nil {
 		return
 	}
-	name := identity.Name{Role: identity.Minion, Fleet: bus.FleetOf(m.Subject), ID: record.Untoken(bus.Part(m.Subject, 3))}
-	if t.sightings[name] == nil {
-		t.sightings[name] = map[string]bus.Sighting{}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.lastWord == nil {
+		t.lastWord, t.started = map[string]time.Time{}, map[string]time.Time{}
 	}
-	all, gateway := t.sightings[name], record.Untoken(bus.Part(m.Subject, 4))
-	delete(all, gateway)
-	if len(all) >= maxKept { // gateways come and go
-		delete(all, slices.MinFunc(slices.Collect(maps.Keys(all)), func(a, b string) int {
-			return all[a].Connections[0].Since.Compare(all[b].Connections[0].Since)
-		}))
+	if !t.lastWord[advert.Boot].Equal(m.Time) {
+		t.stored = time.Now()
 	}
-	all[gateway] = s
+	t.lastWord[advert.Boot], t.started[advert.ID] = m.Time, advert.Started
+}
+
+// LastStored returns when the stream last gave a new advert of any gateway. As they come all the time, that shows whether
+// NATS can store anything.
+func (t *Table) LastStored() time.Time {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.stored
+}
+
+// shared returns the one copy of a text that most minions have in common.
+func shared(text string) string { return unique.Make(text).Value() }
+
+func compact(gateway string, s bus.Sighting) sighting {
+	s.Boot, s.Why = shared(s.Boot), shared(s.Why)
+	for i, c := range s.Connections {
+		s.Connections[i].Software, s.Connections[i].Salt = shared(c.Software), shared(c.Salt)
+	}
+	return sighting{shared(gateway), s}
+}
+
+func (t *Table) put(name identity.Name, s sighting) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.sightings == nil {
+		t.sightings = map[identity.Name][]sighting{}
+	}
+	others := slices.DeleteFunc(t.sightings[name], func(old sighting) bool { return old.gateway == s.gateway })
+	if len(others) >= maxKept { // gateways come and go
+		slices.SortFunc(others, func(a, b sighting) int { return b.Connections[0].Since.Compare(a.Connections[0].Since) })
+		others = others[:maxKept-1]
+	}
+	t.sightings[name] = append(others, s)
 }
 
 // Forget drops what is known of one minion.
@@ -127,11 +174,12 @@ type Minion struct {
 	bus.Connection
 	Connected bool
 	Gateway   string
-	LastSeen  time.Time // zero if it never connected
-	AwayBy    time.Time // it has surely had no connection since; later than LastSeen if its gateway died
-	Why       string    // it left
-	Clones    []string  // the addresses of all hosts, if more than one uses the identity
-	Refused   time.Time // when it last came while it was suspended
+	LastSeen  time.Time   // zero if it never connected
+	AwayBy    time.Time   // it has surely had no connection since; later than LastSeen if its gateway died
+	Why       string      // it left
+	Cause     fault.Cause // of that, if it is known
+	Clones    []string    // the addresses of all hosts, if more than one uses the identity
+	Refused   time.Time   // when it last came while it was suspended
 }
 
 // Of returns the presence of one minion.
@@ -141,19 +189,20 @@ func (t *Table) Of(name identity.Name) Minion {
 	var best Minion
 	var refused time.Time
 	instances, cloned := map[string]string{}, false
-	for gateway, s := range t.sightings[name] {
+	now := time.Now()
+	for _, s := range t.sightings[name] {
 		if s.Refused && s.Left.After(refused) {
 			refused = s.Left
 		}
 		for _, c := range s.Connections {
-			m := Minion{Connection: c, Gateway: gateway, LastSeen: s.Left, AwayBy: s.Left, Why: s.Why}
+			m := Minion{Connection: c, Gateway: s.gateway, LastSeen: s.Left, AwayBy: s.Left, Why: s.Why, Cause: s.Cause}
 			switch {
 			case !s.Left.IsZero():
 			case t.gateways[s.Boot].alive():
-				m.Connected, m.LastSeen, m.AwayBy = true, time.Now(), time.Now()
+				m.Connected, m.LastSeen, m.AwayBy = true, now, now
 				instances[c.Instance], cloned = c.Address, cloned || c.Cloned
 			default:
-				m.AwayBy = t.deadBy(gateway, s.Boot)
+				m.AwayBy = t.deadBy(s.gateway, s.Boot)
 				m.LastSeen, m.Why = cmp.Or(t.lastWord[s.Boot], c.Since), "its gateway stopped without notice"
 			}
 			if m.outranks(best) {

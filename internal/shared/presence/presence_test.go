@@ -2,6 +2,7 @@ package presence_test
 
 import (
 	"slices"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,15 +14,17 @@ import (
 
 var web = identity.NewName(identity.Minion, "a", "web.example.com")
 
+func isWeb(name identity.Name) bool { return name == web }
+
 type table struct{ presence.Table }
 
 func (t *table) advertise(advert bus.GatewayAdvert) {
 	t.Hear(bus.Encode(advert))
-	t.Read(bus.Stored{Subject: bus.Gateway(advert.ID), Data: bus.Encode(advert), Time: time.Now()})
+	t.Read(bus.Stored{Subject: bus.Gateway(advert.ID), Data: bus.Encode(advert), Time: time.Now()}, isWeb)
 }
 
 func (t *table) sight(gateway string, s bus.Sighting) {
-	t.Read(bus.Stored{Subject: bus.Presence(web.Fleet, web.ID, gateway), Data: bus.Encode(s)})
+	t.Read(bus.Stored{Subject: bus.Presence(web.Fleet, web.ID, gateway), Data: bus.Encode(s)}, isWeb)
 }
 
 // connect reports web at a live gateway, whose boot is its id and a 1.
@@ -67,7 +70,7 @@ func TestALiveConnectionOutranksALaterDeparture(t *testing.T) {
 		first := time.Now()
 		time.Sleep(time.Second)
 		p.sight("h", bus.Sighting{Boot: "h1", Connections: []bus.Connection{{Since: time.Now()}}, Left: time.Now(), Why: "closed"})
-		p.Read(bus.Stored{Subject: bus.Presence(web.Fleet, web.ID, "g"), Data: []byte("junk")})
+		p.Read(bus.Stored{Subject: bus.Presence(web.Fleet, web.ID, "g"), Data: []byte("junk")}, isWeb)
 		if m := p.Of(web); !m.Connected || m.Gateway != "g" {
 			t.Errorf("got %+v", m)
 		}
@@ -110,4 +113,20 @@ func TestAMinionMayHaveBeenConnectedUntilItsGatewayRestarted(t *testing.T) {
 			t.Errorf("got %+v, want it away by %s", m, restarted)
 		}
 	})
+}
+
+func TestOnlyTheLatestStrangersAreKept(t *testing.T) {
+	var p table
+	p.connect("g", bus.Connection{})
+	stranger := func(n int) identity.Name { return identity.NewName(identity.Minion, web.Fleet, strconv.Itoa(n)) }
+	sighting := bus.Encode(bus.Sighting{Boot: "g1", Connections: []bus.Connection{{}}, Left: time.Now()})
+	const kept = 10_000
+	for n := range kept + 1 {
+		p.Read(bus.Stored{Subject: bus.Presence(web.Fleet, stranger(n).ID, "g"), Data: sighting}, isWeb)
+	}
+	for name, want := range map[identity.Name]bool{stranger(0): false, stranger(1): true, stranger(kept): true, web: true} {
+		if isKept := p.Of(name).Gateway != ""; isKept != want {
+			t.Errorf("%s is kept: %t", name, isKept)
+		}
+	}
 }

@@ -261,6 +261,9 @@ func (r *Roster) Member(name identity.Name) record.Member {
 	return r.members[name]
 }
 
+// Has reports whether name has an entry.
+func (r *Roster) Has(name identity.Name) bool { return r.Member(name).State != "" }
+
 // ActiveKey returns name's key if it is active, and nil otherwise.
 func (r *Roster) ActiveKey(name identity.Name) seal.PublicKey {
 	if m := r.Member(name); m.State == record.Active {
@@ -285,6 +288,18 @@ func (r *Roster) Select(match identity.Name) []record.Member {
 	r.mu.RUnlock()
 	slices.SortFunc(found, func(a, b record.Member) int { return a.Name.Compare(b.Name) })
 	return found
+}
+
+// MinionIDs returns those of one fleet, in any state and in no order.
+func (r *Roster) MinionIDs(fleet string) (ids []string) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for name := range r.members {
+		if name.Role == identity.Minion && name.Fleet == fleet {
+			ids = append(ids, name.ID)
+		}
+	}
+	return ids
 }
 
 // Minions returns the ids of all minions, with whether each is active. It is for a

@@ -168,7 +168,7 @@ func TestAnAnswerThatIsNoWebSocketIsExplained(t *testing.T) {
 		{status(http.StatusUpgradeRequired), true, "pass WebSocket upgrades"},
 		{status(http.StatusNotFound), true, "404"},
 		{status(http.StatusOK), true, "200"},
-		{http.RedirectHandler(elsewhere, http.StatusFound).ServeHTTP, true, "302"},
+		{http.RedirectHandler(elsewhere, http.StatusFound).ServeHTTP, true, `redirects to "` + elsewhere},
 		{echo("chat", nil), true, "Sec-WebSocket-Protocol"},
 	} {
 		_, err := tunnel.Dialer{}.Relay(t.Context(), serve(t, nil, c.handler))

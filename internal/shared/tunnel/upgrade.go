@@ -1,7 +1,6 @@
 package tunnel
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,7 +67,7 @@ func explain(resp *http.Response) error {
 		body, _ = io.ReadAll(io.LimitReader(resp.Body, 200))
 	}
 	answer := fmt.Sprintf("%.80s", resp.Status)
-	if text := cmp.Or(resp.Header.Get("Location"), strings.TrimSpace(string(body))); text != "" {
+	if text := strings.TrimSpace(string(body)); text != "" {
 		answer = fmt.Sprintf("%s (%.200q)", answer, text)
 	}
 	switch code, said := resp.StatusCode, fault.Cause(resp.Header.Get(wire.CauseHeader)); {
@@ -78,6 +77,9 @@ func explain(resp *http.Response) error {
 		return said.New("start `ca`, or see the gateway's log", "it answered %s", answer)
 	case code >= 500, code == http.StatusTooManyRequests:
 		return fault.NoGateway.New("if this lasts, check /readyz on the gateways and their logs", "it answered %s", answer)
+	case code/100 == 3 && resp.Header.Get("Location") != "":
+		const hint = "use that URL if it is the gateways', or have the balancer pass this one on; a shim follows no redirect"
+		return fault.Redirected.New(hint, "it redirects to %.200q, with %.80s%w", resp.Header.Get("Location"), resp.Status, lasting{})
 	case said == fault.UpgradeStripped, code == http.StatusUpgradeRequired, code == http.StatusSwitchingProtocols:
 		return fault.UpgradeStripped.New(upgradeHint, "the upgrade lost headers on the way, and was answered %s%w", answer, lasting{})
 	default:

@@ -29,6 +29,7 @@ type Deliverer struct {
 	Opener  *Opener
 	Journal *journal.Journal
 	Router  *route.Router
+	Ends    *EndWatch
 	Minion  *local.Server
 	Count   func(message.Verdict)
 	Dir     string // the shim's
@@ -137,6 +138,7 @@ func (d *Deliverer) decide(head message.JobHead, load salt.Map, err error) error
 		return err
 	default:
 		d.Router.Delivering(head.JID, head.Bridge, load)
+		d.Ends.delivering(head.JID, load)
 		if err := d.Minion.Deliver(load); err != nil {
 			return errors.Join(err, d.Journal.Decide(entry))
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/minionshim/internal/clock"
+	"github.com/saltgate/saltgate/minionshim/internal/procs"
 )
 
 const (
@@ -38,6 +39,7 @@ type Entry struct {
 	Retcode  *int64          `msgpack:"retcode,omitempty"`
 	ReturnID uint64          `msgpack:"letter,omitempty"` // outbox id of the return that a master took
 	Reported bool            `msgpack:"reported,omitempty"`
+	Process  procs.Process   `msgpack:"process,omitempty"` // in which it was seen to run
 }
 
 // record is a job, or the marks that outlast the jobs.
@@ -181,6 +183,39 @@ func (j *Journal) Returned(jid string, returnID uint64, retcode *int64, reported
 	e := *j.byJID[jid]
 	e.Verdict, e.ReturnID, e.Retcode, e.Reported = message.Returned, returnID, retcode, reported
 	return j.write(e)
+}
+
+// changeDelivered changes the entry of a job that has been delivered, and has not ended.
+func (j *Journal) changeDelivered(jid string, change func(*Entry)) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if old := j.byJID[jid]; old != nil && old.Verdict == message.Delivered {
+		e := *old
+		change(&e)
+		_ = j.write(e) // it holds in memory, and the next job's entry reports the disk
+	}
+}
+
+// Runs notes the process of a job.
+func (j *Journal) Runs(jid string, process procs.Process) {
+	j.changeDelivered(jid, func(e *Entry) { e.Process = process })
+}
+
+// Killed notes that a job has ended with no return.
+func (j *Journal) Killed(jid string) {
+	j.changeDelivered(jid, func(e *Entry) { e.Verdict, e.Reported = message.Killed, false })
+}
+
+// Running returns the jobs that have been seen to run, and have not ended.
+func (j *Journal) Running() (running []Entry) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, e := range j.jobs {
+		if e.Verdict == message.Delivered && e.Process.PID != 0 {
+			running = append(running, *e)
+		}
+	}
+	return running
 }
 
 // Find returns the latest job with jid, or the zero entry.

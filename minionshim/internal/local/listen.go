@@ -111,6 +111,10 @@ func (s *Server) serveJobs(ctx context.Context, conn net.Conn) error {
 	if procs.IsOtherUser(conn, filepath.Join(s.config.Minion(ctx).PKIDir(), "minion.pem")) {
 		return errors.New("it is of a user who does not own the minion's key")
 	}
+	if !s.OutageSince().IsZero() {
+		s.turnAway(conn)
+		return nil
+	}
 	return s.subscribers.serve(ctx, conn)
 }
 

@@ -57,6 +57,7 @@ type Server struct {
 	keys        *keys
 	subscribers *subscribers
 	probe       probe
+	outage      outage
 	ports       []port
 	serving     sync.WaitGroup
 }
@@ -67,6 +68,9 @@ func (s *Server) answer(ctx context.Context, conn net.Conn, handle Handler, fram
 	if err != nil {
 		s.note(ctx, "local request refused", fault.WithHint(err, "only this host's salt-minion should use the shim's ports"))
 		return nil
+	}
+	if envelope.Clear && salt.Value(envelope.Load).Get("cmd").Text() == "ping" {
+		return s.answerPing(envelope.Load)
 	}
 	if envelope.Clear {
 		return s.signIn(ctx, conn, envelope)

@@ -56,7 +56,33 @@ func (s *subscribers) settle(ctx context.Context, sub *subscriber) {
 	if lineage, err := procs.Lineage(sub.conn, nil); err == nil {
 		sub.process = lineage[0]
 	}
-	s.set(sub, true)
+	for ctx.Err() == nil {
+		isBack := !s.has(sub) && s.check(sub) // it is new, or has thawed
+		if isBack {
+			s.set(sub, true)
+		}
+		retry.Sleep(ctx, retry.UntilBeat())
+	}
+}
+
+// check reports whether sub could take a job now. The jobs that a dead daemon has forked keep its connection open, and a
+// frozen daemon would run a job whenever it thaws, however late.
+func (s *subscribers) check(sub *subscriber) bool {
+	isDead := sub.process.PID != 0 && !sub.process.Alive()
+	if isDead {
+		sub.conn.Close()
+	}
+	isFit := !isDead && !sub.process.IsFrozen()
+	if !isFit {
+		s.set(sub, false)
+	}
+	return isFit
+}
+
+func (s *subscribers) has(sub *subscriber) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.settled[sub]
 }
 
 func (s *subscribers) set(sub *subscriber, settled bool) {
@@ -74,20 +100,26 @@ func (s *subscribers) set(sub *subscriber, settled bool) {
 	s.changed.Fire()
 }
 
-// live returns the subscribers whose process runs. The jobs that a dead daemon has forked keep its connection open.
+// live returns the subscribers that could take a job now.
 func (s *subscribers) live() (live []*subscriber) {
 	s.mu.Lock()
 	all := slices.Collect(maps.Keys(s.settled))
 	s.mu.Unlock()
 	for _, sub := range all {
-		if sub.process.PID == 0 || sub.process.Alive() {
+		if isFit := s.check(sub); isFit {
 			live = append(live, sub)
-			continue
 		}
-		sub.conn.Close()
-		s.set(sub, false)
 	}
 	return live
+}
+
+// hangUp closes the connections of those that will dial again.
+func (s *subscribers) hangUp() {
+	for _, sub := range s.live() {
+		if transport.Redials(sub.Subscriber) {
+			sub.conn.Close()
+		}
+	}
 }
 
 func (s *subscribers) count() int { return len(s.live()) }

@@ -11,8 +11,8 @@ import (
 
 // Process is one run of a program. Started tells it from a later one with the same id.
 type Process struct {
-	PID     int
-	Started uint64
+	PID     int    `msgpack:"pid"`
+	Started uint64 `msgpack:"started"`
 }
 
 // ErrHidden means that the system does not say who holds a connection.
@@ -49,6 +49,9 @@ func (p Process) Alive() bool {
 	now, _, running := inspect(p.PID)
 	return running && now == p
 }
+
+// IsFrozen reports whether a signal has stopped p.
+func (p Process) IsFrozen() bool { return p.PID != 0 && isStopped(p.PID) }
 
 // Find returns the process that has that id now.
 func Find(pid int) (process Process, running bool) {

@@ -44,3 +44,9 @@ func inspect(pid int) (process Process, parent int, running bool) {
 	}
 	return Process{pid, uint64(info.Proc.P_starttime.Nano())}, int(info.Eproc.Ppid), true
 }
+
+func isStopped(pid int) bool {
+	const stopped = 4
+	info, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
+	return err == nil && info.Proc.P_stat == stopped
+}

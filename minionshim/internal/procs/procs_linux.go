@@ -147,12 +147,23 @@ func youngestFirst() (pids []int) {
 	return pids
 }
 
+// These count from the field after the name, in proc_pid_stat(5).
+const stateAt, parentAt, startedAt = 0, 1, 19
+
+// statOf returns no fields for a process that has ended.
+func statOf(pid int) []string {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	return strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+}
+
+func isStopped(pid int) bool {
+	fields := statOf(pid)
+	return len(fields) > stateAt && fields[stateAt] == "T"
+}
+
 func inspect(pid int) (process Process, parent int, running bool) {
-	// These count from the field after the name, in proc_pid_stat(5).
-	const stateAt, parentAt, startedAt = 0, 1, 19
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	if err != nil || len(fields) <= startedAt || fields[stateAt] == "Z" {
+	fields := statOf(pid)
+	if len(fields) <= startedAt || fields[stateAt] == "Z" {
 		return Process{}, 0, false
 	}
 	parent, _ = strconv.Atoi(fields[parentAt])

@@ -102,3 +102,6 @@ func inspect(pid int) (process Process, parent int, running bool) {
 	}
 	return Process{pid, uint64(created.Nanoseconds())}, int(info.InheritedFromUniqueProcessId), true
 }
+
+// isStopped is always false, as Windows suspends only threads.
+func isStopped(int) bool { return false }

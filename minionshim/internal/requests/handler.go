@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -42,7 +43,9 @@ type Config struct {
 	Outbox    *outbox.Outbox
 	Facts     *facts.Store
 	SawGrains func(salt.Value)
-	Tally     *tally.Tally
+	// OutageSince is when the minion was shown that it has no master, or zero.
+	OutageSince func() time.Time
+	Tally       *tally.Tally
 }
 
 // Handler is safe for concurrent use.
@@ -50,6 +53,7 @@ type Handler struct {
 	Config
 	open     chan struct{} // bounds the requests that are with a bridge
 	answered atomic.Bool
+	starts   sync.Map // by the tag of a start event, the outage in which it last came
 }
 
 // NewHandler returns one that is ready for use.

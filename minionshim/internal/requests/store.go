@@ -42,6 +42,11 @@ func (h *Handler) storeEvents(caller *route.Caller, load salt.Map) error {
 	}
 	tag := load.Get("tag").Text()
 	e := outbox.Entry{Start: tag == "minion_start" || tag == "salt/minion/"+h.Self().Name.ID+"/start"}
+	if e.Start {
+		if isRepeat := h.noteStart(tag); isRepeat {
+			return nil
+		}
+	}
 	bridge, pinned := caller.Master(load)
 	for _, part := range inParts(load) {
 		e.Load, e.Bridge = part.Pack(), bridge
@@ -50,6 +55,14 @@ func (h *Handler) storeEvents(caller *route.Caller, load salt.Map) error {
 		}
 	}
 	return nil
+}
+
+// noteStart lets one start event through for each outage, as a stock master would get. Whenever status.master says False,
+// the daemon signs in again, and takes that for a start.
+func (h *Handler) noteStart(tag string) (isRepeat bool) {
+	outage := h.OutageSince()
+	last, _ := h.starts.Swap(tag, outage)
+	return !outage.IsZero() && last == outage
 }
 
 // inParts splits a long list of events.

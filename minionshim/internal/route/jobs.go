@@ -215,6 +215,15 @@ func (r *Router) jobWithoutFile() *job {
 // Running reports whether Salt has a live job in one of dirs.
 func Running(dirs ...string) bool { return len(readRunning(dirs)) > 0 }
 
+// PIDs returns the process id of each of those jobs, by its jid.
+func PIDs(dirs ...string) map[string]int {
+	pids := map[string]int{}
+	for _, j := range readRunning(dirs) {
+		pids[j.jid] = j.pid
+	}
+	return pids
+}
+
 // readRunning passes over the files of jobs that were killed.
 func readRunning(dirs []string) (running runningJobs) {
 	for _, dir := range dirs {

@@ -39,6 +39,12 @@ type Subscriber interface {
 	Send(job []byte) error
 }
 
+// Redials reports whether a subscriber surely comes back by itself when its connection is closed.
+func Redials(s Subscriber) bool {
+	_, isZeroMQ := s.(*pub)
+	return isZeroMQ
+}
+
 // peeked is a connection whose first byte has been looked at.
 type peeked struct {
 	net.Conn

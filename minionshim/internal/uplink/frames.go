@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 )
@@ -64,9 +65,9 @@ func (u *Uplink) read(l *Link) error {
 func (u *Uplink) sendControlFrames(ctx context.Context, l *Link) {
 	beat := time.NewTicker(wire.Heartbeat - time.Second - retry.Upto(3*time.Second))
 	defer beat.Stop()
-	leave := func(why string) {
+	leave := func(why wire.Reason) {
 		defer time.AfterFunc(time.Second, l.Close).Stop()
-		_ = l.Send(wire.Frame{Close: &wire.Reason{Text: why}})
+		_ = l.Send(wire.Frame{Close: &why})
 		<-l.done
 	}
 	stuck := context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, l.Close) })
@@ -76,14 +77,14 @@ func (u *Uplink) sendControlFrames(ctx context.Context, l *Link) {
 		case <-l.done:
 			return
 		case <-ctx.Done():
-			leave("the shim was stopped")
+			leave(wire.Reason{Text: "the shim was stopped", Cause: fault.ShimStopped})
 			return
 		case <-beat.C:
 			l.pinged.Store(true)
 		case <-l.wakeUp:
 		}
 		if l.retired.Load() && len(l.slots) == 0 {
-			leave("the shim moved to another gateway")
+			leave(wire.Reason{Text: "the shim moved to another gateway"})
 			return
 		}
 		owesPing := l.pinged.Swap(false)

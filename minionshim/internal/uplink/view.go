@@ -232,6 +232,13 @@ func (v *View) HasReadyMaster() bool {
 	return ok
 }
 
+// HasMaster reports whether any master could send a job now.
+func (v *View) HasMaster() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.link != nil && slices.ContainsFunc(v.live, func(b wire.Bridge) bool { return b.Up })
+}
+
 // URLs lists where to dial, best first. Those of the enrolment, and those that have worked, stay as a last resort, in case
 // the centre has published a wrong one.
 func (v *View) URLs(given []string, self *enrol.Keeper) []string {

@@ -35,9 +35,9 @@ func CheckRecipient(text string) error {
 }
 
 // Write writes a backup of d, which only the recipients can open if there are any.
-func Write(w io.Writer, d ca.Dir, recipients []string) error {
+func Write(w io.Writer, d ca.Dir, recipients []string, progress *ca.Progress) error {
 	if len(recipients) == 0 {
-		return d.Backup(w)
+		return d.Backup(w, progress)
 	}
 	parsed, err := parseRecipients(recipients...)
 	if err != nil {
@@ -47,7 +47,7 @@ func Write(w io.Writer, d ca.Dir, recipients []string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(d.Backup(encrypted), encrypted.Close())
+	return errors.Join(d.Backup(encrypted, progress), encrypted.Close())
 }
 
 // Decrypt returns what an encrypted backup holds, and any other as it is.

@@ -79,7 +79,7 @@ func (s Schedule) take(d ca.Dir) (path string, err error) {
 	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
 		return path, err
 	}
-	if err := statedir.WriteFrom(path, 0o600, func(w io.Writer) error { return Write(w, d, s.Recipients) }); err != nil {
+	if err := statedir.WriteFrom(path, 0o600, func(w io.Writer) error { return Write(w, d, s.Recipients, nil) }); err != nil {
 		return path, err
 	}
 	paths, _ := s.list()

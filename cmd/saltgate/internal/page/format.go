@@ -11,12 +11,40 @@ import (
 )
 
 var formats = template.FuncMap{
-	// HTML's escaping leaves characters that hide text or turn it round.
-	"text":   func(text string) string { return cli.Printable(fmt.Sprintf("%.300s", text)) },
+	"text":   text,
+	"prose":  prose,
+	"lines":  lines,
 	"number": number,
 	"when":   when,
 	"stamp":  cli.Time,
+	"link":   link,
+	"bars":   barsOf,
 	"class":  func(state string) string { return strings.ReplaceAll(state, " ", "-") },
+}
+
+// text is needed as HTML's escaping leaves characters that hide text or turn it round.
+func text(s string) string { return cli.Printable(fmt.Sprintf("%.600s", s)) }
+
+func lines(s string) string {
+	var clean []string
+	for line := range strings.Lines(s) {
+		clean = append(clean, cli.Printable(strings.TrimRight(line, "\r\n")))
+	}
+	return strings.Join(clean, "\n")
+}
+
+// piece is a part of a sentence.
+type piece struct {
+	Text   string
+	IsCode bool
+}
+
+// prose sets apart the commands that a message has in backquotes.
+func prose(s string) (pieces []piece) {
+	for i, part := range strings.Split(text(s), "`") {
+		pieces = append(pieces, piece{part, i%2 == 1})
+	}
+	return pieces
 }
 
 func number(n int) string {

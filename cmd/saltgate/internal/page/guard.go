@@ -27,8 +27,8 @@ const (
 type Guard struct {
 	Access
 	KeyOf  func(identity.Name) seal.PublicKey
-	Live   func() bool                     // the roster has been read
-	PageOf func(fleet string) http.Handler // of all, with no fleet
+	Live   func() bool // the roster has been read
+	PageOf func(reader identity.Name) http.Handler
 	Tally  *tally.Tally
 
 	mu       sync.Mutex
@@ -47,7 +47,11 @@ func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		var t ticket
 		t, why = openTicket(cookie.Value, g.KeyOf)
 		if why == nil {
-			g.PageOf(fleetOf(t.Name)).ServeHTTP(w, r)
+			g.PageOf(t.Name).ServeHTTP(w, r)
+			return
+		}
+		if !g.Live() {
+			askToWait(w)
 			return
 		}
 	}
@@ -58,19 +62,12 @@ func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	g.refuse(w, why)
 }
 
-func fleetOf(person identity.Name) string {
-	if person.Role == identity.Admin {
-		return ""
-	}
-	return person.Fleet
-}
-
 // logIn moves a link's ticket into a cookie, and so out of the address bar.
 func (g *Guard) logIn(w http.ResponseWriter, r *http.Request) {
 	text := r.URL.Query().Get(ticketParameter)
 	t, err := openTicket(text, g.KeyOf)
 	if err != nil && !g.Live() {
-		http.Error(w, "the page cannot read the roster from NATS; try again in a moment", http.StatusServiceUnavailable)
+		askToWait(w)
 		return
 	}
 	if err != nil {
@@ -84,6 +81,12 @@ func (g *Guard) logIn(w http.ResponseWriter, r *http.Request) {
 	})
 	w.Header().Set("Location", "./") // a proxy may have a prefix
 	w.WriteHeader(http.StatusSeeOther)
+}
+
+// askToWait is for a login that cannot be checked yet.
+func askToWait(w http.ResponseWriter) {
+	w.Header().Set("Refresh", "3")
+	http.Error(w, "the page cannot read the roster from NATS, and tries again in a moment; `saltgate doctor` says why", http.StatusServiceUnavailable)
 }
 
 func (g *Guard) refuse(w http.ResponseWriter, why error) {
@@ -101,7 +104,7 @@ func (g *Guard) servePassword(w http.ResponseWriter, r *http.Request) {
 	case guesses.Tokens() < 1: // a right guess must not show either
 		http.Error(w, "too many logins from this address have failed; wait, or use `saltgate page link`", http.StatusTooManyRequests)
 	case subtle.ConstantTimeCompare(digest(user, password), digest(g.User, g.Password)) == 1:
-		g.PageOf("").ServeHTTP(w, r)
+		g.PageOf(identity.NewName(identity.Admin, "", g.User)).ServeHTTP(w, r)
 	default:
 		guesses.Reserve()
 		why := errors.New("the name or the password is wrong")

@@ -19,8 +19,8 @@ func guarded(a Access, roster map[identity.Name]seal.PublicKey) *Guard {
 	return &Guard{
 		Access: a, Live: func() bool { return true }, Tally: tally.New(slog.New(slog.DiscardHandler)),
 		KeyOf: func(name identity.Name) seal.PublicKey { return roster[name] },
-		PageOf: func(fleet string) http.Handler {
-			return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, "page of %q", fleet) })
+		PageOf: func(reader identity.Name) http.Handler {
+			return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, "page of %q", fleetOf(reader)) })
 		},
 	}
 }

@@ -1,6 +1,8 @@
 package page
 
 import (
+	"bytes"
+	"iter"
 	"maps"
 	"net/url"
 	"slices"
@@ -13,7 +15,8 @@ const pageSize = 100
 // row is an item of a list.
 type row interface {
 	state() string
-	haystack() string // in lower case
+	// appendText adds all that a search looks through.
+	appendText([]byte) []byte
 }
 
 // list is one screen of the rows that fit a query.
@@ -30,20 +33,25 @@ type stateCount struct {
 	Count int
 }
 
-// search keeps the rows that hold every word of q, and have the state if one is named.
-func search[R row](all []R, query url.Values) list[R] {
-	const maxWords = 8
+// search keeps the rows that hold every word of q, and have the state if one is named. It holds only one screen of them.
+func search[R row](all iter.Seq[R], query url.Values) list[R] {
 	l := list[R]{Query: query.Get("q"), State: query.Get("state")}
-	words := strings.Fields(strings.ToLower(l.Query))
-	words = words[:min(len(words), maxWords)]
-	counts := map[string]int{}
-	var found []int
-	for i := range all {
-		if text := all[i].haystack(); !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) }) {
-			counts[all[i].state()]++
-			if l.State == "" || l.State == all[i].state() {
-				found = append(found, i)
-			}
+	asked, _ := strconv.Atoi(query.Get("page"))
+	counts, fits, page := map[string]int{}, matcher[R](l.Query), 1
+	for r := range all {
+		if !fits(r) {
+			continue
+		}
+		counts[r.state()]++
+		if l.State != "" && l.State != r.state() {
+			continue
+		}
+		l.Found++
+		if len(l.Rows) == pageSize && page < asked { // so one past the end is the last
+			l.Rows, page = l.Rows[:0], page+1
+		}
+		if len(l.Rows) < pageSize {
+			l.Rows = append(l.Rows, r)
 		}
 	}
 	if l.State != "" {
@@ -52,21 +60,44 @@ func search[R row](all []R, query url.Values) list[R] {
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
 		l.States = append(l.States, stateCount{name, counts[name]})
 	}
-	asked, _ := strconv.Atoi(query.Get("page"))
-	page := max(1, min(asked, (len(found)+pageSize-1)/pageSize))
-	l.First, l.Last, l.Found = (page-1)*pageSize+1, min(page*pageSize, len(found)), len(found)
-	for _, i := range found[l.First-1 : l.Last] {
-		l.Rows = append(l.Rows, all[i])
-	}
-	link := func(page int) string {
-		query.Set("page", strconv.Itoa(page))
-		return "?" + query.Encode()
-	}
+	l.First = (page-1)*pageSize + 1
+	l.Last = l.First + len(l.Rows) - 1
 	if page > 1 {
-		l.Previous = link(page - 1)
+		l.Previous = with(query, "page", strconv.Itoa(page-1))
 	}
 	if l.Last < l.Found {
-		l.Next = link(page + 1)
+		l.Next = with(query, "page", strconv.Itoa(page+1))
 	}
 	return l
+}
+
+func matcher[R row](query string) func(R) bool {
+	const maxWords = 8
+	words := bytes.Fields([]byte(strings.ToLower(query)))
+	words = words[:min(len(words), maxWords)]
+	var buffer []byte
+	return func(r R) bool {
+		if len(words) == 0 {
+			return true
+		}
+		buffer = r.appendText(buffer[:0])
+		text := bytes.ToLower(buffer)
+		return !slices.ContainsFunc(words, func(word []byte) bool { return !bytes.Contains(text, word) })
+	}
+}
+
+// with returns a link to the same page, with one parameter changed.
+func with(query url.Values, key, value string) string {
+	changed := maps.Clone(query)
+	changed.Set(key, value)
+	return "?" + changed.Encode()
+}
+
+// link returns one to a page, with pairs of a parameter and its value.
+func link(page string, pairs ...string) string {
+	query := url.Values{}
+	for pair := range slices.Chunk(pairs, 2) {
+		query.Set(pair[0], pair[1])
+	}
+	return page + "?" + query.Encode()
 }

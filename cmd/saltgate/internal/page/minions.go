@@ -1,32 +1,72 @@
 package page
 
 import (
+	"context"
 	"net/http"
-	"strings"
+	"slices"
 
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/shared/admin"
 )
 
-type minion struct {
-	*admin.Minion
-	words string
+type minion struct{ admin.Minion }
+
+// Shown is its health, unless it is meant to be out.
+func (m minion) Shown() string {
+	if m.State == "revoked" || m.State == "suspended" {
+		return m.State
+	}
+	return string(m.Health.State)
 }
 
-func (m minion) state() string    { return m.State }
-func (m minion) haystack() string { return m.words }
+func (m minion) state() string { return m.Shown() }
 
-func (p *Page) allMinions() []minion {
-	return p.minions.get(freshFor, func() []minion {
-		all := p.source.Minions()
-		rows := make([]minion, len(all))
-		for i := range all {
-			m := &all[i]
-			rows[i] = minion{m, strings.ToLower(strings.Join([]string{m.ID, m.Fleet, m.Gateway, m.Address, m.Software, m.Salt, m.Note()}, " "))}
+func (m minion) appendText(text []byte) []byte {
+	for _, field := range [...]string{m.ID, m.Fleet, m.State, m.Gateway, m.Address, m.Software, m.Salt, m.Notice, m.Health.Why} {
+		text = append(append(text, field...), ' ')
+	}
+	return text
+}
+
+type minionList struct {
+	list[minion]
+	Fleet string
+}
+
+func (v *visit) showMinions() {
+	all := func(yield func(minion) bool) {
+		for m := range v.source.Minions(admin.MinionsRequest{Query: caapi.Query{InFleet: v.fleet()}}) {
+			if !yield(minion{m}) {
+				return
+			}
 		}
-		return rows
-	})
+	}
+	show(v, http.StatusOK, "minions", "Minions", minionList{search(all, v.query), v.fleet().Fleet})
 }
 
-func (p *Page) showMinions(w http.ResponseWriter, r *http.Request) {
-	show(p, w, http.StatusOK, "minions", "Minions", search(p.allMinions(), r.URL.Query()))
+type minionView struct {
+	minion
+	Jobs   jobList
+	Events []admin.Event
+}
+
+func (v *visit) showMinion(ctx context.Context) {
+	id := v.query.Get("id")
+	var found []admin.Minion
+	if id != "" {
+		found = slices.Collect(v.source.Minions(admin.MinionsRequest{Query: caapi.Query{InFleet: v.fleet()}, ID: id, All: true}))
+	}
+	switch {
+	case len(found) == 0 && v.cannotSee() != nil:
+		v.showUnavailable(v.cannotSee())
+		return
+	case len(found) != 1:
+		v.showMissing(fault.New("look for it among the minions", "there is no minion %.80q, or several fleets have one", id))
+		return
+	}
+	m := found[0]
+	jobs, err := v.listJobs(ctx, admin.JobsRequest{Minion: id}, m.Fleet, recentJobs)
+	events, _ := v.listEvents(admin.EventsRequest{ID: id}, m.Fleet, 20) // that request has no mistake
+	show(v, http.StatusOK, "minion", id, minionView{minion{m}, jobList{Jobs: jobs.Items, Problem: problemOf(err)}, events})
 }

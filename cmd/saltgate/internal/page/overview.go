@@ -10,27 +10,38 @@ import (
 
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/shared/admin"
+	"github.com/saltgate/saltgate/internal/shared/health"
 )
 
-// share is how many of some are well.
-type share struct{ Good, All int }
+const (
+	maxTroubles = 20
+	recentJobs  = 8
+)
 
-func (s *share) add(good bool) {
-	s.All++
-	if good {
-		s.Good++
-	}
+// share is how many of some would run a job.
+type share struct {
+	Good, All int
+	State     health.State
 }
 
-// Health is a class of the style sheet.
-func (s share) Health() string {
-	switch s.Good {
-	case s.All:
-		return "good"
-	case 0:
-		return "bad"
+func shareOf(c health.Census, isAlarming bool) share {
+	s := share{c.Well + c.Degraded, c.All(), health.Well}
+	switch {
+	case c.Unknown > 0 || s.All == 0:
+		s.State = health.Unknown
+	case s.Good == 0:
+		s.State = health.Down
+	case isAlarming:
+		s.State = health.Degraded
 	}
-	return "fair"
+	return s
+}
+
+// trouble is one thing that is not well.
+type trouble struct {
+	Kind, Name, Fleet string
+	Link              string
+	health.Health
 }
 
 type region struct {
@@ -39,56 +50,89 @@ type region struct {
 	Bridges  []admin.Bridge
 }
 
-type expiries struct {
-	caapi.Expiries
-	Problem string
-}
-
 type overview struct {
+	Troubles     []trouble
+	MoreTroubles int
+
 	Minions, Gateways, Masters share
-	Connections                int
+	Fleets                     []admin.Fleet
+	Connected                  int
 	Chart                      chart
 	Regions                    []*region
-	Jobs                       []tallied
-	Expiries                   expiries
+	Jobs                       jobList
+	Expiries                   caapi.Expiries
+	NoExpiries                 problem
 }
 
-func connections(s admin.Status) (n int) {
+func minionsOf(s admin.Status) (all health.Census) {
+	for _, f := range s.Fleets {
+		all.Connected += f.Minions.Connected
+		for _, state := range health.States() {
+			all.Add(state, f.Minions.Of(state))
+		}
+	}
+	return all
+}
+
+func (v *visit) showOverview(ctx context.Context) {
+	s := v.status
+	minions := minionsOf(s)
+	var gateways, masters health.Census
 	for _, g := range s.Gateways {
-		n += g.Connections
+		gateways.Add(g.Health.State, 1)
 	}
-	return n
+	for _, b := range s.Bridges {
+		masters.Add(b.Health.State, 1)
+	}
+	o := overview{
+		Minions:  shareOf(minions, minions.IsAlarming()),
+		Gateways: shareOf(gateways, gateways.Well < gateways.All()), Masters: shareOf(masters, masters.Well < masters.All()),
+		Fleets: s.Fleets, Connected: minions.Connected, Chart: v.history.draw(), Regions: regions(s), Jobs: v.recentJobs(ctx),
+	}
+	o.Troubles, o.MoreTroubles = troublesOf(s)
+	var err error
+	o.Expiries, err = v.expiries.get("", 15*time.Second, func() (caapi.Expiries, error) { return v.source.Expiries(ctx, fleetOf(v.reader)) })
+	o.NoExpiries = problemOf(cmp.Or(v.cannotSee(), err))
+	show(v, http.StatusOK, "overview", "Overview", o)
 }
 
-func (p *Page) showOverview(w http.ResponseWriter, r *http.Request) {
-	status := p.source.Status()
-	o := overview{Connections: connections(status), Chart: p.history.draw(), Regions: regions(status)}
-	for _, m := range p.allMinions() {
-		if m.State != "revoked" && m.State != "suspended" {
-			o.Minions.add(m.State == "connected")
-		}
-	}
-	for _, g := range status.Gateways {
-		o.Gateways.add(g.Ready)
-	}
-	for _, b := range status.Bridges {
-		o.Masters.add(b.Ready)
-	}
-	// Other readers share the answers, so they do not end with this one.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), patience)
-	defer cancel()
-	o.Jobs = p.verdicts.recent(ctx, p.source)
-	o.Expiries = p.expiries.get(15*time.Second, func() (e expiries) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience) // slow verdicts are not the CA's fault
-		defer cancel()
-		var err error
-		e.Expiries, err = p.source.Expiries(ctx)
-		if err != nil {
-			e.Problem = err.Error()
-		}
-		return e
+func (v *visit) recentJobs(ctx context.Context) jobList {
+	page, err := v.recent.get(seesResults(v.reader), 2*time.Second, func() (caapi.Page[admin.Job], error) {
+		return v.listJobs(ctx, admin.JobsRequest{}, fleetOf(v.reader), recentJobs)
 	})
-	show(p, w, http.StatusOK, "overview", "Overview", o)
+	return jobList{Jobs: page.Items, Problem: problemOf(err)}
+}
+
+// troublesOf lists where something is wrong: the parts first, as their troubles cause the others.
+func troublesOf(s admin.Status) (shown []trouble, more int) {
+	var all []trouble
+	add := func(t trouble) {
+		if t.State == health.Degraded || t.State == health.Down {
+			all = append(all, t)
+		}
+	}
+	if !slices.ContainsFunc(s.Gateways, func(g admin.Gateway) bool { return g.Health.State != health.Well }) {
+		add(trouble{Kind: "centre", Health: s.Centre})
+	}
+	for _, g := range s.Gateways {
+		add(trouble{Kind: "gateway", Name: g.ID, Health: g.Health})
+	}
+	for _, b := range s.Bridges {
+		add(trouble{Kind: "master", Name: b.ID, Fleet: b.Fleet, Health: b.Health})
+	}
+	for _, f := range s.Fleets {
+		if len(s.Fleets) > 1 && s.Centre.WouldRun() { // or the verdict above has said it
+			add(trouble{Kind: "fleet", Name: f.Name, Link: link("minions", "fleet", f.Name), Health: f.Health})
+		}
+	}
+	for _, f := range s.Fleets {
+		for _, m := range f.Unwell {
+			add(trouble{Kind: "minion", Name: m.ID, Fleet: m.Fleet, Link: link("minion", "fleet", m.Fleet, "id", m.ID), Health: m.Health})
+		}
+		more += f.MoreUnwell
+	}
+	shown = all[:min(len(all), maxTroubles)]
+	return shown, more + len(all) - len(shown)
 }
 
 // regions puts last the parts that do not run, as only they could name their region.

@@ -4,101 +4,132 @@ package page
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"embed"
 	"html/template"
+	"io/fs"
 	"net/http"
-	"sync"
+	"net/url"
+	"path"
+	"strings"
 	"time"
 
+	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/shared/admin"
+	"github.com/saltgate/saltgate/internal/shared/health"
 )
-
-// Source is what the page shows. An admin.View is one.
-type Source interface {
-	Live() bool
-	Status() admin.Status
-	Minions() []admin.Minion
-	Jobs() []admin.Job
-	Job(ctx context.Context, fleet, jid string) (admin.Job, error)
-	Expiries(context.Context) (caapi.Expiries, error)
-}
 
 //go:embed assets templates
 var files embed.FS
 
+var templates = template.Must(template.New("").Funcs(formats).ParseFS(files, "templates/*.html"))
+
 const (
-	// freshFor is how long one look at the minions serves all readers.
-	freshFor = 3 * time.Second
 	// patience bounds a question to NATS or the CA.
-	patience = 10 * time.Second
+	patience = 8 * time.Second
 
 	policy = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src 'self'; " +
 		"form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 
-// Page shows one source to whoever reaches it.
-type Page struct {
-	source    Source
-	mux       http.ServeMux
-	templates *template.Template
-	history   history
-	minions   cache[[]minion]
-	expiries  cache[expiries]
-	verdicts  verdicts
+// visit is one request of one reader.
+type visit struct {
+	*fleetPage
+	source Source
+	reader identity.Name
+	status admin.Status
+	query  url.Values
+	path   string
+	w      http.ResponseWriter
 }
 
-// New returns the page of source.
-func New(source Source) *Page {
-	p := &Page{source: source, templates: template.Must(template.New("").Funcs(formats).ParseFS(files, "templates/*.html"))}
-	p.mux.Handle("GET /assets/", http.FileServerFS(files))
-	p.mux.HandleFunc("GET /{$}", p.showOverview)
-	p.mux.HandleFunc("GET /minions", p.showMinions)
-	p.mux.HandleFunc("GET /job", p.showJob)
-	return p
-}
-
-func (p *Page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	for key, value := range map[string]string{
-		"Content-Security-Policy": policy, "X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer", "Cache-Control": "no-store",
-	} {
-		w.Header().Set(key, value)
+func (v *visit) serve(r *http.Request) {
+	for key, value := range map[string]string{"Content-Security-Policy": policy, "X-Content-Type-Options": "nosniff"} {
+		v.w.Header().Set(key, value)
 	}
-	p.mux.ServeHTTP(w, r)
+	if r.Method != http.MethodGet && r.Method != http.MethodHead {
+		v.w.Header().Set("Allow", "GET, HEAD")
+		http.Error(v.w, "this page changes nothing", http.StatusMethodNotAllowed)
+		return
+	}
+	name := strings.TrimPrefix(r.URL.Path, "/")
+	if info, err := fs.Stat(files, name); err == nil && path.Dir(name) == "assets" && !info.IsDir() {
+		http.ServeFileFS(v.w, r, files, name)
+		return
+	}
+	// Other readers share some of the answers, so those do not end with this one.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), patience)
+	defer cancel()
+	v.status, v.query, v.path = v.source.Status(fleetOf(v.reader)), r.URL.Query(), r.URL.EscapedPath()
+	switch name {
+	case "":
+		v.showOverview(ctx)
+	case "minions":
+		v.showMinions()
+	case "minion":
+		v.showMinion(ctx)
+	case "jobs":
+		v.showJobs(ctx)
+	case "job":
+		v.showJob(ctx)
+	case "events":
+		v.showEvents()
+	default:
+		v.showMissing(fault.New("", "there is no page at this address"))
+	}
+}
+
+// fleet returns the reader's own, or for an admin the one that is asked for, if any.
+func (v *visit) fleet() caapi.InFleet {
+	return caapi.InFleet{Fleet: cmp.Or(fleetOf(v.reader), v.query.Get("fleet"))}
+}
+
+// cannotSee says why NATS is not worth asking now.
+func (v *visit) cannotSee() error {
+	if v.status.Centre.State != health.Unknown {
+		return nil
+	}
+	return v.status.Centre.Err()
 }
 
 // frame is what every view has.
 type frame[V any] struct {
-	Title string
-	Live  bool
-	Now   time.Time
-	View  V
+	Title, Tab string
+	Root       string // leads back to the top, under whatever prefix a proxy has
+	Health     health.Health
+	Now        time.Time
+	View       V
 }
 
-func show[V any](p *Page, w http.ResponseWriter, status int, name, title string, view V) {
+func show[V any](v *visit, status int, name, title string, view V) {
+	root := cmp.Or(strings.Repeat("../", max(0, strings.Count(v.path, "/")-1)), "./")
 	var html bytes.Buffer
-	if err := p.templates.ExecuteTemplate(&html, name+".html", frame[V]{title, p.source.Live(), time.Now(), view}); err != nil {
-		http.Error(w, err.Error(), http.StatusInternalServerError)
+	if err := templates.ExecuteTemplate(&html, name+".html", frame[V]{title, name, root, v.status.Health, time.Now(), view}); err != nil {
+		http.Error(v.w, err.Error(), http.StatusInternalServerError)
 		return
 	}
-	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	w.WriteHeader(status)
-	_, _ = html.WriteTo(w) // the browser has gone
+	v.w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	v.w.WriteHeader(status)
+	_, _ = html.WriteTo(v.w) // the browser has gone
 }
 
-// cache makes any number of readers cost as much as one.
-type cache[V any] struct {
-	mu    sync.Mutex
-	at    time.Time
-	value V
-}
+// problem is an error as the page shows it. The zero value is none.
+type problem struct{ Text, Hint string }
 
-func (c *cache[V]) get(maxAge time.Duration, load func() V) V {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if time.Since(c.at) >= maxAge {
-		c.value, c.at = load(), time.Now()
+func problemOf(err error) problem {
+	if err == nil {
+		return problem{}
 	}
-	return c.value
+	return problem{err.Error(), fault.Hint(err)}
+}
+
+func (v *visit) showMissing(why error) {
+	show(v, http.StatusNotFound, "missing", "Not found", problemOf(why))
+}
+
+func (v *visit) showUnavailable(why error) {
+	show(v, http.StatusServiceUnavailable, "missing", "Not available now", problemOf(why))
 }

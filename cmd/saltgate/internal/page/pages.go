@@ -4,56 +4,67 @@ import (
 	"context"
 	"maps"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/shared/admin"
+	"github.com/saltgate/saltgate/internal/shared/health"
 )
 
-// Pages has a Page of all fleets, and one for each fleet whose people have looked lately. It must be run, to have a history.
+// Pages shows a source to each reader. It must be run, to have a history.
 type Pages struct {
-	sourceOf func(fleet string) Source
+	source Source
 
 	mu     sync.Mutex
-	pages  map[string]*Page
-	looked map[string]time.Time
+	fleets map[string]*fleetPage // of those whose people have looked lately, and under "" the admins'
 }
 
-// NewPages takes the source of one fleet, or with no fleet of all.
-func NewPages(sourceOf func(fleet string) Source) *Pages {
-	return &Pages{sourceOf: sourceOf, pages: map[string]*Page{"": New(sourceOf(""))}, looked: map[string]time.Time{}}
+// fleetPage is what the readers of one fleet share.
+type fleetPage struct {
+	looked   time.Time // the lock of Pages guards it
+	history  history
+	expiries cache[string, caapi.Expiries]
+	recent   cache[bool, caapi.Page[admin.Job]] // by whether the reader sees functions
+	failures cache[string, map[string]string]
 }
 
-// Of returns one fleet's, or with no fleet that of all.
-func (p *Pages) Of(fleet string) http.Handler {
+// NewPages returns the pages of source.
+func NewPages(source Source) *Pages {
+	return &Pages{source: source, fleets: map[string]*fleetPage{"": {}}}
+}
+
+// Of returns what one person may see.
+func (p *Pages) Of(reader identity.Name) http.Handler {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.pages[fleet] == nil {
-		p.pages[fleet] = New(p.sourceOf(fleet))
+	fleet := fleetOf(reader)
+	if p.fleets[fleet] == nil {
+		p.fleets[fleet] = &fleetPage{}
 	}
-	p.looked[fleet] = time.Now()
-	return p.pages[fleet]
+	shared := p.fleets[fleet]
+	shared.looked = time.Now()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		(&visit{fleetPage: shared, source: p.source, reader: reader, w: w}).serve(r)
+	})
 }
 
-func (p *Pages) inUse() []*Page {
+func (p *Pages) inUse() map[string]*fleetPage {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for fleet, when := range p.looked {
-		if fleet != "" && time.Since(when) > keptFor {
-			delete(p.pages, fleet)
-			delete(p.looked, fleet)
-		}
-	}
-	return slices.Collect(maps.Values(p.pages))
+	maps.DeleteFunc(p.fleets, func(fleet string, page *fleetPage) bool { return fleet != "" && time.Since(page.looked) > keptFor })
+	return maps.Clone(p.fleets)
 }
 
-// Run notes the number of connections until ctx ends.
+// Run notes the number of connected minions until ctx ends.
 func (p *Pages) Run(ctx context.Context) {
 	retry.Every(ctx, sampleEvery, func() {
-		for _, page := range p.inUse() {
-			if page.source.Live() {
-				page.history.add(time.Now(), connections(page.source.Status()))
+		for fleet, page := range p.inUse() {
+			status := p.source.Status(fleet)
+			if minions := minionsOf(status); minions.Unknown == 0 && status.Centre.State != health.Unknown {
+				page.history.add(time.Now(), minions.Connected)
 			}
 		}
 	})

@@ -82,6 +82,8 @@ func (r results) checks() []check {
 		{"scale", "Time for a ping of 60,000 and its returns", "6,000", "s", f("large: s to ping"), f("small: s to ping"), 12, false},
 		{"scale", "Memory of the whole centre then", "6,000", "MiB", f("large: MiB"), f("small: MiB"), 12, false},
 		{"scale", "Returns that came twice", "", "", f("large: repeats") + f("small: repeats"), 1, 0, false},
+		{"scale", "The status page's memory, at 60,000", "", "MiB", f("large: page MiB"), 1, 150, false},
+		{"scale", "A search there", "", "ms", f("large: ms to search the page"), 1, 100, false},
 		{"churn", "CA's memory, 5,000 live and 200,000 gone", fresh, "MiB", f("old: centre MiB"), f("new: centre MiB"), 1.5, false},
 		{"churn", "A gateway's", fresh, "MiB", f("old: gateway MiB"), f("new: gateway MiB"), 1.5, false},
 		{"churn", "A bridge's", fresh, "MiB", f("old: bridge MiB"), f("new: bridge MiB"), 1.5, false},

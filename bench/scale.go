@@ -8,7 +8,10 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/saltgate/saltgate/e2e/lab"
 )
 
 // shares adds to spent the CPU seconds that each part's processes use during do.
@@ -23,17 +26,25 @@ func (r *run) shares(parts map[string][]int, spent map[string][]float64, do func
 	}
 }
 
-// searchPage times the status page's list of minions, when that has to be made anew.
+// searchPage times the status page's list of minions, with the overview open too.
 func (e *edge) searchPage(name string) {
 	address, password := e.lab.Addr(), rand.Text()
+	url := "http://admin:" + password + "@" + address
 	page := e.lab.Daemon("page", e.programs.Saltgate, "page", "--dir", e.lab.CADir, "--page-listen", address, "--page-password", password).Start()
 	defer page.Kill()
+	all := number(float64(len(e.creds)))
+	e.lab.Until("the page has them all", func() error {
+		return lab.Unless(strings.Contains(e.lab.Fetch(url), "<b>"+all+"</b> of "+all), "it has not")
+	})
 	e.calm(0.25, e.cpuOf(page.PID()))
-	e.record(name+": ms to search the page", 1e3*repeat(e.rounds, func() float64 {
-		e.rest(4 * time.Second)
-		return cost(wall, func() { e.lab.AwaitStatus("http://admin:"+password+"@"+address+"/minions?q=bench+77", 200) })
+	memory := 0.0
+	e.record(name+": ms to search the page", 1e3*repeat(quickRounds, func() float64 {
+		e.lab.Fetch(url)
+		e.rest(time.Second)
+		defer func() { memory = max(memory, e.rss(page.PID())) }()
+		return cost(wall, func() { e.lab.Fetch(url + "/minions?q=bench+77") })
 	}))
-	e.record(name+": page MiB", e.rss(page.PID())/1024)
+	e.record(name+": page MiB", memory/1024)
 }
 
 // pingAll spreads the roster over four gateways.

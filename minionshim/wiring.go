@@ -71,7 +71,6 @@ func newShim(h *host, jobLog *journal.Journal, tasks *task.Group) (*shim, error)
 	s.status = &statusReporter{host: h, minion: s.minion, queue: s.queue, outbox: s.outbox}
 	s.ends = &jobs.EndWatch{
 		Journal: jobLog, Running: func() map[string]int { return route.PIDs(h.procDirs()...) },
-		MayHoldReturn: func() bool { return s.outbox.Size() != outbox.Size{} },
 	}
 	s.deliverer = &jobs.Deliverer{
 		Ends:  s.ends,

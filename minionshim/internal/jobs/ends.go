@@ -27,8 +27,6 @@ type EndWatch struct {
 	Journal *journal.Journal
 	// Running returns the process id of each job that Salt runs, by its jid.
 	Running func() map[string]int
-	// MayHoldReturn reports whether the outbox has anything.
-	MayHoldReturn func() bool
 
 	mu      sync.Mutex
 	watched map[string]*watched
@@ -45,7 +43,7 @@ func (w *EndWatch) delivering(jid string, load salt.Map) {
 		w.look()
 	}
 	for argument := range load.Get("arg").Items() {
-		if argument.Get("queue") != nil { // such a state run may leave, and run later under the same jid
+		if argument.Get("queue") != nil || strings.HasPrefix(argument.Text(), "queue=") { // such a state run may leave, and run later under the same jid
 			return
 		}
 	}
@@ -78,14 +76,14 @@ func (w *EndWatch) look() {
 	defer w.mu.Unlock()
 	running := sync.OnceValue(w.Running)
 	for jid, job := range w.watched {
-		switch {
-		case w.Journal.Find(jid).Verdict == message.Returned:
+		switch entry := w.Journal.Find(jid); {
+		case entry.Answered, entry.Verdict == message.Returned:
 			delete(w.watched, jid)
 		case job.process.PID == 0:
 			w.find(jid, job, running()[jid])
 		case job.process.Alive():
 			job.seen = time.Now()
-		case time.Since(job.seen) > returnTime && !w.MayHoldReturn():
+		case time.Since(job.seen) > returnTime:
 			w.Journal.Killed(jid)
 			delete(w.watched, jid)
 		}

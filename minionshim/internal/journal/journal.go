@@ -39,7 +39,8 @@ type Entry struct {
 	Retcode  *int64          `msgpack:"retcode,omitempty"`
 	ReturnID uint64          `msgpack:"letter,omitempty"` // outbox id of the return that a master took
 	Reported bool            `msgpack:"reported,omitempty"`
-	Process  procs.Process   `msgpack:"process,omitempty"` // in which it was seen to run
+	Process  procs.Process   `msgpack:"process,omitempty"`  // in which it was seen to run
+	Answered bool            `msgpack:"answered,omitempty"` // its return is in the outbox
 }
 
 // record is a job, or the marks that outlast the jobs.
@@ -166,10 +167,12 @@ func (j *Journal) Decide(e Entry) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.handing = message.JobID{}
-	if old := j.jobs[e.ID]; old != nil && old.Verdict == message.Returned {
+	old := j.jobs[e.ID]
+	if old != nil && old.Verdict == message.Returned {
 		j.changed.Fire()
 		return nil
 	}
+	e.Answered = old != nil && old.Answered
 	return j.write(e)
 }
 
@@ -189,7 +192,7 @@ func (j *Journal) Returned(jid string, returnID uint64, retcode *int64, reported
 func (j *Journal) changeDelivered(jid string, change func(*Entry)) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if old := j.byJID[jid]; old != nil && old.Verdict == message.Delivered {
+	if old := j.byJID[jid]; old != nil && old.Verdict == message.Delivered && !old.Answered {
 		e := *old
 		change(&e)
 		_ = j.write(e) // it holds in memory, and the next job's entry reports the disk
@@ -199,6 +202,20 @@ func (j *Journal) changeDelivered(jid string, change func(*Entry)) {
 // Runs notes the process of a job.
 func (j *Journal) Runs(jid string, process procs.Process) {
 	j.changeDelivered(jid, func(e *Entry) { e.Process = process })
+}
+
+// Answered notes that the minion has sent a job's return. A quick job is spared the write.
+func (j *Journal) Answered(jid string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	e := j.byJID[jid]
+	if e == nil {
+		return
+	}
+	e.Answered = true
+	if e.Process.PID != 0 {
+		_ = j.write(*e) // as above
+	}
 }
 
 // Killed notes that a job has ended with no return.
@@ -211,7 +228,7 @@ func (j *Journal) Running() (running []Entry) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for _, e := range j.jobs {
-		if e.Verdict == message.Delivered && e.Process.PID != 0 {
+		if e.Verdict == message.Delivered && e.Process.PID != 0 && !e.Answered {
 			running = append(running, *e)
 		}
 	}
@@ -290,7 +307,7 @@ func (j *Journal) tidy(vouched clock.Reading) error {
 		if now.Before(e.Expires) {
 			continue
 		}
-		finished := e.Reported && e.Verdict != message.Delivered && e.Verdict != message.Unknown
+		finished := e.Reported && (e.Verdict == message.Returned || !e.Verdict.MayHaveRun())
 		if !finished && open < maxOpenJobs && now.Sub(e.Expires) < keepOpenJobs {
 			open++
 			continue

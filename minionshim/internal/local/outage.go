@@ -47,10 +47,10 @@ func (s *Server) turnAway(conn net.Conn) {
 	}
 }
 
-// Runs reports whether a daemon listens for jobs, or would but for an outage.
+// Runs reports whether a daemon listens for jobs and is not known to be hung, or would but for an outage.
 func (s *Server) Runs() bool {
 	last := s.outage.turnedAway.Load()
-	return s.Present() || last != nil && time.Since(*last) < redialTime
+	return s.Present() && !s.isHung() || last != nil && time.Since(*last) < redialTime
 }
 
 // answerPing is for status.ping_master. It gives no answer during an outage.

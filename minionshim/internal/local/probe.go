@@ -17,6 +17,8 @@ const (
 	probeEvery = 5 * time.Second
 	// signInTime is how long a syndic may take to sign in when a job tells it to.
 	signInTime = 3 * time.Second
+	// hungAfter is how long a daemon may leave probes unread before the centre is told.
+	hungAfter = 6 * time.Second
 	// A daemon behind a port forwarder signs in as another process. Unlike salt-call, it does so for each probe.
 	forwardedSignIns = 3
 )
@@ -29,9 +31,22 @@ type probe struct {
 	awaited atomic.Bool  // it has been sent, and the daemon has not signed in
 	others  atomic.Int32 // probes in a row that another process's sign-in has followed
 
+	unread atomic.Pointer[unread] // nil unless one is awaited
+
 	// These belong to the goroutine that delivers jobs.
 	audience uint64    // that was last shown to read
 	firstJob time.Time // since then
+}
+
+// unread is the first of the probes that one audience has not answered.
+type unread struct {
+	audience uint64
+	since    time.Time
+}
+
+func (s *Server) isHung() bool {
+	first := s.probe.unread.Load()
+	return first != nil && first.audience == s.subscribers.audience() && time.Since(first.since) > hungAfter
 }
 
 // AwaitMinion returns once a live daemon has shown that it reads jobs.
@@ -60,6 +75,9 @@ func (s *Server) sendProbe(ctx context.Context, audience uint64) bool {
 	others := s.probe.others.Load()
 	s.keys.changeJobKey()
 	s.probe.awaited.Store(true)
+	if first := s.probe.unread.Load(); first == nil || first.audience != audience {
+		s.probe.unread.Store(&unread{audience, time.Now()})
+	}
 	_ = s.publish(salt.Map{}) // a failure changes the audience
 
 	ctx, cancel := context.WithTimeout(ctx, probeEvery)
@@ -85,6 +103,7 @@ func (s *Server) noteSignIn(conn net.Conn) {
 		}
 	}
 	s.probe.awaited.Store(false)
+	s.probe.unread.Store(nil)
 }
 
 func (s *Server) isAnotherProcess(conn net.Conn) bool {

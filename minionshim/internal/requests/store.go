@@ -23,7 +23,11 @@ func (h *Handler) storeReturn(load salt.Map) error {
 		return h.store(outbox.Entry{Load: load.Pack()}, false)
 	}
 	h.Router.Returned(jid)
-	return h.storeFor(jid, load)
+	err := h.storeFor(jid, load)
+	if err == nil {
+		h.Journal.Answered(jid)
+	}
+	return err
 }
 
 // storeFor keeps load for the master that published jid, or for any.

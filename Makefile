@@ -34,7 +34,7 @@ RUFF_VERSION := 0.17.8
 MYPY_VERSION := 2.5.0
 LINTERS      := bin/tools/python-$(RUFF_VERSION)-$(MYPY_VERSION)
 
-.PHONY: salt salts salt-suite lint-python build dist test test-all race e2e e2e-all parity compat networks root-of-trust chaos bench demo lint fuzz clean
+.PHONY: salt salts salt-suite lint-python build dist test test-all race e2e e2e-all parity compat networks root-of-trust health chaos bench demo lint fuzz clean
 
 build:
 	$(GO) build -ldflags='-s -w' -o bin/ ./cmd/saltgate ./cmd/saltgate-shim
@@ -100,6 +100,10 @@ $(STEP_CA)/step-ca:
 $(MOTO)/bin/moto_server:
 	$(PYTHON) -m venv $(MOTO)
 	$(MOTO)/bin/$(PIP) install 'moto[server]==$(MOTO:bin/tools/moto-%=%)'
+
+# Most of it is waiting, so its five installations run together.
+health: salts
+	$(MIXED) $(TEST) -v -parallel 5 ./e2e/health
 
 chaos: salt
 	SALTGATE_E2E_LONG=1 $(GO) test -count=1 -v -timeout 40m ./e2e/chaos

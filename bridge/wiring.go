@@ -275,7 +275,7 @@ func (b *bridge) startJobs(jobCache *returns.JobCache, targets *jobs.Targets) *j
 	queued := b.meters.Counter("jobs_total", "Jobs of the master that NATS has stored.")
 	publisher := &jobs.Publisher{
 		Backlog: b.backlog, Keyring: b.keyring, Roster: b.roster, Store: b.jobStore(), Log: b.Log,
-		Notes: notes, Targets: targets, Unsent: b.announceUnsent, Refuse: b.refuse,
+		Notes: notes, Targets: targets, Unsent: b.announceUnsent, Refuse: b.refuse, Refused: b.trials.Refused,
 		Queued: func(jid string) {
 			queued.Add(1)
 			b.trials.Queued(jid)

@@ -92,7 +92,7 @@ func newServer(ctx context.Context, config Config) (*server, error) {
 // wire makes the components, and says who may call which. Its result is for when the store has been loaded.
 func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuring func()) {
 	meters := s.Metrics.Part("ca")
-	meters.Basics(func() bool { return s.serving.Load() && s.store.Conn.IsConnected() }, s.keys.api.Load, s.tally)
+	meters.Basics(func() bool { return s.serving.Load() && s.store.Conn.IsLinked() }, s.keys.api.Load, s.tally)
 	count := metrics.Counters(meters, "actions_total", "Audit records, by their action.", "action", "issue", "renew", "refuse", "revoke")
 	s.audit = audit.New(s.store, storeKey, count, s.Log)
 	s.fleets = &fleets.Service{

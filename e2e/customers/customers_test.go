@@ -191,7 +191,7 @@ func (s site) reaching() {
 	}
 	s.wantWithout("acme's audit log", s.acme.run("ca", "audit", "--json"), "db-of-zenith", `"fleet": "zenith"`)
 	s.WantIn("zenith's tokens", s.zenith.run("ca", "tokens"), s.zenith.unused.ID)
-	for _, command := range []string{"doctor", "page"} {
+	for _, command := range []string{"page"} {
 		labtest.Refused(s, s.acme.try(s.acme.operator, command), "for admins")
 	}
 }

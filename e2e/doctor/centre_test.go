@@ -4,8 +4,10 @@ package doctor
 
 import (
 	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -98,9 +100,21 @@ var centreTrials = []trial{
 	}, nil},
 	{"one file differs between two masters", filesDiffer, func(s *scene) {
 		s.ownSite()
-		s.join() // a bridge asks its master in a minion's name
+		s.startHealthy() // a bridge asks its master in a minion's name
 		addOddMaster(s.site)
 	}, func(s *scene, _ visit) { evenOut(s) }},
+	{"balancer that redirects", verdict{"redirected", "url", 4, `redirects to "https://login.example.test/"`, "that URL"}, func(s *scene) {
+		server := httptest.NewServer(http.RedirectHandler("https://login.example.test/", http.StatusFound))
+		s.Cleanup(server.Close)
+		s.url = server.URL
+	}, nil},
+	{"salt-minion that takes a job and never answers", verdict{"no-answer", "job", 3, `nats \d+ ms, minion FAILED`, "restart"}, func(s *scene) {
+		s.ownSite()
+		s.minion = s.NewMinion(labtest.Fleet, "hung", "standin_hangs: True\n").Join("--url", s.url)
+		s.startHealthy()
+		s.setUp()
+		s.Until("the centre sees the minion", func() error { return s.site.Status().Health.Err() })
+	}, nil},
 	{"URL of a closed port", verdict{"refused", "url", 4, "refuses", "port"}, func(s *scene) { s.url = s.site.URL }, func(s *scene, v visit) {
 		s.visit(s.Saltgate, "doctor", "--dir", s.CADir).expect(s.Lab, verdict{v.Cause, "url", 4, s.site.URL, "port"}) // it is the fleet's own
 		labtest.Refused(s.t, s.TryAdmin("doctor", "--url", "salt.example.test"), "not a gateway URL")
@@ -189,7 +203,7 @@ func evenOut(s *scene) {
 	s.Write(filepath.Join(s.site.Files("odd"), "top.sls"), "base: {}\n")
 	v := s.centreDoctor()
 	v.expectHealthy(s.Lab)
-	if files := v.Steps[len(v.Steps)-2]; !regexp.MustCompile(`"master1" "master2".* 1 file`).MatchString(files.Evidence) {
+	if files := v.Steps[slices.IndexFunc(v.Steps, func(f doctor.Finding) bool { return f.Step == doctor.Files })]; !regexp.MustCompile(`"master1" "master2".* 1 file`).MatchString(files.Evidence) {
 		s.Errorf("want both masters with one file, got %+v", files)
 	}
 }

@@ -132,7 +132,7 @@ func TestHealthyDoctorDisturbsNothing(t *testing.T) {
 	if now := lastSighting(t, l); now != sighting || now == 0 {
 		t.Errorf("the sightings went from %d to %d", sighting, now)
 	}
-	s.centreDoctor().expectSteps(l, "ca nats gateways bridges masters files url")
+	s.centreDoctor().expectSteps(l, "ca nats gateways bridges masters files url minions job")
 	text := l.Run(l.Shim, "doctor", "--dir", s.minion.ShimDir)
 	if !strings.HasPrefix(text, "ok     configuration") || !strings.HasSuffix(text, "No fault was found.") {
 		t.Errorf("for a person it printed:\n%s", text)

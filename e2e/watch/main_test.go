@@ -1,4 +1,4 @@
-// Package watch tests what an operator sees: the status page, metrics and logs.
+// Package watch tests what an operator sees: the status page, events, metrics and logs.
 package watch
 
 import (

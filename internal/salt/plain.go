@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/saltgate/saltgate/internal/base/pack"
@@ -65,17 +66,26 @@ func (v Value) appendJSON(out []byte) []byte {
 		out = append(out, '{')
 		separator := ""
 		for key, value := range v.Pairs() {
-			name := key.JSON()
-			if name[0] != '"' {
-				name = quote(string(name))
-			}
-			out = append(append(append(out, separator...), name...), ':')
+			out = append(append(append(out, separator...), key.keyJSON()...), ':')
 			out = value.appendJSON(out)
 			separator = ","
 		}
 		return append(out, '}')
 	}
 	return append(out, v.scalarJSON()...)
+}
+
+// keyJSON makes text of a key. It leaves out the inside of a nested one, as each level would double the quoting of the next.
+func (v Value) keyJSON() []byte {
+	isNested := func(item Value) bool { return item.IsList() || item.IsMap() }
+	if v.IsMap() || slices.ContainsFunc(slices.Collect(v.Items()), isNested) {
+		return quote(fmt.Sprintf("(a key of %d bytes)", len(v)))
+	}
+	name := v.JSON()
+	if name[0] != '"' {
+		return quote(string(name))
+	}
+	return name
 }
 
 func (v Value) scalarJSON() []byte {

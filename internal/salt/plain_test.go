@@ -3,6 +3,7 @@ package salt
 import (
 	"encoding/json"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 
@@ -44,4 +45,14 @@ func FuzzJSON(f *testing.F) {
 			t.Errorf("%x gives %s", packed, text)
 		}
 	})
+}
+
+func TestKeysInsideKeysDoNotBlowJSONUp(t *testing.T) {
+	v := Str(`"`)
+	for range 20 {
+		v = slices.Concat(Value{0x81}, v, Nil()) // a map with v as its one key
+	}
+	if got := v.JSON(); len(got) > 100 {
+		t.Errorf("%d bytes have become %d", len(v), len(got))
+	}
 }

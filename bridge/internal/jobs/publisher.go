@@ -32,8 +32,10 @@ type Publisher struct {
 	// Unsent is told of a job that its master has accepted, and that will never be queued.
 	Unsent func(jid string, minions []string)
 	Refuse record.Refuser
-	Queued func(jid string)
-	Log    *slog.Logger
+	// Queued is told of each job that NATS has stored, and Refused of each that a quota has kept back.
+	Queued  func(jid string)
+	Refused func(jid string, why error)
+	Log     *slog.Logger
 
 	rate share.Rates
 }
@@ -135,7 +137,9 @@ func (p *Publisher) refuse(ctx context.Context, job job, head message.JobHead, q
 	if err := p.Store.record(ctx, bus.RefusalEntry, head.JID, bus.LedgerEntry{Job: &head.ID}); err != nil {
 		return err
 	}
-	p.Backlog.noteLost(ctx, p.Refuse(head.Fleet, quota), "jid", head.JID)
+	why := p.Refuse(head.Fleet, quota)
+	p.Backlog.noteLost(ctx, why, "jid", head.JID)
+	p.Refused(head.JID, why)
 	p.Unsent(head.JID, p.Targets.expectedOf(head.JID, p.Notes.minionsOf(job.note)).minions)
 	return nil
 }

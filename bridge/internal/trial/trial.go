@@ -117,9 +117,7 @@ func (r *Runner) answer(ctx context.Context, trial bus.Trial) error {
 	if err == nil {
 		_ = r.changed.Until(ctx, func() bool { return r.hasEnded(jid) }) // the result says how far it has come
 	} else {
-		r.note(jid, func(result *bus.TrialResult, now time.Duration) {
-			result.Refusal, result.Heard = wire.ReasonOf(err), now
-		})
+		r.Refused(jid, err)
 	}
 	data, err := r.end(jid).Sign(self.Key)
 	if err != nil {
@@ -147,7 +145,8 @@ func (r *Runner) hasEnded(jid string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	result := r.open[jid].result
-	return result.Queued != 0 && !slices.ContainsFunc(result.Minions, func(m bus.TriedMinion) bool { return m.Shown == 0 })
+	isAwaited := func(m bus.TriedMinion) bool { return m.Shown == 0 }
+	return result.Refusal != nil || result.Queued != 0 && !slices.ContainsFunc(result.Minions, isAwaited)
 }
 
 func (r *Runner) end(jid string) bus.TrialResult {
@@ -183,6 +182,13 @@ func (r *Runner) Heard(jid string) {
 // Queued is told of each job that NATS has stored.
 func (r *Runner) Queued(jid string) {
 	r.note(jid, func(result *bus.TrialResult, now time.Duration) { result.Queued = now })
+}
+
+// Refused is told of each job that goes no further.
+func (r *Runner) Refused(jid string, why error) {
+	r.note(jid, func(result *bus.TrialResult, now time.Duration) {
+		result.Refusal, result.Refused = wire.ReasonOf(why), now
+	})
 }
 
 // Answered is told of each return that comes to the bridge.

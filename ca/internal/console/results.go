@@ -98,7 +98,7 @@ func (j *job) add(records []history.Record) error {
 		isWanted := j.results != nil && (len(j.only) == 0 || slices.Contains(j.only, r.Minion))
 		switch {
 		case r.Kind == history.Load && !j.hasLoad, r.Kind == history.Outline && j.function == nil:
-			j.function = data.Get("fun").JSON()
+			j.function = functionOf(data)
 			j.hasLoad = r.Kind == history.Load
 		case r.Kind == history.Return && !hasReturned && isWanted:
 			j.results[r.Minion] = j.resultOf(r.Minion, data)
@@ -119,4 +119,14 @@ func (j *job) resultOf(id string, data salt.Value) caapi.Result {
 	j.bytes += len(data)
 	result.Return = data.Get("return").JSON()
 	return result
+}
+
+// functionOf is bounded, as lists of jobs keep it in memory.
+func functionOf(load salt.Value) []byte {
+	const maxSize = 1 << 10
+	function := load.Get("fun")
+	if len(function) > maxSize {
+		function = salt.Str("(too long to show)")
+	}
+	return function.JSON()
 }

@@ -119,6 +119,9 @@ func (m *minion) listen(ctx context.Context, conn *zmtp.Conn) {
 		if jid == "" || !matches(job.Get("tgt"), job.Get("tgt_type").Text(), m.ID, m.grains) || slices.Contains(m.seen, jid) {
 			continue
 		}
+		if m.Options.Bool("standin_hangs", false) { // a test's own setting
+			continue
+		}
 		m.seen = append(m.seen[max(0, len(m.seen)+1-rememberedIDs):], jid)
 		if m.verbose {
 			m.log.Printf("Executing command %s with jid %s", job.Get("fun").Text(), jid)

@@ -65,6 +65,7 @@ const (
 	NATSNodeDown   Cause = "nats-node-down"
 	DiskFull       Cause = "disk-full"
 	Draining       Cause = "draining"
+	AllSuspended   Cause = "minions-suspended"
 	NoMinion       Cause = "no-minion"
 	Undelivered    Cause = "undelivered"
 )
@@ -87,7 +88,8 @@ var places = map[Place][]Cause{
 	},
 	Centre: {
 		NoGateway, Revoked, Suspended, NotOnRoster, Expired, GatewayNATS, NoBridge, Manifest, MasterDown, MasterNotReady,
-		CADown, NATSDown, FilesDiffer, OverQuota, GatewayDown, BridgeDown, NATSNodeDown, DiskFull, Draining, NoMinion, Undelivered,
+		CADown, NATSDown, FilesDiffer, OverQuota, GatewayDown, BridgeDown, NATSNodeDown, DiskFull, Draining,
+		AllSuspended, NoMinion, Undelivered,
 	},
 }
 

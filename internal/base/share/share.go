@@ -2,16 +2,21 @@
 package share
 
 import (
+	"maps"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 )
 
+// maxUsers bounds those with a rate of their own, as a user may be whatever a peer says.
+const maxUsers = 20_000
+
 // Rates keeps a rate for each user. The zero value is ready.
 type Rates struct {
 	mu     sync.Mutex
 	limits map[string]*rate.Limiter
+	swept  time.Time
 }
 
 // Of returns a user's limiter, which allows burst seconds' worth of perSecond at once. A new rate starts afresh.
@@ -20,6 +25,13 @@ func (r *Rates) Of(user string, perSecond int, burst time.Duration) *rate.Limite
 	defer r.mu.Unlock()
 	if r.limits == nil {
 		r.limits = map[string]*rate.Limiter{}
+	}
+	if len(r.limits) >= maxUsers && time.Since(r.swept) > time.Second {
+		r.swept = time.Now()
+		maps.DeleteFunc(r.limits, func(_ string, l *rate.Limiter) bool { return l.Tokens() >= float64(l.Burst()) })
+	}
+	if len(r.limits) >= maxUsers && r.limits[user] == nil {
+		user = ""
 	}
 	if known := r.limits[user]; known == nil || known.Limit() != rate.Limit(perSecond) {
 		r.limits[user] = rate.NewLimiter(rate.Limit(perSecond), int(burst.Seconds()*float64(perSecond)))

@@ -43,3 +43,19 @@ func Skew(ahead time.Duration) string {
 	}
 	return ahead.Round(time.Second).String() + " ahead"
 }
+
+// Plain returns the zero time in place of an absurd one that somebody else has given, as JSON cannot write every year.
+func Plain(t time.Time) time.Time {
+	if t.Year() < 1 || t.Year() > 9000 {
+		return time.Time{}
+	}
+	return t
+}
+
+// Past is Plain for a time that cannot lie ahead.
+func Past(t time.Time) time.Time {
+	if now := time.Now(); t.After(now) {
+		return now
+	}
+	return Plain(t)
+}

@@ -172,3 +172,16 @@ func TestAManagersRefusalIsShown(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestASecondShimIsDescribedWithoutTheFirstOnesConfig(t *testing.T) {
+	h := newHost(t)
+	d := systemd{h.root}
+	h.put("usr/lib/systemd/system/"+name+".service", packagedUnit)
+	installed := Record{Dir: "/var/first", Config: "/etc/first.yaml"}
+	if got := d.Describe(installed.Keeping(Shim{Dir: installed.Dir})); !strings.Contains(got, installed.Config) {
+		t.Errorf("an upgrade would lose the file:\n%s", got)
+	}
+	if got := d.Describe(installed.Keeping(Shim{Dir: "/var/second"})); strings.Contains(got, "--config") || !strings.Contains(got, "[Install]") {
+		t.Errorf("want a whole unit with no --config, got:\n%s", got)
+	}
+}

@@ -13,6 +13,8 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/roster"
 )
 
+const maxReplicas = 32
+
 // adverts keeps the last one of each part. The zero value is ready.
 type adverts struct {
 	mu       sync.Mutex
@@ -36,11 +38,11 @@ func put[K comparable, V any](all *map[K]V, key K, value V) {
 	(*all)[key] = value
 }
 
-func (a *adverts) hearGateway(data []byte, members *roster.Roster) {
+func (a *adverts) hearGateway(data []byte, members *roster.Roster) (isMembers bool) {
 	advert, _ := bus.Decode[bus.GatewayAdvert](data) // one that is unreadable names no member
 	name := identity.NewName(identity.Gateway, "", advert.ID)
 	if members.ActiveKey(name) == nil {
-		return
+		return false
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -53,6 +55,7 @@ func (a *adverts) hearGateway(data []byte, members *roster.Roster) {
 	if isReplaced := advert.Gone && last.IsRunning() && last.Advert.Boot != advert.Boot; !isReplaced {
 		put(&a.gateways, name, health.Gateway{Advert: advert, Heard: now, Gone: advert.Gone})
 	}
+	return true
 }
 
 func (a *adverts) hearBridge(fleet string, advert bus.BridgeAdvert, err error) {
@@ -75,7 +78,9 @@ func (a *adverts) hearCA(data []byte) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	put(&a.cas, advert.Boot, heardCA{advert, time.Now()})
+	if _, isKnown := a.cas[advert.Boot]; isKnown || len(a.cas) < maxReplicas {
+		put(&a.cas, advert.Boot, heardCA{advert, time.Now()})
+	}
 }
 
 func (a *adverts) forget(name identity.Name) {

@@ -21,11 +21,12 @@ type census struct {
 	feed   *feed
 	events *EventLog
 
-	minions  map[string]counted // nil until the first count
-	sorted   []string           // their ids; nil after a change. It is replaced, and never written to
-	gateways []string           // the processes that were alive at the last count
-	counts   health.Census
-	causes   map[fault.Cause]int
+	minions   map[string]counted // nil until the first count
+	sorted    []string           // their ids; nil after a change. It is replaced, and never written to
+	gateways  []string           // the processes that were alive at the last count
+	counts    health.Census
+	suspended int
+	causes    map[fault.Cause]int
 }
 
 // counted is the little that is kept of each minion.
@@ -83,6 +84,9 @@ func (c *census) recount(id string, isNews bool) {
 }
 
 func (c *census) add(m counted, n int) {
+	if m.standing == record.Suspended {
+		c.suspended += n
+	}
 	if m.standing != record.Active {
 		return
 	}

@@ -117,7 +117,7 @@ func (c *Checkup) examineGateways() (string, error) {
 func (c *Checkup) examineBridges() (string, error) {
 	running := 0
 	for _, b := range c.Status.Bridges {
-		if b.Health.Cause == fault.Clock {
+		if b.Running && b.Health.Cause == fault.Clock {
 			return "", b.Health.About("the bridge of master %s", b.ID).Err()
 		}
 		if b.Running {
@@ -162,7 +162,7 @@ func (c *Checkup) TryJobs(ctx context.Context, r *doctor.Report) error {
 	var inUse []Fleet
 	var minions health.Census
 	for _, f := range c.fleets() {
-		if f.Minions.All() == 0 {
+		if f.Minions.All() == 0 && f.Health.Cause != fault.AllSuspended {
 			continue
 		}
 		if !f.Health.WouldRun() && c.Minion == "" {

@@ -52,8 +52,9 @@ type feed struct {
 func (f *feed) listen(conn *bus.Conn, refused func(fleet string, r bus.Refusal)) error {
 	f.conn.Store(conn)
 	_, err1 := conn.Subscribe(bus.Gateways, func(m *nats.Msg) {
-		f.presence.Hear(m.Data)
-		f.adverts.hearGateway(m.Data, f.roster)
+		if isMembers := f.adverts.hearGateway(m.Data, f.roster); isMembers {
+			f.presence.Hear(m.Data)
+		}
 	})
 	_, err2 := conn.Subscribe(bus.CAs, func(m *nats.Msg) { f.adverts.hearCA(m.Data) })
 	_, err3 := conn.HearBridges(bus.Any, f.roster.ActiveKey, f.adverts.hearBridge)
@@ -193,7 +194,11 @@ func (f *feed) gateways() []health.Gateway {
 }
 
 func (f *feed) masters(fleet string) []health.Master {
-	return f.adverts.ofBridges(f.active(identity.Bridge, fleet))
+	all, skew := f.adverts.ofBridges(f.active(identity.Bridge, fleet)), health.GatewaySkew(f.gateways())
+	for i, m := range all {
+		all[i].JobExpiry, all[i].GatewaySkew = f.roster.Manifest(m.Member.Name.Fleet).Value.JobExpiry, skew
+	}
+	return all
 }
 
 func (f *feed) centre() health.Centre {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/saltgate/saltgate/internal/base/timespan"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
@@ -115,10 +117,10 @@ func jobOf(m bus.Stored, e bus.LedgerEntry) Job {
 	return Job{
 		JID:     record.Untoken(bus.Part(m.Subject, 4)),
 		Fleet:   bus.FleetOf(m.Subject),
-		Bridge:  e.Bridge,
-		Issued:  e.Issued,
-		Expires: e.Expires,
-		Polls:   e.Polls,
+		Bridge:  fmt.Sprintf("%.255s", e.Bridge),
+		Issued:  timespan.Plain(e.Issued),
+		Expires: timespan.Plain(e.Expires),
+		Polls:   fmt.Sprintf("%.255s", e.Polls),
 		Doctor:  e.IsTrial,
 	}
 }

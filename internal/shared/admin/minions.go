@@ -83,7 +83,8 @@ func (f *feed) showMinion(member record.Member, path health.Health) Minion {
 	p := f.presenceOf(member)
 	m := Minion{
 		ID: member.Name.ID, Fleet: member.Name.Fleet, State: "disconnected", Gateway: p.Gateway, Address: p.Address,
-		Software: p.Software, Salt: p.Salt, Since: p.Since, LastSeen: p.LastSeen, Why: p.Why, Clones: p.Clones,
+		Software: p.Software, Salt: p.Salt, Since: timespan.Plain(p.Since), LastSeen: timespan.Plain(p.LastSeen),
+		Why: p.Why, Clones: p.Clones,
 		Health: f.judge(member, p).Behind(path),
 	}
 	switch {

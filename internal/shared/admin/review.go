@@ -116,7 +116,7 @@ func (r *review) updateMasters(fleet string, f *fleetReview, masters []health.Ma
 func (r *review) factsOf(name string, f *fleetReview, masters []health.Master) health.Fleet {
 	facts := health.Fleet{
 		Manifest: r.feed.roster.Manifest(name).Value, Centre: r.centre, Masters: masters,
-		Minions: f.census.counts, Clone: f.census.example(fault.Cloned),
+		Minions: f.census.counts, Suspended: f.census.suspended, Clone: f.census.example(fault.Cloned),
 		OverQuota: r.feed.refusals.since(identity.Name{Fleet: name}, time.Now().Add(-quotaTime)),
 	}
 	if facts.Minions.Connected > 0 {

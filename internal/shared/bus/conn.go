@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -30,6 +31,16 @@ type Conn struct {
 
 	// Linked fires when the connection is made or lost.
 	Linked wake.Signal
+
+	isLinked atomic.Bool
+}
+
+// IsLinked follows IsConnected by a moment. Unlike that, it does not wait while a dial of a frozen server is under way.
+func (c *Conn) IsLinked() bool { return c.isLinked.Load() }
+
+func (c *Conn) setLinked(is bool) {
+	c.isLinked.Store(is)
+	c.Linked.Fire()
 }
 
 // Connect logs in as self, and keeps trying until ctx ends.
@@ -49,7 +60,7 @@ func Connect(ctx context.Context, urls []string, self identity.Source, log *slog
 			lastLog = time.Now()
 			log.Warn("no connection to NATS", fault.Attr(fault.WithHint(err, hintFor(err))))
 		}
-		c.Linked.Fire()
+		c.setLinked(false)
 	}
 	complaints := rate.Sometimes{First: 5, Interval: time.Second}
 	var err error
@@ -59,10 +70,10 @@ func Connect(ctx context.Context, urls []string, self identity.Source, log *slog
 		nats.ReconnectWait(200*time.Millisecond), nats.ReconnectJitter(0, 500*time.Millisecond),
 		nats.ReconnectBufSize(-1), // a call that cannot go now must fail now
 		nats.PingInterval(2*time.Second), nats.MaxPingsOutstanding(3), nats.FlusherTimeout(5*time.Second),
-		nats.ConnectHandler(func(*nats.Conn) { c.Linked.Fire() }),
+		nats.ConnectHandler(func(*nats.Conn) { c.setLinked(true) }),
 		nats.ReconnectHandler(func(nc *nats.Conn) {
 			log.Info("connected to NATS again", "url", nc.ConnectedUrlRedacted())
-			c.Linked.Fire()
+			c.setLinked(true)
 		}),
 		nats.DisconnectErrHandler(failed), nats.ReconnectErrHandler(failed),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {

@@ -47,8 +47,9 @@ type TrialResult struct {
 	Bridge string `msgpack:"bridge"`
 	JID    string `msgpack:"jid"`
 
-	Refusal *wire.Reason  `msgpack:"refusal,omitempty"` // why the master has not published it
-	Heard   time.Duration `msgpack:"heard,omitempty"`   // by the bridge, from the master's publisher
+	Refusal *wire.Reason  `msgpack:"refusal,omitempty"` // of the master, or of a quota
+	Refused time.Duration `msgpack:"refused,omitempty"`
+	Heard   time.Duration `msgpack:"heard,omitempty"` // by the bridge, from the master's publisher
 	Queued  time.Duration `msgpack:"queued,omitempty"`
 	Minions []TriedMinion `msgpack:"minions"`
 }

@@ -68,7 +68,8 @@ type Fleet struct {
 	Centre   Health
 	Masters  []Master
 
-	Minions Census
+	Minions   Census
+	Suspended int // further ones
 	// Commonest has the commonest cause among the minions that are not well. Clone is any that is cloned.
 	Commonest, Clone Example
 	// Way is why the fleet's URLs lead to no gateway, although they once did. It is set only while most of those are away.
@@ -115,6 +116,9 @@ func (f Fleet) Judge() Health {
 	path := f.Path()
 	isEmpty := f.Minions.All() == 0 && f.Manifest.State == ""
 	switch {
+	case isEmpty && f.Suspended > 0 && path.State != Unknown:
+		const next = "`salt-key -a` or `saltgate ca restore` lets them back, and `saltgate ca revoke` ends them"
+		return ill(Down, fault.AllSuspended, next, "each of its %d minion(s) is suspended", f.Suspended)
 	case isEmpty && (len(f.Masters) == 0 || path.State == Well):
 		return ill(Unknown, fault.NoMinion, "make a token with `saltgate ca token`, and join a host", "it has no minion yet")
 	case path.State != Well:

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/timespan"
 )
 
 // State says whether a job would run.
@@ -46,7 +47,7 @@ func ill(state State, cause fault.Cause, next, format string, args ...any) Healt
 }
 
 func (h Health) since(when time.Time) Health {
-	h.Since = when
+	h.Since = timespan.Past(when)
 	return h
 }
 
@@ -94,8 +95,14 @@ func Worst(all ...Health) Health {
 	if len(all) == 0 {
 		return Health{State: Well}
 	}
-	states := States()
-	return slices.MaxFunc(all, func(a, b Health) int {
-		return cmp.Compare(slices.Index(states, a.State), slices.Index(states, b.State))
-	})
+	return slices.MaxFunc(all, func(a, b Health) int { return cmp.Compare(a.rank(), b.rank()) })
+}
+
+// rank puts the causes that are part of every start and stop below the others of their state, so that they hide none.
+func (h Health) rank() int {
+	rank := 2 * slices.Index(States(), h.State)
+	if h.Cause == fault.Draining || h.Cause == fault.MasterNotReady {
+		rank--
+	}
+	return rank
 }

@@ -16,6 +16,12 @@ const shimDoctor = "run `saltgate-shim doctor` on that host"
 
 // OfMinion judges a minion by itself, whatever its masters do. A refusal is why a gateway has lately turned it away.
 func OfMinion(m record.Member, shim presence.Minion, refusal error) Health {
+	h := ofMinion(m, shim, refusal)
+	h.Since = timespan.Plain(h.Since)
+	return h
+}
+
+func ofMinion(m record.Member, shim presence.Minion, refusal error) Health {
 	changed := shim.Since
 	if shim.Changed != 0 {
 		changed = time.Unix(shim.Changed, 0)

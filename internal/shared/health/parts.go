@@ -3,6 +3,7 @@ package health
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
@@ -24,6 +25,10 @@ type Part[Advert bus.GatewayAdvert | bus.BridgeAdvert] struct {
 	Advert Advert
 	Heard  time.Time // zero if it has not been
 	Gone   bool      // it has said goodbye
+
+	// A gateway drops a job that has expired by its own clock. So a bridge has these too.
+	JobExpiry   time.Duration
+	GatewaySkew time.Duration
 }
 
 // Gateway is one gateway's facts.
@@ -40,7 +45,11 @@ func (p Part[_]) isMissed() bool { return p.IsRunning() || p.Member.Ephemeral ==
 
 func (p Part[_]) silent(cause fault.Cause, what string) Health {
 	role := string(p.Member.Name.Role)
-	next := "start `saltgate " + role + "` there, or see its log; if it is gone for good, run `saltgate ca revoke --role " + role + " ID`"
+	revoke := "saltgate ca revoke --role " + role
+	if p.Member.Name.Role.InFleet() {
+		revoke += " --fleet " + p.Member.Name.Fleet
+	}
+	next := "start `saltgate " + role + "` there, or see its log; if it is gone for good, run `" + revoke + " ID`"
 	if p.Gone {
 		return Health{Down, p.Heard, cause, what + " was stopped", next}
 	}
@@ -71,6 +80,20 @@ func OfGateway(g Gateway) Health {
 	}
 }
 
+// GatewaySkew returns how far ahead the clock is of the ready gateway that would take most jobs.
+func GatewaySkew(all []Gateway) time.Duration {
+	var skews []time.Duration
+	for _, g := range all {
+		if g.IsRunning() && g.Advert.Ready && !g.Advert.Time.IsZero() {
+			skews = append(skews, g.Advert.Time.Sub(g.Heard))
+		}
+	}
+	if len(skews) == 0 {
+		return 0
+	}
+	return slices.Min(skews)
+}
+
 // OfMaster says whether a job that is typed on one master would run.
 func OfMaster(m Master) Health {
 	a := m.Advert
@@ -78,7 +101,7 @@ func OfMaster(m Master) Health {
 		if a.Cause.Place() != 0 { // it becomes a metric's label, so it must be one that this release knows
 			cause = a.Cause
 		}
-		return ill(state, cause, fmt.Sprintf("%.300s", cmp.Or(a.Hint, next)), "%.300s", a.Why).since(a.Since)
+		return ill(state, cause, fmt.Sprintf("%.300s", cmp.Or(a.Hint, next)), "%.300s", a.Why).since(m.Heard.Add(min(0, a.Since.Sub(a.Time))))
 	}
 	switch {
 	case !m.IsRunning():
@@ -89,6 +112,9 @@ func OfMaster(m Master) Health {
 		return because(Down, fault.DiskFull, "")
 	case a.JobWait > maxJobWait:
 		return ill(Down, fault.NATSDown, "see the log of NATS, and its disk", "NATS does not store its jobs")
+	case m.JobExpiry > 0 && m.GatewaySkew-a.Time.Sub(m.Heard) >= m.JobExpiry:
+		behind := timespan.Skew(a.Time.Sub(m.Heard) - m.GatewaySkew)
+		return ill(Down, fault.Clock, setClock, "beside the gateways' its clock is %s, so its jobs expire at once", behind)
 	case a.Leaving:
 		return ill(Degraded, fault.Draining, "use another master; this one ends once its jobs have", "its bridge has been told to stop")
 	case !a.Bridge.Ready:

@@ -43,13 +43,17 @@ func (t Trial) Judge() ([]doctor.Hop, Health) {
 	switch {
 	case at < 0:
 		return way.fail("bridge", ill(Down, fault.BridgeDown, "see that bridge's log, and its clock", "the bridge has not answered"))
-	case r.Refusal != nil:
-		way.add("master", r.Heard, false)
+	case r.Refusal != nil && r.Heard == 0:
+		way.add("master", r.Refused, false)
 		return way.all, Of(Down, fault.MasterDown.Wrap(r.Refusal.Err()))
 	case r.Heard == 0:
 		return way.fail("master", ill(Down, fault.MasterDown, "see the master's log", "the master has taken the job, and not sent it out"))
 	}
 	way.add("master", r.Heard, true)
+	if r.Refusal != nil {
+		way.add("nats", r.Refused, false)
+		return way.all, Of(Down, fault.NATSDown.Wrap(r.Refusal.Err()))
+	}
 	minion := r.Minions[at]
 	if r.Queued == 0 && minion.Answered == 0 {
 		return way.fail("nats", ill(Down, fault.NATSDown, "see the bridge's log, and the disk of NATS", "NATS has not stored the job"))

@@ -17,8 +17,17 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/bus"
 )
 
-// maxKept bounds a minion's gateways, and its connections to one.
-const maxKept = 8
+const (
+	// maxKept bounds a minion's gateways, and its connections to one.
+	maxKept = 8
+	// maxBoots bounds the gateways' processes that are remembered, as a gateway could make any number up.
+	maxBoots = 10_000
+)
+
+func decodeAdvert(data []byte) (advert bus.GatewayAdvert, ok bool) {
+	advert, err := bus.Decode[bus.GatewayAdvert](data)
+	return advert, err == nil && len(advert.ID) <= 255 && len(advert.Boot) <= 64
+}
 
 // Table is safe for concurrent use. The zero value is ready.
 type Table struct {
@@ -46,8 +55,8 @@ func (h heard) alive() bool { return !h.advert.Gone && time.Since(h.at) < bus.Ad
 
 // Hear takes in a gateway's advert as it arrives.
 func (t *Table) Hear(data []byte) {
-	advert, err := bus.Decode[bus.GatewayAdvert](data)
-	if err != nil {
+	advert, ok := decodeAdvert(data)
+	if !ok {
 		return
 	}
 	t.mu.Lock()
@@ -114,13 +123,13 @@ func (t *Table) Read(m bus.Stored, isKnown func(identity.Name) bool) identity.Na
 }
 
 func (t *Table) readAdvert(m bus.Stored) {
-	advert, err := bus.Decode[bus.GatewayAdvert](m.Data)
-	if err != nil {
+	advert, ok := decodeAdvert(m.Data)
+	if !ok {
 		return
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.lastWord == nil {
+	if t.lastWord == nil || len(t.lastWord)+len(t.started) > maxBoots {
 		t.lastWord, t.started = map[string]time.Time{}, map[string]time.Time{}
 	}
 	if !t.lastWord[advert.Boot].Equal(m.Time) {

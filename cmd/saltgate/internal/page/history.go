@@ -20,7 +20,7 @@ type sample struct {
 	count int
 }
 
-// history is the connections over time.
+// history is the connected minions over time.
 type history struct {
 	mu      sync.Mutex
 	samples []sample
@@ -41,14 +41,18 @@ type chart struct {
 
 // draw gives each column its lowest sample, so that no dip is lost in a day's width. It
 // leaves a gap where there are none.
-func (h *history) draw() (c chart) {
+func (h *history) draw(now time.Time) (c chart) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(h.samples) < 2 {
 		return c
 	}
 	first := h.samples[0].at
-	width := h.samples[len(h.samples)-1].at.Sub(first)
+	end := h.samples[len(h.samples)-1].at
+	if now.Sub(end) > 2*sampleEvery { // what is not known now must not look like the last figure
+		end = now
+	}
+	width := end.Sub(first)
 	c.Span, c.Top = span(width), 1
 	type point struct{ x, count int }
 	var runs [][]point

@@ -119,16 +119,28 @@ func (v *visit) readOutputs(ctx context.Context, request admin.ResultsRequest) (
 
 // outputOf puts a return into words. Of a state run it has only the states that failed.
 func outputOf(result json.RawMessage) string {
-	var text string
-	if json.Unmarshal(result, &text) != nil {
-		var indented bytes.Buffer
-		_ = json.Indent(&indented, result, "", "  ") // the CA has written it
-		text = cmp.Or(failedStates(result), indented.String())
+	text := failedStates(result)
+	if text == "" {
+		text = plainText(result)
 	}
 	if len(text) > maxOutput {
 		text = strings.ToValidUTF8(text[:maxOutput], "") + "\n... `saltgate jobs JID --json` has all of it."
 	}
 	return text
+}
+
+// plainText indents only a small value, as a deep one grows with the square of its size.
+func plainText(value json.RawMessage) string {
+	var text string
+	var indented bytes.Buffer
+	switch {
+	case json.Unmarshal(value, &text) == nil:
+		return text
+	case len(value) > maxOutput:
+		return string(value)
+	}
+	_ = json.Indent(&indented, value, "", "  ") // the CA has written it
+	return indented.String()
 }
 
 func failedStates(result json.RawMessage) string {
@@ -142,17 +154,17 @@ func failedStates(result json.RawMessage) string {
 	if json.Unmarshal(result, &states) != nil {
 		return ""
 	}
-	var lines []string
+	var text strings.Builder
 	inOrder := func(a, b string) int { return cmp.Compare(states[a].Order, states[b].Order) }
 	for _, key := range slices.SortedFunc(maps.Keys(states), inOrder) {
 		s, parts := states[key], strings.Split(key, "_|-") // module, id, name and function
-		if len(parts) != 4 || s.Result == nil || *s.Result {
+		if len(parts) != 4 || s.Result == nil || *s.Result || text.Len() > maxOutput {
 			continue
 		}
-		lines = append(lines, fmt.Sprintf("%s (%s.%s): %s", parts[1], parts[0], parts[3], outputOf(s.Comment)))
+		fmt.Fprintf(&text, "%s (%s.%s): %s\n", parts[1], parts[0], parts[3], plainText(s.Comment))
 		if len(s.Changes) > len("{}") { // which is where a command's own output is
-			lines = append(lines, outputOf(s.Changes))
+			fmt.Fprintln(&text, plainText(s.Changes))
 		}
 	}
-	return strings.Join(lines, "\n")
+	return text.String()
 }

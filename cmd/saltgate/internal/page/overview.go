@@ -87,7 +87,7 @@ func (v *visit) showOverview(ctx context.Context) {
 	o := overview{
 		Minions:  shareOf(minions, minions.IsAlarming()),
 		Gateways: shareOf(gateways, gateways.Well < gateways.All()), Masters: shareOf(masters, masters.Well < masters.All()),
-		Fleets: s.Fleets, Connected: minions.Connected, Chart: v.history.draw(), Regions: regions(s), Jobs: v.recentJobs(ctx),
+		Fleets: s.Fleets, Connected: minions.Connected, Chart: v.history.draw(time.Now()), Regions: regions(s), Jobs: v.recentJobs(ctx),
 	}
 	o.Troubles, o.MoreTroubles = troublesOf(s)
 	var err error

@@ -64,6 +64,13 @@ func (v *visit) serve(r *http.Request) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), patience)
 	defer cancel()
 	v.status, v.query, v.path = v.source.Status(fleetOf(v.reader)), r.URL.Query(), r.URL.EscapedPath()
+	if name == "job" || name == "jobs" || name == "minion" {
+		if err := v.places.Acquire(ctx, 1); err != nil {
+			v.showUnavailable(fault.New("try again in a moment", "too many are looking at jobs at once"))
+			return
+		}
+		defer v.places.Release(1)
+	}
 	switch name {
 	case "":
 		v.showOverview(ctx)

@@ -152,7 +152,7 @@ func TestTheChartKeepsADayWithItsDipsAndGaps(t *testing.T) {
 			h.add(start.Add(at), 50)
 		}
 	}
-	if c := h.draw(); c.Span != "24 h" || c.Top != 50 || strings.Count(c.Line, "M") != 2 || strings.Count(c.Line, ",100.0") != 1 {
+	if c := h.draw(start.Add(25 * time.Hour)); c.Span != "24 h" || c.Top != 50 || strings.Count(c.Line, "M") != 2 || strings.Count(c.Line, ",100.0") != 1 {
 		t.Errorf("got %+v", c)
 	}
 }

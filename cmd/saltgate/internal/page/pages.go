@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
@@ -24,16 +26,19 @@ type Pages struct {
 
 // fleetPage is what the readers of one fleet share.
 type fleetPage struct {
-	looked   time.Time // the lock of Pages guards it
+	looked   time.Time           // the lock of Pages guards it
+	places   *semaphore.Weighted // for readers of jobs, as the CA takes them all for the page's own
 	history  history
 	expiries cache[string, caapi.Expiries]
 	recent   cache[bool, caapi.Page[admin.Job]] // by whether the reader sees functions
 	failures cache[string, map[string]string]
 }
 
+func newFleetPage() *fleetPage { return &fleetPage{places: semaphore.NewWeighted(2)} }
+
 // NewPages returns the pages of source.
 func NewPages(source Source) *Pages {
-	return &Pages{source: source, fleets: map[string]*fleetPage{"": {}}}
+	return &Pages{source: source, fleets: map[string]*fleetPage{"": newFleetPage()}}
 }
 
 // Of returns what one person may see.
@@ -42,7 +47,7 @@ func (p *Pages) Of(reader identity.Name) http.Handler {
 	defer p.mu.Unlock()
 	fleet := fleetOf(reader)
 	if p.fleets[fleet] == nil {
-		p.fleets[fleet] = &fleetPage{}
+		p.fleets[fleet] = newFleetPage()
 	}
 	shared := p.fleets[fleet]
 	shared.looked = time.Now()

@@ -77,9 +77,18 @@ func (c *census) recount(id string, isNews bool) {
 	}
 	c.minions[member.Name.ID] = now
 	c.add(now, 1)
-	kind, text := changeOf(before, now, h)
-	if isNews && kind != "" {
+	if !isNews {
+		return
+	}
+	tell := func(kind EventKind, text string) {
 		c.events.add(Event{Kind: kind, Fleet: c.fleet, Role: identity.Minion, ID: id, State: h.State, Cause: h.Cause, Text: text})
+	}
+	if now.standing == record.Active && before.standing != record.Active { // it may have connected too, since the last count
+		tell(Enrolled, "it is on the roster")
+		before.state, before.cause = now.state, now.cause
+	}
+	if kind, text := changeOf(before, now, h); kind != "" {
+		tell(kind, text)
 	}
 }
 
@@ -111,8 +120,6 @@ func changeOf(before, now counted, h health.Health) (EventKind, string) {
 		return Failover, "it has moved from gateway " + before.gateway + " to " + now.gateway
 	case isNewConnection:
 		return Joined, "it has connected to gateway " + now.gateway
-	case before.standing != now.standing:
-		return Enrolled, "it is on the roster"
 	case before.isConnected && !now.isConnected:
 		return Left, h.Why
 	case before.state != now.state || before.cause != now.cause:

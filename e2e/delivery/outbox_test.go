@@ -17,8 +17,9 @@ func TestOutboxOutlastsAnOutageAndACrash(t *testing.T) {
 	settle(l)
 	bus, peerBus := master.Listen(), peer.Listen()
 
-	// The minion gets its jobs before the outage, and runs them during it.
+	// The shim gets the jobs before the outage, and the minion runs them during it.
 	m.Daemon.Signal(syscall.SIGSTOP)
+	m.Await("aware of that", func(s minionshim.Status) bool { return !s.MinionConnected })
 	sender := master.Async("m", "event.send", "myco/outage", "colour=green")
 	contents := map[string]string{}
 	for i := range 3 { // two fit
@@ -26,13 +27,12 @@ func TestOutboxOutlastsAnOutageAndACrash(t *testing.T) {
 		l.Write(path, content)
 		contents[master.Async("m", "file.read", path)] = content
 	}
-	for jid := range contents {
-		awaitVerdicts(l, jid, "m delivered")
-	}
-	line.set(cut)
-	m.Await("offline", offline)
+	m.Await("holding the jobs", func(s minionshim.Status) bool { return s.WaitingJobs == 1+len(contents) })
+	line.set(silent)
 	m.Daemon.Signal(syscall.SIGCONT)
 	m.Shim.Says("the outbox is full")
+	line.set(cut)
+	m.Await("offline", offline)
 	holding := func(s minionshim.Status) bool { return s.OutboxMessages == 4 && s.OutboxBytes <= 1<<20 }
 	m.Await("holding the event and three returns", holding)
 

@@ -7,7 +7,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -202,8 +201,9 @@ func TestCrashAtHandOverIsUnknown(t *testing.T) {
 	settle(l)
 	bus := master.Listen()
 
-	// A frozen minion's socket has no room for this job, so the hand-over stalls.
-	m.Daemon.Signal(syscall.SIGSTOP)
+	// The socket of a minion that does not read has no room for this job, so the hand-over stalls.
+	gate := l.Path("gate")
+	stall := master.Async("m", "standin.stall", gate)
 	withArgument(l, master, strings.Repeat("x", 12<<20), "--async", "m", "test.echo")
 	var jid string
 	l.Until("the shim begins to hand it over", func() error {
@@ -211,10 +211,10 @@ func TestCrashAtHandOverIsUnknown(t *testing.T) {
 			jid = data.Get("jid").Text()
 		}
 		journal, err := os.ReadFile(filepath.Join(m.ShimDir, "jobs.log"))
-		return lab.Unless(jid != "" && strings.Contains(string(journal), jid), "the journal lacks %q: %v", jid, err)
+		return lab.Unless(jid != "" && jid != stall && strings.Contains(string(journal), jid), "the journal lacks %q: %v", jid, err)
 	})
 	m.Shim.Kill()
-	m.Daemon.Signal(syscall.SIGCONT)
+	l.Write(gate, "")
 	m.Shim.Start()
 	awaitVerdicts(l, jid, "m unknown")
 	master.Ping(m)

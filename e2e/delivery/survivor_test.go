@@ -3,7 +3,6 @@ package delivery
 import (
 	"maps"
 	"slices"
-	"syscall"
 	"testing"
 
 	"github.com/saltgate/saltgate/e2e/lab"
@@ -17,17 +16,13 @@ func TestReturnsOfADeadMastersJobReachASurvivor(t *testing.T) {
 	l.AddMinions("a", "b", "c")
 	settle(l)
 	bus := survivor.Listen()
-	for _, m := range l.Minions {
-		m.Daemon.Signal(syscall.SIGSTOP)
-	}
-	jid := doomed.Async("*", "test.echo", "orphan")
+	gate := l.Path("gate")
+	jid := doomed.Async("*", "cmd.run", "until test -e "+gate+"; do sleep 0.2; done; echo orphan")
 	awaitVerdicts(l, jid, "a delivered, b delivered, c delivered")
 	doomed.Bridge.Kill()
 	doomed.Daemon.Kill()
 	awaitVerdicts(l, jid, "a delivered, b delivered, c delivered")
-	for _, m := range l.Minions {
-		m.Daemon.Signal(syscall.SIGCONT)
-	}
+	l.Write(gate, "")
 
 	awaitVerdicts(l, jid, "a returned 0, b returned 0, c returned 0")
 	for _, m := range l.Minions {

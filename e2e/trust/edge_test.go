@@ -237,7 +237,8 @@ func TestManyMinionsBehindOneAddressAreNotThrottled(t *testing.T) {
 		return err
 	})
 	t.Logf("%d minions enrolled and connected in %s", count, time.Since(started).Round(time.Millisecond))
-	if s := l.Status().Gateways[0]; s.Connections != count+1 {
-		t.Errorf("the gateway reports %+v", s)
-	}
+	l.Until("the gateway reports them all", func() error {
+		s := l.Status().Gateways[0]
+		return lab.Unless(s.Connections == count+1, "%+v", s)
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -122,6 +123,10 @@ func (m *minion) listen(ctx context.Context, conn *zmtp.Conn) {
 		if m.Options.Bool("standin_hangs", false) { // a test's own setting
 			continue
 		}
+		if job.Get("fun").Text() == "standin.stall" { // a test's own function
+			awaitFile(ctx, argumentsOf(job).get(0, "path").Text())
+			continue
+		}
 		m.seen = append(m.seen[max(0, len(m.seen)+1-rememberedIDs):], jid)
 		if m.verbose {
 			m.log.Printf("Executing command %s with jid %s", job.Get("fun").Text(), jid)
@@ -132,6 +137,15 @@ func (m *minion) listen(ctx context.Context, conn *zmtp.Conn) {
 			m.running.Delete(jid)
 			return m.sendReturn(ctx, append(result, stamp()))
 		})
+	}
+}
+
+func awaitFile(ctx context.Context, path string) {
+	for ctx.Err() == nil {
+		if _, err := os.Stat(path); err == nil {
+			return
+		}
+		pause(ctx, 50*time.Millisecond)
 	}
 }
 

@@ -60,8 +60,8 @@ test: salt
 	@[ -n "$(RACE)" ] || echo "No C compiler: testing without the race detector."
 	$(if $(RACE),CGO_ENABLED=1) $(TEST) $(RACE) $$($(GO) list ./... | grep -v /e2e)
 	$(TEST) -run ReadsANewFile ./internal/shared/natsd
-	@# The two longest start first, so that neither runs alone at the end.
-	SALTGATE_E2E_BIN=$(CURDIR)/bin/e2e $(TEST) -p 3 ./e2e ./e2e/stock ./e2e/...
+	@# The longest start first, so that none runs alone at the end.
+	SALTGATE_E2E_BIN=$(CURDIR)/bin/e2e $(TEST) -p 3 ./e2e ./e2e/stock ./e2e/watch ./e2e/...
 
 # Whole installations take three times the CPU under the race detector.
 race:
@@ -70,12 +70,12 @@ race:
 # Each line takes its turn as the first master, and the others are dealt out to the rest. It needs root and a user salt.
 test-all: salts
 	for lines in 3008,3006,3007 3007,3008,3006 3006,3007,3008; do \
-		SALTGATE_SALT=$$lines SALTGATE_E2E_USER=salt $(TEST) -v -run '^TestMainJob' ./e2e || exit; \
+		SALTGATE_SALT=$$lines SALTGATE_E2E_USER=salt SALTGATE_E2E_LONG=1 $(TEST) -v -run '^TestMainJob' ./e2e || exit; \
 	done
 	$(MIXED) $(TEST) -v -p 1 -timeout 90m ./e2e/stock ./e2e/onesalt ./e2e/customers ./e2e/parity ./e2e/kinds
 
 e2e: salt
-	SALTGATE_E2E_REAL=1 $(TEST) -v -run '^TestMainJob' ./e2e
+	SALTGATE_E2E_REAL=1 SALTGATE_E2E_LONG=1 $(TEST) -v -run '^TestMainJob' ./e2e
 
 e2e-all: salts
 	SALTGATE_E2E_REAL=1 SALTGATE_E2E_LONG=1 $(TEST) -v -p 1 -timeout 90m -skip '^TestChaos' ./e2e/...

@@ -54,8 +54,17 @@ func installedMainJob(t *testing.T, l *lab.Lab, bin, version string) {
 	mainJob(t, l, "nested", "--plain-http")
 }
 
+// newInstallLab has real Salt only at full length, as the other tests of this package show the same job on it.
+func newInstallLab(t *testing.T) *lab.Lab {
+	if labtest.Long {
+		return newLab(t)
+	}
+	labtest.Need(t, "haproxy")
+	return labtest.New(t)
+}
+
 func TestMainJobFromDebs(t *testing.T) {
-	l := newLab(t)
+	l := newInstallLab(t)
 	dir := builtPackages(t, l)
 	if sums := l.Run("env", "-C", dir, "sha256sum", "--strict", "-c", "SHA256SUMS"); strings.Count(sums, ": OK") != 6 {
 		t.Errorf("want an archive, a .deb and an .rpm of each program:\n%s", sums)
@@ -86,7 +95,7 @@ func snapshot(t *testing.T, l *lab.Lab) (dir, commit string) {
 }
 
 func TestMainJobFromGoInstall(t *testing.T) {
-	l := newLab(t)
+	l := newInstallLab(t)
 	repository, commit := snapshot(t, l)
 	l.Run("env", "-C", l.Dir, "GOBIN="+l.Path("bin"), "GOPRIVATE="+module, "GIT_ALLOW_PROTOCOL=file",
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+repository+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module,

@@ -61,7 +61,10 @@ func mainJob(t *testing.T, l *lab.Lab, mode string, gatewayFlags ...string) {
 		}
 	}
 
-	const runs = 20
+	runs := 3
+	if labtest.Long {
+		runs = 20
+	}
 	for _, m := range l.Masters {
 		for range runs {
 			m.Ping(l.Minions...)

@@ -147,7 +147,7 @@ func (l *Lab) Write(path, content string) {
 // Until waits for check to return nil, and ends the test with its last error.
 func (l *Lab) Until(what string, check func() error) {
 	l.Helper()
-	for started := time.Now(); ; time.Sleep(min(20*time.Millisecond+time.Since(started)/10, time.Second)) {
+	for started := time.Now(); ; time.Sleep(min(50*time.Millisecond+time.Since(started)/5, time.Second)) {
 		err := check()
 		if err == nil {
 			return

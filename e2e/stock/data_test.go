@@ -100,6 +100,7 @@ func TestAMasterThatIsUpgradedInPlaceIsSeededAgain(t *testing.T) {
 }
 
 func TestAHostsDataEndsWithItInRedis(t *testing.T) {
+	labtest.NeedLong(t)
 	labtest.Need(t, "redis-server", "redis-cli")
 	s := newSite(t, 1, "")
 	port := fmt.Sprint(s.Port())

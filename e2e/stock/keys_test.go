@@ -117,12 +117,10 @@ func TestKeysMeanWhatTheyMeanInSalt(t *testing.T) {
 }
 
 func TestVault(t *testing.T) {
+	labtest.NeedLong(t)
 	labtest.Need(t, "vault")
 	for _, line := range []string{"3008", "3006"} {
 		t.Run(line, func(t *testing.T) {
-			if line == "3006" {
-				labtest.NeedLong(t)
-			}
 			s := newSite(t, 1, "")
 			s.Salts = []lab.Salt{labtest.NeedLine(t, line)}
 			address := s.Addr()

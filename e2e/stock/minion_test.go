@@ -133,6 +133,7 @@ func TestAPillarAboveTheLimit(t *testing.T) {
 }
 
 func TestADeltaproxy(t *testing.T) {
+	labtest.NeedLong(t)
 	s := newSite(t, 2, "")
 	pillar := s.Path("pillar", labtest.Fleet)
 	s.Write(filepath.Join(pillar, "top.sls"), "base:\n  control: [control]\n  'switch*': [switch]\n")
@@ -158,6 +159,7 @@ func TestADeltaproxy(t *testing.T) {
 }
 
 func TestVerdictsOfResourcesAndBatches(t *testing.T) {
+	labtest.NeedLong(t)
 	s := newSite(t, 1, "")
 	s.Salts = []lab.Salt{labtest.NeedLine(t, "3008")}
 	s.a.Use(s.Salts[0])
@@ -198,6 +200,7 @@ func TestVerdictsOfResourcesAndBatches(t *testing.T) {
 }
 
 func TestMasterSettings(t *testing.T) {
+	labtest.NeedLong(t)
 	const signed = "require_minion_sign_messages: True\ndrop_messages_signature_fail: True\nsigning_algorithm: PKCS1v15-SHA224\n"
 	const pools = "worker_pools: {auth: {worker_count: 1, commands: [_auth]}, rest: {worker_count: 2, commands: ['*']}}\n"
 	s := newSite(t, 1, "")

@@ -69,7 +69,7 @@ func (s *Server) answer(ctx context.Context, conn net.Conn, handle Handler, fram
 		s.note(ctx, "local request refused", fault.WithHint(err, "only this host's salt-minion should use the shim's ports"))
 		return nil
 	}
-	if envelope.Clear && salt.Value(envelope.Load).Get("cmd").Text() == "ping" {
+	if envelope.Clear && envelope.Load.Get("cmd").Text() == "ping" {
 		return s.answerPing(envelope.Load)
 	}
 	if envelope.Clear {

@@ -77,7 +77,7 @@ func (c *census) recount(id string, isNews bool) {
 	}
 	c.minions[member.Name.ID] = now
 	c.add(now, 1)
-	if !isNews {
+	if !isNews && member.Changed.Before(c.feed.began) { // the CA takes changes before its first count
 		return
 	}
 	tell := func(kind EventKind, text string) {

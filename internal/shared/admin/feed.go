@@ -33,6 +33,7 @@ var errCatchingUp = fault.New("wait a moment", "the news from NATS is not up to 
 
 // feed is what NATS says of the installation, and whether that is of now.
 type feed struct {
+	began     time.Time
 	roster    *roster.Roster
 	conn      atomic.Pointer[bus.Conn]
 	presence  presence.Table

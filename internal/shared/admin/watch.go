@@ -51,7 +51,7 @@ type Watch struct {
 
 // NewWatch returns one that must be run.
 func NewWatch(source Source) *Watch {
-	f := &feed{roster: source.Roster, blind: errCatchingUp}
+	f := &feed{began: time.Now(), roster: source.Roster, blind: errCatchingUp}
 	f.sightings.ReaderOf = f.sightingsOf
 	w := &Watch{Events: &EventLog{}, Ledger: &Ledger{feed: f}, source: source, feed: f, ways: &ways{self: source.Admin}}
 	w.review = review{feed: f, events: w.Events, ways: w.ways, fleets: map[string]*fleetReview{}}

@@ -37,6 +37,10 @@ func TestMineNeverComesFromAColdMaster(t *testing.T) {
 	expect(p.Lab, p.far.Command("m", "mine.get", "*", "who"), whole)
 
 	t.Log("the cold master's own job gets no part of the mine")
+	p.Until("it has the minion's key again", func() error {
+		_, err := os.Stat(p.near.KeyFile("m"))
+		return err
+	})
 	bus := p.near.Listen()
 	jid := p.near.Async("m", "mine.get", "*", "who")
 	p.minion.Shim.Says("jid=" + jid)

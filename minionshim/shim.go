@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/retry"
@@ -65,6 +66,7 @@ func Run(ctx context.Context, config Config) error {
 	if config.Started == nil {
 		config.Started = func() {}
 	}
+	debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), softMemoryLimit)) // GOMEMLIMIT may have set a lower one
 	state.MendAfterPowerCut(config.Dir, config.Log)
 	stored, err := state.Read(config.Dir)
 	if err != nil {
@@ -152,3 +154,7 @@ func (h *host) run(ctx context.Context) error {
 	}
 	return context.Cause(ctx)
 }
+
+// softMemoryLimit is where the collector stops letting the heap double. Only a few large messages take a shim there, and
+// collecting among those costs little.
+const softMemoryLimit = 64 << 20

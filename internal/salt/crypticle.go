@@ -72,12 +72,17 @@ func (k Key) Seal(v Value, nonce string) []byte {
 
 // Open reverses Seal. It leaves data untouched.
 func (k Key) Open(data []byte, nonce string) (Value, error) {
+	return k.openInPlace(bytes.Clone(data), nonce)
+}
+
+// openInPlace overwrites data, if that is under this key.
+func (k Key) openInPlace(data []byte, nonce string) (Value, error) {
 	n := len(data) - sha256.Size
 	if n < 2*aes.BlockSize || n%aes.BlockSize != 0 || !hmac.Equal(k.mac(data[:n]), data[n:]) {
 		return nil, ErrWrongKey
 	}
-	plain := make([]byte, n-aes.BlockSize)
-	cipher.NewCBCDecrypter(k.block(), data[:aes.BlockSize]).CryptBlocks(plain, data[aes.BlockSize:n])
+	plain := data[aes.BlockSize:n]
+	cipher.NewCBCDecrypter(k.block(), data[:aes.BlockSize]).CryptBlocks(plain, plain)
 	pad := int(plain[len(plain)-1])
 	if pad == 0 || pad > aes.BlockSize {
 		return nil, errors.New("bad padding")

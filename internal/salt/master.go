@@ -151,13 +151,13 @@ func (m *Master) signed(in SignIn, load Map) ([]byte, error) {
 }
 
 // Open decrypts a request: under session from version 3 on, and under the job
-// key before that.
+// key before that. It overwrites the envelope's load, which may be large.
 func (m *Master) Open(e Envelope, session Key) (Request, error) {
 	if e.Version < 3 {
 		session = m.aes
 	}
 	sealed, _ := e.Load.Bytes()
-	v, err := session.Open(sealed, "")
+	v, err := session.openInPlace(sealed, "")
 	if err != nil {
 		return Request{}, err
 	}

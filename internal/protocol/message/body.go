@@ -42,9 +42,14 @@ var compressors = sync.Pool{New: func() any {
 type Packed []byte
 
 // Pack compresses plain on its own, so its size tells nothing of any other message.
-func Pack(plain []byte) Packed {
+func Pack(plain []byte) Packed { return bytes.Clone(packWithRoom(plain)) }
+
+// packWithRoom leaves room for a seal.
+func packWithRoom(plain []byte) []byte {
+	const deflateOverhead = 1 << 10 // one part in so many, at worst
+	room := make([]byte, 0, len(plain)+len(plain)/deflateOverhead+16+seal.Overhead)
 	if len(plain) > 512 {
-		packed := bytes.NewBuffer([]byte{deflated})
+		packed := bytes.NewBuffer(append(room, deflated))
 		w := compressors.Get().(*flate.Writer) //nolint:errcheck // the pool holds nothing else
 		w.Reset(packed)
 		_, err := w.Write(plain)
@@ -55,7 +60,7 @@ func Pack(plain []byte) Packed {
 			return packed.Bytes()
 		}
 	}
-	return append(Packed{stored}, plain...)
+	return append(append(room, stored), plain...)
 }
 
 // SealBody compresses and seals a message.
@@ -63,7 +68,7 @@ func SealBody(key seal.Secret, label seal.Label, plain []byte) ([]byte, error) {
 	if len(plain) > MaxSize {
 		return nil, ErrTooLarge
 	}
-	return key.Seal(label, Pack(plain)), nil
+	return key.SealInPlace(label, packWithRoom(plain)), nil
 }
 
 // OpenBody reverses SealBody.

@@ -102,6 +102,11 @@ func (s Secret) Seal(label Label, plain []byte) []byte {
 	return s.aead().Seal(nil, nil, plain, label.bytes()) // the AEAD draws its own nonce
 }
 
+// SealInPlace is Seal that overwrites plain. It needs no more memory if plain has room for the Overhead.
+func (s Secret) SealInPlace(label Label, plain []byte) []byte {
+	return s.aead().Seal(plain[:0], nil, plain, label.bytes())
+}
+
 // Open reverses Seal.
 func (s Secret) Open(label Label, sealed []byte) ([]byte, error) {
 	plain, err := s.aead().Open(nil, nil, sealed, label.bytes())

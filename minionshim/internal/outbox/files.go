@@ -1,17 +1,22 @@
 package outbox
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 
+	"github.com/vmihailenco/msgpack/v5"
+
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/pack"
 	"github.com/saltgate/saltgate/internal/base/statedir"
+	"github.com/saltgate/saltgate/internal/salt"
 )
 
 const entryFormat = 1
@@ -74,7 +79,7 @@ func (d directory) read(f file) (Entry, error) {
 	if err != nil {
 		return Entry{}, err
 	}
-	e, err := pack.Decode[Entry](data)
+	e, err := decodeEntry(data)
 	if err != nil {
 		return e, fault.New("check the disk", "%s %w: %w", d.path(f), errDamaged, err)
 	}
@@ -84,9 +89,23 @@ func (d directory) read(f file) (Entry, error) {
 	return e, nil
 }
 
+// decodeEntry does not copy the load, which may be large.
+func decodeEntry(data []byte) (Entry, error) {
+	fields, err := salt.ParseMap(data)
+	if err != nil {
+		return Entry{}, err
+	}
+	e, err := pack.Decode[Entry](fields.Without("load").Pack())
+	e.Load, _ = fields.Get("load").Bytes() // a bridge refuses an empty one
+	return e, err
+}
+
 func (d directory) write(f file, e Entry) error {
 	e.Format = entryFormat
-	err := statedir.Write(d.path(f), pack.Encode(e), 0o600)
+	err := statedir.WriteFrom(d.path(f), 0o600, func(file io.Writer) error {
+		buffered := bufio.NewWriter(file)
+		return errors.Join(msgpack.NewEncoder(buffered).Encode(e), buffered.Flush())
+	})
 	return fault.WithHint(err, "make room on the disk; what is stored is safe")
 }
 

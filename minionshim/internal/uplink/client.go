@@ -27,6 +27,15 @@ type Client struct {
 // NewClient returns a client that calls through u.
 func NewClient(u *Uplink) *Client { return &Client{uplink: u} }
 
+// RoundTrip is how far away the nearest bridge is, or zero if that is not known.
+func (c *Client) RoundTrip() time.Duration {
+	link := c.uplink.View.Link()
+	if link == nil {
+		return 0
+	}
+	return link.RoundTrip()
+}
+
 // Request is something to ask of a bridge.
 type Request struct {
 	Kind    message.Kind
@@ -177,10 +186,10 @@ func (c *Client) ChooseForOutbox(ctx context.Context, id string, pinned, moveOn 
 // Fetch returns the body of a job that was too large to come with its head.
 func (c *Client) Fetch(ctx context.Context, head message.JobHead) ([]byte, error) {
 	body := make([]byte, head.Body.Size)
-	err := eachPiece(ctx, 0, message.Pieces(len(body)), func(ctx context.Context, i int) error {
+	err := c.eachPiece(ctx, inbound, 0, message.Pieces(len(body)), func(ctx context.Context, i int) error {
 		frame := func(id uint64) wire.Frame { return wire.Frame{Fetch: &wire.Fetch{ID: id, Job: head.ID[:], Index: i}} }
 		return retry.Backoff{Min: 100 * time.Millisecond, Max: 2 * time.Second}.Do(ctx, func() error {
-			piece, err := c.uplink.call(ctx, true, frame)
+			piece, err := c.uplink.call(ctx, inbound, frame)
 			copy(message.Piece(body, i), piece)
 			return err
 		})

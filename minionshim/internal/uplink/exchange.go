@@ -48,7 +48,7 @@ func (x exchange) receive(ctx context.Context, first message.Progress) (message.
 	}
 	body := make([]byte, reply.Size)
 	copy(body, first.Data)
-	err = eachPiece(ctx, 1, message.Pieces(reply.Size), func(ctx context.Context, i int) error {
+	err = x.client.eachPiece(ctx, inbound, 1, message.Pieces(reply.Size), func(ctx context.Context, i int) error {
 		p, err := x.step(ctx, message.Step{Op: message.Poll, Index: i})
 		copy(message.Piece(body, i), p.Data)
 		return err
@@ -66,11 +66,20 @@ func (x exchange) release(ctx context.Context) {
 	_, _ = x.step(ctx, message.Step{Op: message.Done})
 }
 
-func eachPiece(ctx context.Context, from, to int, do func(context.Context, int) error) error {
+// eachPiece has no more under way than the window holds, so that another transfer waits behind only so many.
+func (c *Client) eachPiece(ctx context.Context, load cargo, from, to int, do func(context.Context, int) error) error {
 	group, inner := errgroup.WithContext(ctx)
-	group.SetLimit(maxBulk)
+	ended := make(chan struct{}, maxBulk)
+	open := 0
 	for i := from; i < to && inner.Err() == nil; i++ {
-		group.Go(func() error { return do(inner, i) })
+		for ; open >= c.windowSize(load); open-- {
+			<-ended
+		}
+		open++
+		group.Go(func() error {
+			defer func() { ended <- struct{}{} }()
+			return do(inner, i)
+		})
 	}
 	if err := group.Wait(); err != nil {
 		return err
@@ -78,11 +87,19 @@ func eachPiece(ctx context.Context, from, to int, do func(context.Context, int) 
 	return context.Cause(ctx)
 }
 
+func (c *Client) windowSize(load cargo) int {
+	link := c.uplink.View.Link()
+	if link == nil {
+		return minWindow
+	}
+	return link.windowFor(load).width()
+}
+
 // send returns the first piece of the reply.
 func (x exchange) send(ctx context.Context, epoch uint32, sealed message.Sealed) (message.Progress, error) {
 	progress, err := x.step(ctx, message.Step{Op: message.Send, Epoch: epoch, Head: sealed.Head, Data: message.Piece(sealed.Body, 0)})
 	if err == nil && progress.State == message.Stored {
-		err = eachPiece(ctx, 1, message.Pieces(len(sealed.Body)), func(ctx context.Context, i int) error {
+		err = x.client.eachPiece(ctx, outbound, 1, message.Pieces(len(sealed.Body)), func(ctx context.Context, i int) error {
 			_, err := x.step(ctx, message.Step{Op: message.Send, Index: i, Data: message.Piece(sealed.Body, i)})
 			return err
 		})
@@ -107,7 +124,7 @@ func (x exchange) step(ctx context.Context, step message.Step) (message.Progress
 	backoff := retry.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
 	began := time.Now()
 	for {
-		progress, err := x.call(ctx, step.Index > 0, body)
+		progress, err := x.call(ctx, cargoOf(step), body)
 		patience := blipPatience
 		switch {
 		case err != nil:
@@ -134,8 +151,18 @@ func (x exchange) step(ctx context.Context, step message.Step) (message.Progress
 	}
 }
 
-func (x exchange) call(ctx context.Context, bulk bool, body []byte) (message.Progress, error) {
-	answer, err := x.client.uplink.call(ctx, bulk, func(id uint64) wire.Frame {
+func cargoOf(step message.Step) cargo {
+	switch {
+	case step.Index == 0:
+		return light
+	case step.Op == message.Send:
+		return outbound
+	}
+	return inbound
+}
+
+func (x exchange) call(ctx context.Context, load cargo, body []byte) (message.Progress, error) {
+	answer, err := x.client.uplink.call(ctx, load, func(id uint64) wire.Frame {
 		return wire.Frame{Call: &wire.Call{ID: id, Bridge: x.bridge.ID, Body: body}}
 	})
 	if err != nil {

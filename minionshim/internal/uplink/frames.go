@@ -104,14 +104,14 @@ func (u *Uplink) sendControlFrames(ctx context.Context, l *Link) {
 	}
 }
 
-// call is Link.call on whichever link there is, again if that one is lost.
-func (u *Uplink) call(ctx context.Context, bulk bool, build func(id uint64) wire.Frame) ([]byte, error) {
+// call is Link.carry on whichever link there is, again if that one is lost.
+func (u *Uplink) call(ctx context.Context, load cargo, build func(id uint64) wire.Frame) ([]byte, error) {
 	for {
 		l, err := u.awaitLink(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("no connection to a gateway: %w", err)
 		}
-		body, err := l.call(ctx, bulk, build)
+		body, err := l.carry(ctx, load, build)
 		if !errors.Is(err, errLinkLost) {
 			return body, err
 		}

@@ -16,10 +16,16 @@ import (
 	"github.com/saltgate/saltgate/minionshim/internal/clock"
 )
 
+// maxBulk bounds the large pieces under way, and leaves the rest of a link's calls to small ones.
+const maxBulk = wire.MaxCalls - 8
+
+// cargo says which way a call carries a large piece, if it does.
+type cargo int
+
 const (
-	maxCalls = wire.MaxCalls * 3 / 4
-	// maxBulk bounds the large pieces under way, and so what a ping waits behind.
-	maxBulk = 8
+	light cargo = iota
+	outbound
+	inbound
 )
 
 var errLinkLost = errors.New("the connection was lost")
@@ -47,16 +53,19 @@ type Link struct {
 	done        chan struct{}
 	err         error // set before done is closed
 
-	mu      sync.Mutex
-	lastID  uint64
-	pending map[uint64]func(wire.Answer)
+	sending, fetching window
+
+	mu       sync.Mutex
+	lastID   uint64
+	pending  map[uint64]func(wire.Answer)
+	quickest time.Duration // of the calls that a bridge has answered
 }
 
 func newLink(t *tunnel.Link, url string, welcome *wire.Welcome) *Link {
 	return &Link{
 		Link: t, URL: url, region: welcome.Region, Since: time.Now(), said: clock.Reading{Said: welcome.Time, Asked: time.Now()},
 		goHome: retry.Backoff{Min: 20 * time.Second, Max: 5 * time.Minute},
-		slots:  make(chan struct{}, maxCalls), bulk: make(chan struct{}, maxBulk), wakeUp: make(chan struct{}, 1),
+		slots:  make(chan struct{}, wire.MaxCalls), bulk: make(chan struct{}, maxBulk), wakeUp: make(chan struct{}, 1),
 		moved: make(chan struct{}), done: make(chan struct{}), pending: map[uint64]func(wire.Answer){},
 	}
 }
@@ -114,15 +123,53 @@ func (l *Link) acquire(ctx context.Context, slots chan struct{}) error {
 	}
 }
 
+// RoundTrip is how far away the nearest bridge is, or zero until one has answered.
+func (l *Link) RoundTrip() time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.quickest
+}
+
+func (l *Link) noteAnswer(took time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.quickest == 0 || took < l.quickest {
+		l.quickest = took
+	}
+}
+
+func (l *Link) windowFor(load cargo) *window {
+	if load == outbound {
+		return &l.sending
+	}
+	return &l.fetching
+}
+
+// carry is call, within the window for its cargo.
+func (l *Link) carry(ctx context.Context, load cargo, build func(id uint64) wire.Frame) ([]byte, error) {
+	if load == light {
+		return l.call(ctx, build)
+	}
+	w := l.windowFor(load)
+	piece, err := w.enter(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer w.leave()
+	if err := l.acquire(ctx, l.bulk); err != nil {
+		return nil, err
+	}
+	defer func() { <-l.bulk }()
+	answer, err := l.call(ctx, build)
+	if err == nil {
+		w.arrive(piece, l.RoundTrip())
+	}
+	return answer, err
+}
+
 // call sends the frame that build makes for an id, and returns its answer. The
 // slot stays taken until that comes, as the gateway counts it that long.
-func (l *Link) call(ctx context.Context, bulk bool, build func(id uint64) wire.Frame) ([]byte, error) {
-	if bulk {
-		if err := l.acquire(ctx, l.bulk); err != nil {
-			return nil, err
-		}
-		defer func() { <-l.bulk }()
-	}
+func (l *Link) call(ctx context.Context, build func(id uint64) wire.Frame) ([]byte, error) {
 	if err := l.acquire(ctx, l.slots); err != nil {
 		return nil, err
 	}
@@ -142,11 +189,15 @@ func (l *Link) call(ctx context.Context, bulk bool, build func(id uint64) wire.F
 		answer <- a
 	}
 	l.mu.Unlock()
-	_ = l.Send(build(id)) // a failure closes done
+	frame, sent := build(id), time.Now()
+	_ = l.Send(frame) // a failure closes done
 	select {
 	case a := <-answer:
 		if a.Error != "" {
 			return nil, a.Cause.Wrap(fmt.Errorf("the gateway says: %.200s", a.Error))
+		}
+		if frame.Call != nil {
+			l.noteAnswer(time.Since(sent))
 		}
 		return a.Body, nil
 	case <-l.done:

@@ -194,7 +194,7 @@ func (b *bridge) startHealth(hears subscriptions) {
 	surveyor := fileserver.NewSurveyor(b.master, b.turns, b.peers, b.health, b.tally)
 	describe := func() bus.BridgeAdvert {
 		advert := bus.BridgeAdvert{
-			Bridge: wire.Bridge{ID: b.name.ID, Boot: b.boot, Region: b.Region, Warm: b.seeder.IsWhole()},
+			Bridge: wire.Bridge{ID: b.name.ID, Boot: b.boot, Region: b.Region, Warm: b.seeder.IsWhole(), Shortcuts: !b.NoShortcuts},
 			Files:  files.HasFiles(), Survey: surveyor.Latest(), Notice: b.installer.Notice(), JobWait: b.backlog.Wait(),
 			Software: b.Software, Counters: b.tally.Counts(), Leaving: b.isLeaving.Load(), TakesCopies: b.bus.Features().TakesCopies,
 		}

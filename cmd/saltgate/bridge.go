@@ -26,7 +26,7 @@ func bridgeFlags(cmd *cobra.Command, c *bridge.Config, masterConfig string) {
 	cmd.Flags().BoolVar(
 		&c.ManageRunner, "manage-runner", true, "give the master a manage runner that counts the minions behind Saltgate as present",
 	)
-	cmd.Flags().BoolVar(&c.NoShortcuts, "no-shortcuts", false, "batch no returns, and share and cache no files; the master needs more CPU")
+	cmd.Flags().BoolVar(&c.NoShortcuts, "no-shortcuts", false, "batch, share, cache and read ahead nothing; it is slower, and costs the master more")
 	anyGlob := func(string) error { return nil }
 	cli.Strings(cmd, &c.CopyEvents, "copy-events", "`glob` of the tags of the events that the other masters get too (default: all)", anyGlob)
 	cli.Duration(cmd, &c.Finish, "finish", bridge.DefaultFinish, "time in which the master's own work may finish on SIGTERM")

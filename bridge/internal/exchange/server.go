@@ -10,6 +10,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -24,6 +26,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/shared/bus"
 	"github.com/saltgate/saltgate/internal/shared/metrics"
 )
@@ -38,10 +41,14 @@ type Request struct {
 
 	secret message.Exchange
 	pieces [][]byte
+	opened []byte // of an event of a batch
 }
 
 // Body opens the request. It returns message.ErrTooLarge for one of more than limit bytes.
 func (r *Request) Body(limit int) ([]byte, error) {
+	if r.opened != nil {
+		return r.opened, nil
+	}
 	return r.secret.OpenBody(r.Head, bytes.Join(r.pieces, nil), limit)
 }
 
@@ -66,11 +73,12 @@ type Server struct {
 	Config
 	table   *table
 	countBy func(message.Status)
+	opening chan call // first steps, which wait for an opener
 }
 
 // NewServer returns one that must be run.
 func NewServer(config Config) *Server {
-	s := &Server{Config: config, table: newTable()}
+	s := &Server{Config: config, table: newTable(), opening: make(chan call, runtime.GOMAXPROCS(0))}
 	s.countBy = metrics.Counters(config.Meters, "requests_total", "Requests of minions, by how they ended.", "status",
 		message.OK, message.Declined, message.Refused, message.Untaken, message.Unsure)
 	config.Meters.Gauge("requests_open", "Requests that wait for the master, or are being served.", func() float64 { return float64(s.Len()) })
@@ -84,8 +92,13 @@ func (s *Server) Len() int {
 	return s.table.count
 }
 
-// Run ends the exchanges that their shims have left, until ctx ends.
+// Run opens requests, and ends the exchanges that their shims have left, until ctx ends.
 func (s *Server) Run(ctx context.Context) {
+	var openers sync.WaitGroup
+	defer openers.Wait()
+	for range cap(s.opening) {
+		openers.Go(func() { s.runOpener(ctx) })
+	}
 	isRevoked := func(id string) bool {
 		state := s.Roster.Minion(id).State
 		return state == record.Revoked || state == "" // or it has been forgotten since
@@ -119,88 +132,58 @@ func (s *Server) TakeCall(m *nats.Msg) {
 		s.respond(m.Reply, gone(health.ErrStarting.Error()))
 		return
 	}
-	id := record.Untoken(bus.Part(m.Subject, 4))
-	progress, err := s.call(id, m)
+	c := call{minion: record.Untoken(bus.Part(m.Subject, 4)), replyTo: m.Reply}
+	var err error
+	c.step, err = pack.Decode[message.Step](m.Data)
+	c.key = s.Roster.MinionKey(c.minion)
+	switch {
+	case err != nil:
+		s.settle(c, nil, err)
+	case c.key == nil:
+		s.settle(c, nil, errors.New("the minion is not on the roster"))
+	case c.step.Op == message.Send && c.step.Index == 0:
+		select {
+		case s.opening <- c:
+		case <-s.Tasks.Context().Done():
+		}
+	default:
+		progress, err := s.resume(c)
+		s.settle(c, progress, err)
+	}
+}
+
+// call is one step, as a gateway has passed it on.
+type call struct {
+	minion  string
+	key     seal.PublicKey
+	step    message.Step
+	replyTo string
+}
+
+// settle answers a call. With neither progress nor an error, the call waits for the master.
+func (s *Server) settle(c call, progress *message.Progress, err error) {
 	switch {
 	case err != nil:
 		hinted := fault.WithHint(err, "if this lasts, a gateway or NATS is being tampered with")
-		s.Tally.Note("call refused", hinted, "minion", fmt.Sprintf("%.80s", id))
-		s.respond(m.Reply, gone(err.Error()))
-	case progress == nil: // it waits for the master
+		s.Tally.Note("call refused", hinted, "minion", fmt.Sprintf("%.80s", c.minion))
+		s.respond(c.replyTo, gone(err.Error()))
+	case progress == nil:
 	case progress.State == message.Busy && s.Len() >= MaxOpen: // a late answer has the gateway hold the others back
-		time.AfterFunc(time.Second, func() { s.respond(m.Reply, progress) })
+		time.AfterFunc(time.Second, func() { s.respond(c.replyTo, progress) })
 	default:
-		s.respond(m.Reply, progress)
+		s.respond(c.replyTo, progress)
 	}
 }
 
-func (s *Server) call(id string, m *nats.Msg) (*message.Progress, error) {
-	step, err := pack.Decode[message.Step](m.Data)
+// resume takes a step of an exchange that is open.
+func (s *Server) resume(c call) (*message.Progress, error) {
+	s.table.mu.Lock()
+	defer s.table.mu.Unlock()
+	from, err := s.peerOf(c)
 	if err != nil {
 		return nil, err
 	}
-	key := s.Roster.MinionKey(id)
-	if key == nil {
-		return nil, errors.New("the minion is not on the roster")
-	}
-	s.table.mu.Lock()
-	defer s.table.mu.Unlock()
-	from := s.table.peer(id, key)
-	if from.open[step.Exchange] == nil && step.Op == message.Send && step.Index == 0 {
-		refusal, err := s.open(from, step)
-		if refusal != nil || err != nil {
-			return refusal, err
-		}
-	}
-	return s.step(from.open[step.Exchange], step, m.Reply)
-}
-
-// open verifies a request's head and begins its exchange, or says why not. The table is locked, as in step.
-func (s *Server) open(from *peer, step message.Step) (refusal *message.Progress, err error) {
-	keys := s.Keyring.Current()
-	if keys == nil || step.Epoch > keys.Manifest.Value.Epoch.Fleet {
-		return busy("it does not have the fleet's key yet"), nil
-	}
-	box, ok := keys.Boxes[step.Epoch]
-	if !ok {
-		return nil, errors.New("the request is sealed to a key that is retired")
-	}
-	if refusal := s.pushBack(from, 0); refusal != nil { // before the cost of opening it
-		return refusal, nil
-	}
-	secret, head, err := message.OpenRequest(step.Exchange, step.Head, box, from.key)
-	if err != nil {
-		return nil, fmt.Errorf("the request is %w", err)
-	}
-	if head.Fleet != s.Self.Fleet || head.Minion != from.id || head.Bridge != s.Self.ID {
-		return nil, errors.New("the request was made for another minion or bridge")
-	}
-	if head.Boot != s.Boot {
-		return gone("the bridge has restarted"), nil
-	}
-	if refusal := s.pushBack(from, head.Body.Size); refusal != nil {
-		return refusal, nil
-	}
-	floor, seen := from.counters.admit(head.Counter)
-	if seen {
-		return gone("it has had its answer"), nil
-	}
-	if floor > 0 {
-		s.Tally.Note("old request refused", errors.New("it is a replay, or the minion's clock was set back"), "minion", from.id)
-		sealed := secret.SealReply(message.Reply{Status: message.Stale, Floor: floor})
-		return &message.Progress{State: message.Data, Head: sealed.Head, Data: sealed.Body}, nil
-	}
-	s.table.add(s.Tasks.Context(), from, secret, head)
-	return nil, nil
-}
-
-func (s *Server) pushBack(from *peer, size int) *message.Progress {
-	err := s.table.room(from, size)
-	if err == nil {
-		return nil
-	}
-	s.Tally.Note("request pushed back", err, "minion", from.id)
-	return busy(err.Error())
+	return s.step(from.open[c.step.Exchange], c.step, c.replyTo)
 }
 
 // step returns the answer, or nil if that waits for the master. The table is locked.
@@ -249,10 +232,18 @@ func (s *Server) store(x *exchange, step message.Step) error {
 
 // serve runs the handler, without the lock.
 func (s *Server) serve(x *exchange) message.Sealed {
-	handle := func() message.Reply { return s.Handler(x.ctx, &x.Request) }
+	if x.Head.Kind == message.KindEvents {
+		return x.secret.SealReply(s.serveEvents(x))
+	}
+	return x.secret.SealReply(s.handle(x, &x.Request))
+}
+
+// handle passes r to the handler, unless it is an outbox entry that the master has taken.
+func (s *Server) handle(x *exchange, r *Request) message.Reply {
+	handle := func() message.Reply { return s.Handler(x.ctx, r) }
 	var reply message.Reply
-	if x.Head.Kind == message.KindSalt && x.Head.Outbox != 0 {
-		reply = s.table.once(x.ctx, x.from, x.Head.Outbox, handle)
+	if r.Head.Kind == message.KindSalt && r.Head.Outbox != 0 {
+		reply = s.table.once(x.ctx, x.from, r.Head.Outbox, x.Head.Kind == message.KindEvents, handle)
 	} else {
 		reply = handle()
 	}
@@ -262,7 +253,7 @@ func (s *Server) serve(x *exchange) message.Sealed {
 	} else if reply.Status != message.OK {
 		s.Tally.NoteError(x.ctx, "request failed", errors.New(reply.Reason), "minion", x.Minion)
 	}
-	return x.secret.SealReply(reply)
+	return reply
 }
 
 func (s *Server) finish(x *exchange, reply message.Sealed) {

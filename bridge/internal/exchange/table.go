@@ -38,13 +38,14 @@ func newTable() *table { return &table{peers: map[string]*peer{}} }
 
 // peer is what the bridge remembers of one minion.
 type peer struct {
-	id       string
-	key      seal.PublicKey
-	open     map[message.ExchangeID]*exchange
-	held     int
-	counters window
-	taken    []uint64                 // the latest outbox ids that the master took
-	posting  map[uint64]chan struct{} // those that it is taking; closed when that ends
+	id             string
+	key            seal.PublicKey
+	open           map[message.ExchangeID]*exchange
+	held           int
+	counters       window
+	taken          []uint64                 // the latest outbox ids that the master took
+	takenInBatches []uint64                 // apart, as a batch would push out all others
+	posting        map[uint64]chan struct{} // those that it is taking; closed when that ends
 }
 
 type exchange struct {
@@ -75,7 +76,7 @@ func (t *table) peer(id string, key seal.PublicKey) *peer {
 	if !p.key.Equal(key) {
 		p.key = key
 		p.counters = window{}
-		p.taken = nil
+		p.taken, p.takenInBatches = nil, nil
 		for _, x := range p.open {
 			t.drop(x)
 		}
@@ -174,7 +175,7 @@ func (t *table) forgetRevoked(isRevoked func(id string) bool) {
 }
 
 // once runs post unless the master has taken the outbox entry with this id already.
-func (t *table) once(ctx context.Context, p *peer, id uint64, post func() message.Reply) message.Reply {
+func (t *table) once(ctx context.Context, p *peer, id uint64, inBatch bool, post func() message.Reply) message.Reply {
 	t.mu.Lock()
 	for p.posting[id] != nil {
 		earlier := p.posting[id]
@@ -186,7 +187,7 @@ func (t *table) once(ctx context.Context, p *peer, id uint64, post func() messag
 		}
 		t.mu.Lock()
 	}
-	if slices.Contains(p.taken, id) {
+	if slices.Contains(p.taken, id) || slices.Contains(p.takenInBatches, id) {
 		t.mu.Unlock()
 		return message.Reply{Status: message.OK}
 	}
@@ -203,9 +204,14 @@ func (t *table) once(ctx context.Context, p *peer, id uint64, post func() messag
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(p.posting, id)
-	if reply.Status == message.OK {
-		p.taken = append(p.taken, id)
-		p.taken = p.taken[max(0, len(p.taken)-keptOutboxIDs):]
+	switch {
+	case reply.Status != message.OK:
+	case inBatch:
+		p.takenInBatches = latest(append(p.takenInBatches, id), 4*message.MaxBatch)
+	default:
+		p.taken = latest(append(p.taken, id), keptOutboxIDs)
 	}
 	return reply
 }
+
+func latest(ids []uint64, n int) []uint64 { return ids[max(0, len(ids)-n):] }

@@ -39,7 +39,7 @@ func TestAnOutboxEntryReachesTheMasterOnce(t *testing.T) {
 		replies := make(chan message.Status, 4)
 		for range cap(replies) {
 			go func() {
-				replies <- e.once(t.Context(), p, 7, func() message.Reply { posts++; return message.Reply{Status: <-outcome} }).Status
+				replies <- e.once(t.Context(), p, 7, false, func() message.Reply { posts++; return message.Reply{Status: <-outcome} }).Status
 			}()
 		}
 		synctest.Wait()

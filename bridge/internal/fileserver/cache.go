@@ -43,14 +43,8 @@ type file struct {
 	used        time.Time
 	failed      time.Time
 	version     string
-	chunks      map[int64]chunk // by offset; never changed
+	chunks      map[int64]message.Packed // the master's answers, by offset; never changed
 	size        int
-}
-
-// chunk is the master's answer for one offset.
-type chunk struct {
-	reply message.Packed
-	next  int64
 }
 
 type transferKey struct {
@@ -58,9 +52,11 @@ type transferKey struct {
 	fileName
 }
 
+// transfer is one minion's fetch of a file, from its request for the first chunk on. A shim that reads ahead asks for the
+// others in any order.
 type transfer struct {
-	version string
-	next    int64
+	began   time.Time
+	version string // "" until the file has been looked at since
 	at      time.Time
 }
 
@@ -90,39 +86,44 @@ func (c *cache) has(name fileName, version string) bool {
 	return f != nil && f.chunks != nil && f.version == version
 }
 
-// resume returns the next chunk of a transfer that is under way. Anything else ends it.
+// resume returns a chunk of a transfer that is under way. The first chunk starts a new one.
 func (c *cache) resume(key transferKey, offset int64) message.Packed {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t := c.transfers[key]
-	delete(c.transfers, key)
-	if offset == 0 || t.next != offset || time.Since(t.at) > transferGap {
-		return nil
+	t, found := c.transfers[key]
+	isNew := offset == 0 || time.Since(t.at) > transferGap
+	if isNew {
+		t = transfer{began: time.Now()}
 	}
-	return c.serve(key, t.version, offset)
+	t.at = time.Now()
+	if found || c.files[key.fileName] != nil && len(c.transfers) < maxTransfers {
+		c.transfers[key] = t
+	}
+	return c.serve(key.fileName, t.version, offset)
 }
 
-func (c *cache) begin(key transferKey, version string, offset int64) message.Packed {
+// begin returns a chunk of the version that the file had when it was looked at. The transfer keeps to that version.
+func (c *cache) begin(key transferKey, version string, offset int64, looked time.Time) message.Packed {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.serve(key, version, offset)
+	if t, found := c.transfers[key]; found && !looked.Before(t.began) {
+		t.version = version
+		c.transfers[key] = t
+	}
+	return c.serve(key.fileName, version, offset)
 }
 
-func (c *cache) serve(key transferKey, version string, offset int64) message.Packed {
-	f := c.files[key.fileName]
-	if f == nil || f.version != version {
+func (c *cache) serve(name fileName, version string, offset int64) message.Packed {
+	f := c.files[name]
+	if f == nil || f.version != version || f.chunks == nil {
 		return nil
 	}
 	f.used = time.Now()
-	chunk := f.chunks[offset]
-	if chunk.next > offset && len(c.transfers) < maxTransfers {
-		c.transfers[key] = transfer{version: version, next: chunk.next, at: f.used}
-	}
-	return chunk.reply
+	return f.chunks[offset]
 }
 
 // store keeps a file, or with no chunks leaves it to the master for a while.
-func (c *cache) store(name fileName, version string, chunks map[int64]chunk) {
+func (c *cache) store(name fileName, version string, chunks map[int64]message.Packed) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	f := &file{used: time.Now(), version: version, chunks: chunks}
@@ -130,7 +131,7 @@ func (c *cache) store(name fileName, version string, chunks map[int64]chunk) {
 		f.failed = f.used
 	}
 	for _, chunk := range chunks {
-		f.size += len(chunk.reply)
+		f.size += len(chunk)
 	}
 	c.files[name] = f
 	c.evict()

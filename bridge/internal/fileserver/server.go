@@ -93,6 +93,11 @@ type Answer struct {
 	Packed message.Packed
 }
 
+// Ask is Serve without the cache, for a question that may prove needless.
+func (s *Server) Ask(ctx context.Context, minion string, load salt.Map) (salt.Value, error) {
+	return s.calls.ask(ctx, minion, load)
+}
+
 // Serve answers from the cache if it can, and else from the master.
 func (s *Server) Serve(ctx context.Context, minion string, load salt.Map) (Answer, error) {
 	key := transferKey{minion, fileName{env: load.Get("saltenv").Text(), path: load.Get("path").Text()}}
@@ -118,9 +123,10 @@ func (s *Server) fromCache(ctx context.Context, key transferKey, offset int64) m
 	if packed != nil || !s.cache.isWorthwhile(key) {
 		return packed
 	}
+	looked := time.Now()
 	answer, _ := s.calls.ask(ctx, key.minion, key.load("_file_hash_and_stat")) // the master's next answer says what is wrong
 	stat := parseStat(answer)
-	packed = s.cache.begin(key, stat.version, offset)
+	packed = s.cache.begin(key, stat.version, offset, looked)
 	if packed != nil || stat.version == "" {
 		return packed
 	}
@@ -129,7 +135,7 @@ func (s *Server) fromCache(ctx context.Context, key transferKey, offset int64) m
 		return nil
 	}
 	s.awaitFill(ctx, key, stat)
-	return s.cache.begin(key, stat.version, offset)
+	return s.cache.begin(key, stat.version, offset, looked)
 }
 
 func (s *Server) awaitFill(ctx context.Context, key transferKey, stat fileStat) {
@@ -176,21 +182,22 @@ func (s *Server) fill(name fileName, stat fileStat) context.Context {
 }
 
 // readFile returns the whole file, if it has the hash.
-func (s *Server) readFile(ctx context.Context, name fileName, stat fileStat) (map[int64]chunk, error) {
+func (s *Server) readFile(ctx context.Context, name fileName, stat fileStat) (map[int64]message.Packed, error) {
 	newHash := strongHashes[stat.hashType]
 	if newHash == nil {
 		return nil, errors.New("the master has no strong hash of it")
 	}
 	digest := newHash()
-	chunks := map[int64]chunk{}
-	for offset := int64(0); offset <= maxCached; offset = chunks[offset].next {
+	chunks := map[int64]message.Packed{}
+	for offset := int64(0); offset <= maxCached; {
 		answer, err := s.calls.ask(ctx, master.NoMinion, name.load("_serve_file").With("loc", salt.Int(offset)))
 		if err != nil {
 			return nil, err
 		}
 		data, _ := answer.Get("data").Bytes()
 		digest.Write(data)
-		chunks[offset] = chunk{reply: message.Pack(answer), next: offset + int64(len(data))}
+		chunks[offset] = message.Pack(answer)
+		offset += int64(len(data))
 		if len(data) > 0 {
 			continue
 		}

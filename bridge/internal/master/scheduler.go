@@ -81,6 +81,13 @@ func (s *Scheduler) Turn(ctx context.Context, c Class, minion string) (release f
 	return nil, context.Cause(ctx)
 }
 
+// IsBehind reports whether more than one minion waits for a turn.
+func (s *Scheduler) IsBehind() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.lines[Reports].order)+len(s.lines[Queries].order) > 1
+}
+
 func (s *Scheduler) withdraw(l *line, minion string, granted chan struct{}) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -77,6 +77,9 @@ func NewHandler(config Config) *Handler {
 // Handle answers one request.
 func (h *Handler) Handle(ctx context.Context, r *exchange.Request) message.Reply {
 	h.Searcher.Hear(r.Minion)
+	if r.Head.Kind == message.KindFiles {
+		return h.serveAhead(ctx, r)
+	}
 	if r.Head.Kind != message.KindSalt {
 		return h.serveOwn(ctx, r)
 	}

@@ -1,6 +1,7 @@
 package message
 
 import (
+	"bytes"
 	"crypto/ecdsa"
 	"fmt"
 
@@ -32,6 +33,8 @@ const (
 	KindFacts    Kind = "facts"    // SignedFacts, for all masters
 	KindTime     Kind = "time"     // nothing; the reply is the bridge's time
 	KindTaken    Kind = "taken"    // a jid; the reply is whether the ledger says that this minion was given that job
+	KindFiles    Kind = "files"    // a list of loads for the file server; the reply is a list of FileAnswer
+	KindEvents   Kind = "events"   // a list of Event; the reply is how many of the first ones the master has taken
 )
 
 // RequestHead is signed by the shim, then sealed.
@@ -159,6 +162,9 @@ func (x Exchange) SealReply(r Reply) Sealed {
 	}
 	if r.Packed != nil {
 		body = key.Seal(replyBodyLabel, r.Packed)
+	}
+	if cap(body) > 2*len(body) { // a bridge holds a reply for long, and counts only its length
+		body = bytes.Clone(body)
 	}
 	head.Size = len(body)
 	return Sealed{key.Seal(replyLabel, pack.Encode(head)), body}

@@ -121,6 +121,8 @@ type Bridge struct {
 	Ready  bool   `msgpack:"ready"`          // it takes new requests
 	Warm   bool   `msgpack:"warm,omitempty"` // its master has the fleet's mine and grains
 	Up     bool   `msgpack:"up,omitempty"`   // its master answers, so it takes returns of its own jobs
+
+	Shortcuts bool `msgpack:"shortcuts,omitempty"` // a shim may read files ahead, and send events in batches
 }
 
 // Job is a signed head and a sealed body. A large body is left out, and the

@@ -72,7 +72,7 @@ test-all: salts
 	for lines in 3008,3006,3007 3007,3008,3006 3006,3007,3008; do \
 		SALTGATE_SALT=$$lines SALTGATE_E2E_USER=salt SALTGATE_E2E_LONG=1 $(TEST) -v -run '^TestMainJob' ./e2e || exit; \
 	done
-	$(MIXED) $(TEST) -v -p 1 -timeout 90m ./e2e/stock ./e2e/onesalt ./e2e/customers ./e2e/parity ./e2e/kinds
+	$(MIXED) $(TEST) -v -p 1 -timeout 90m ./e2e/stock ./e2e/onesalt ./e2e/customers ./e2e/parity ./e2e/kinds ./e2e/shortcuts
 
 e2e: salt
 	SALTGATE_E2E_REAL=1 SALTGATE_E2E_LONG=1 $(TEST) -v -run '^TestMainJob' ./e2e

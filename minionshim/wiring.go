@@ -14,6 +14,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
+	"github.com/saltgate/saltgate/minionshim/internal/ahead"
 	"github.com/saltgate/saltgate/minionshim/internal/facts"
 	"github.com/saltgate/saltgate/minionshim/internal/jobs"
 	"github.com/saltgate/saltgate/minionshim/internal/journal"
@@ -55,7 +56,9 @@ func newShim(h *host, jobLog *journal.Journal, tasks *task.Group) (*shim, error)
 	if err := s.listen(); err != nil {
 		return nil, err
 	}
+	readers := ahead.NewShared(s.client, tasks)
 	router := route.New(route.Config{
+		OnJob:     readers.Outdate,
 		Masters:   h.view,
 		Publisher: func(jid string) string { return jobLog.Find(jid).Bridge },
 		Daemons:   s.minion.Daemons,
@@ -65,7 +68,7 @@ func newShim(h *host, jobLog *journal.Journal, tasks *task.Group) (*shim, error)
 	s.handler = requests.NewHandler(requests.Config{
 		Self: h.identity.Current, Home: h.home, Router: router, View: h.view, Client: s.client,
 		Journal: jobLog, Outbox: s.outbox, Facts: s.facts, SawGrains: s.uplink.LearnSaltVersion, Tally: h.tally,
-		OutageSince: s.minion.OutageSince,
+		OutageSince: s.minion.OutageSince, Ahead: readers,
 	})
 	s.mender = &mender{host: h, minion: s.minion}
 	s.status = &statusReporter{host: h, minion: s.minion, queue: s.queue, outbox: s.outbox}

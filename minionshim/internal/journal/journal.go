@@ -41,6 +41,8 @@ type Entry struct {
 	Reported bool            `msgpack:"reported,omitempty"`
 	Process  procs.Process   `msgpack:"process,omitempty"`  // in which it was seen to run
 	Answered bool            `msgpack:"answered,omitempty"` // its return is in the outbox
+
+	Reserved time.Time `msgpack:"-"` // by the host's clock; zero after a restart
 }
 
 // record is a job, or the marks that outlast the jobs.
@@ -141,6 +143,7 @@ func (j *Journal) Reserve(e Entry) error {
 	if err := j.replaceIfDamaged(); err != nil {
 		return err
 	}
+	e.Reserved = time.Now()
 	r := record{Job: &e}
 	if err := j.file.append(r, true); err != nil {
 		return err
@@ -172,7 +175,9 @@ func (j *Journal) Decide(e Entry) error {
 		j.changed.Fire()
 		return nil
 	}
-	e.Answered = old != nil && old.Answered
+	if old != nil {
+		e.Answered, e.Reserved = old.Answered, old.Reserved
+	}
 	return j.write(e)
 }
 

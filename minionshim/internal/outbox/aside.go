@@ -16,7 +16,7 @@ import (
 // setAside stops sending an entry, and keeps it for the operator.
 func (o *Outbox) setAside(it item, e Entry, why error) error {
 	e.Reason = why.Error()
-	_ = o.rewrite(it, e) // on a full disk, only the log has the reason
+	o.rewrite(it, e) // on a full disk, only the log has the reason
 	if err := o.files.move(it.file(), SetAside); err != nil {
 		o.postpone(it, postponeFor)
 		return errors.Join(why, err)

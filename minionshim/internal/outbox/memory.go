@@ -42,15 +42,14 @@ func (o *Outbox) read(it item) (Entry, error) {
 	return o.files.read(it.file())
 }
 
-// rewrite stores a changed entry. On a full disk the change is lost.
-func (o *Outbox) rewrite(it item, e Entry) error {
+// rewrite stores a changed entry. On a full disk the change is lost, and the entry goes on all the same, as that is what
+// makes room.
+func (o *Outbox) rewrite(it item, e Entry) {
 	o.storing.Lock()
 	defer o.storing.Unlock()
-	err := o.files.write(it.file(), e)
-	if err == nil {
+	if err := o.files.write(it.file(), e); err == nil {
 		o.dropFromMemory(it.number)
 	}
-	return err
 }
 
 // storeFromMemory writes what is in memory to the disk, as far as that has room again.

@@ -12,6 +12,8 @@ const (
 	stuckAfter = 3 * time.Second
 	// maxReturnWait keeps a backlog of events from holding up a return, for which somebody may be waiting.
 	maxReturnWait = time.Second
+	// backlog is how many events must wait before a return may pass them.
+	backlog = 16
 )
 
 // head is the entry that a lane is at.
@@ -23,7 +25,8 @@ type head struct {
 // awaitEarlier keeps the minion's order across lanes, as every master shows the events that the others have taken.
 func (o *Outbox) awaitEarlier(ctx context.Context, it item, isReturn bool) {
 	began := time.Now()
-	for ctx.Err() == nil {
+	o.setHead(it, time.Time{})
+	for ctx.Err() == nil && !it.lane.ahead {
 		changed := o.changed.Next()
 		wait := o.waitForEarlier(it)
 		if isReturn {
@@ -34,10 +37,39 @@ func (o *Outbox) awaitEarlier(ctx context.Context, it item, isReturn bool) {
 		}
 		wake.Within(ctx, changed, wait)
 	}
+	o.setHead(it, time.Now())
+}
+
+// forgiveWaits starts every lane's stuckAfter anew. An entry is not stuck for having had no master, as no other had one.
+func (o *Outbox) forgiveWaits() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.heads[it.lane] = head{it.number, time.Now()}
+	for l, first := range o.heads {
+		if !first.sent.IsZero() {
+			o.heads[l] = head{first.number, time.Now()}
+		}
+	}
+}
+
+func (o *Outbox) setHead(it item, sent time.Time) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.heads[it.lane] = head{it.number, sent}
 	o.changed.Fire()
+}
+
+func (o *Outbox) hasBacklog() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	events := 0
+	for _, queue := range o.lanes {
+		for _, it := range queue {
+			if it.isEvent {
+				events++
+			}
+		}
+	}
+	return events >= backlog
 }
 
 // waitForEarlier returns how long it is until every earlier entry counts as stuck.

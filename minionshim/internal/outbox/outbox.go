@@ -37,6 +37,9 @@ type Entry struct {
 	Load   []byte    `msgpack:"load"`
 	Stored time.Time `msgpack:"stored"`
 	Reason string    `msgpack:"reason,omitempty"` // why it was last set aside
+
+	// Independent is set for a return whose job has fired no event. It need not wait for a backlog of them.
+	Independent bool `msgpack:"-"`
 }
 
 func (e Entry) cost() int64 { return int64(len(e.Load)/diskBlock+1) * diskBlock }
@@ -45,11 +48,16 @@ func (e Entry) lane() lane {
 	return lane{bridge: e.Bridge, large: len(e.Load) > message.PieceSize, start: e.Start}
 }
 
+func (e Entry) item(number uint64, pinned bool) item {
+	return item{number: number, size: e.cost(), lane: e.lane(), isEvent: e.JID == "", pinned: pinned}
+}
+
 // lane is a queue of entries. A large or paced one, or a dead bridge, holds up other lanes only for stuckAfter.
 type lane struct {
 	bridge string
 	large  bool
 	start  bool
+	ahead  bool // of returns that pass a backlog of events
 }
 
 // item is what is kept of a waiting entry in memory.
@@ -57,6 +65,7 @@ type item struct {
 	number    uint64
 	size      int64
 	lane      lane
+	isEvent   bool
 	pinned    bool      // its bridge is waited for: it published the job, or may have the entry
 	failures  int       // how often a master has failed on it
 	notBefore time.Time // set while it is postponed
@@ -142,7 +151,7 @@ func (o *Outbox) load(f file) error {
 		return nil
 	}
 	o.waiting++
-	o.enqueue(item{number: f.number, size: e.cost(), lane: e.lane(), pinned: true})
+	o.enqueue(e.item(f.number, true))
 	return nil
 }
 
@@ -156,7 +165,8 @@ func (o *Outbox) Put(e Entry, pinned bool) error {
 	if err != nil {
 		return err
 	}
-	it := item{number: number, size: e.cost(), lane: e.lane(), pinned: pinned}
+	it := e.item(number, pinned)
+	it.lane.ahead = e.Independent && o.hasBacklog()
 	err = o.files.write(it.file(), e)
 	if err != nil {
 		err = o.keepInMemory(it, e, err)

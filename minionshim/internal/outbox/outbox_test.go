@@ -1,10 +1,12 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -27,9 +29,11 @@ func must(t *testing.T, err error) {
 
 // master takes every entry, except those that it has another status for.
 type master struct {
-	mu       sync.Mutex
-	statuses map[string]message.Status // by load
-	taken    []string
+	mu        sync.Mutex
+	statuses  map[string]message.Status // by load
+	taken     []string
+	batchSize int
+	back      time.Time // until when no bridge is there
 }
 
 func (m *master) answer(load string, status message.Status) {
@@ -39,7 +43,23 @@ func (m *master) answer(load string, status message.Status) {
 }
 
 func (m *master) Choose(_ context.Context, id string, _, _ bool) (wire.Bridge, error) {
-	return wire.Bridge{ID: id}, nil
+	time.Sleep(time.Until(m.back))
+	return wire.Bridge{ID: cmp.Or(id, "far")}, nil
+}
+
+func (m *master) BatchSize(wire.Bridge) int { return max(1, m.batchSize) }
+
+func (m *master) SendBatch(_ context.Context, _ wire.Bridge, events []Entry) (int, error) {
+	time.Sleep(time.Second)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for i, e := range events {
+		if m.statuses[string(e.Load)] != "" {
+			return i, nil
+		}
+		m.taken = append(m.taken, string(e.Load))
+	}
+	return len(events), nil
 }
 
 func (m *master) Send(_ context.Context, _ wire.Bridge, e Entry) (message.Reply, error) {
@@ -235,5 +255,76 @@ func TestEntriesForDifferentMastersKeepTheirOrderUnlessOneIsStuck(t *testing.T) 
 		if !slices.Equal(events, []string{"1", "2", "3", "4"}) || slices.Index(r.master.taken, "return") > slices.Index(r.master.taken, "3") {
 			t.Errorf("the masters took %q", r.master.taken)
 		}
+	})
+}
+
+// backlog puts n events in an outbox that has no bridge, and returns their loads.
+func (r *rig) backlog(n int) (loads []string) {
+	r.config.Limit = 1000 * diskBlock
+	r.reopen()
+	for i := range n {
+		loads = append(loads, strconv.Itoa(i))
+		must(r.t, r.Put(Entry{Load: []byte(loads[i])}, false))
+	}
+	return loads
+}
+
+func TestANewEventStaysBehindThoseOfAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		loads := r.backlog(5)
+		must(t, r.Put(Entry{Bridge: "far", Load: []byte("new")}, false))
+		defer r.run()()
+		r.after(time.Minute, append(loads, "new"), Size{})
+	})
+}
+
+func TestEventsFromBeforeDuringAndAfterAnOutageKeepTheirOrder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.backlog(0)
+		r.master.back = time.Now().Add(time.Minute)
+		var loads []string
+		put := func(bridges ...string) {
+			for _, bridge := range bridges {
+				load := strconv.Itoa(len(loads))
+				loads = append(loads, load)
+				must(t, r.Put(Entry{Bridge: bridge, Load: []byte(load)}, false))
+			}
+		}
+		put("far", "far", "far", "", "", "")
+		defer r.run()()
+		time.Sleep(time.Minute + time.Second/2)
+		put("near", "far")
+		r.after(time.Minute, loads, Size{})
+	})
+}
+
+func TestABacklogGoesInBatchesAndInOrderPastOneThatIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.master.batchSize = 20
+		r.master.answer("30", message.Refused)
+		loads := r.backlog(60)
+		defer r.run()()
+		r.after(7*time.Second, slices.Delete(loads, 30, 31), Size{SetAside: 1, Bytes: diskBlock})
+	})
+}
+
+func TestOnlyAReturnThatFiredNoEventPassesABacklog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.config.Limit = 1000 * diskBlock
+		r.reopen()
+		var loads []string
+		for i := range backlog + 1 {
+			loads = append(loads, strconv.Itoa(i))
+			must(t, r.Put(Entry{Bridge: "far", Load: []byte(loads[i])}, false))
+		}
+		must(t, r.Put(Entry{Bridge: "far", JID: "1", Load: []byte("state")}, true))
+		defer r.run()()
+		time.Sleep(time.Second / 2)
+		must(t, r.Put(Entry{Bridge: "far", JID: "2", Load: []byte("first"), Independent: true}, true))
+		r.after(time.Minute, slices.Concat(loads[:1], []string{"first"}, loads[1:], []string{"state"}), Size{})
 	})
 }

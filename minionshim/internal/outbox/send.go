@@ -30,6 +30,10 @@ type Masters interface {
 	Choose(ctx context.Context, id string, pinned, moveOn bool) (wire.Bridge, error)
 	// Send puts e to bridge. After an error, nobody knows whether its master took it.
 	Send(ctx context.Context, bridge wire.Bridge, e Entry) (message.Reply, error)
+	// BatchSize is how many events are worth sending to bridge at once.
+	BatchSize(bridge wire.Bridge) int
+	// SendBatch returns how many of the first events the master has taken. It may have taken more.
+	SendBatch(ctx context.Context, bridge wire.Bridge, events []Entry) (int, error)
 }
 
 // Returns remembers which returns masters have taken. A minion sends one again if the shim's answer was late.
@@ -104,7 +108,8 @@ func (o *Outbox) sendLane(ctx context.Context, l lane) {
 	}
 }
 
-// send returns once the entry has been taken, postponed, set aside or moved to the lane of another bridge.
+// send returns once the entry has been taken, postponed or set aside. It stays in its lane whichever bridge gets it, which
+// keeps it ahead of later ones.
 func (o *Outbox) send(ctx context.Context, it item) error {
 	e, err := o.read(it)
 	if errors.Is(err, errDamaged) || errors.Is(err, fs.ErrNotExist) {
@@ -118,23 +123,30 @@ func (o *Outbox) send(ctx context.Context, it item) error {
 	o.awaitEarlier(ctx, it, e.JID != "")
 	backoff := retry.Backoff{Min: 50 * time.Millisecond, Max: 5 * time.Second}
 	moveOn := false
-	for ctx.Err() == nil {
+	for try := 1; ctx.Err() == nil; try++ {
 		if o.config.Returns.WasTaken(e) {
 			return o.remove(it)
 		}
-		bridge, err := o.config.Masters.Choose(ctx, e.Bridge, it.pinned, moveOn)
+		bridge, err := o.choose(ctx, it, e, moveOn)
 		if err != nil {
 			return err
 		}
+		var followers []Entry
+		if try == 1 {
+			followers = o.gather(it, e, bridge)
+		}
 		if bridge.ID != e.Bridge {
-			// On disk first, so that a restart does not send it to a third. On a full disk it goes all the same, as that
-			// is what makes room.
-			e.Bridge = bridge.ID
-			it.lane, it.pinned = e.lane(), false
-			if err := o.rewrite(it, e); err == nil {
-				o.enqueue(it)
-				return nil
+			e.Bridge, it.pinned = bridge.ID, false
+			o.rewrite(it, e) // so that a restart does not send it to a third
+		}
+		if len(followers) > 0 {
+			isTaken, err := o.sendBatch(ctx, bridge, it, e, followers)
+			if isTaken {
+				return err
 			}
+			o.note(ctx, "events are tried again", err)
+			it.pinned = true
+			continue // alone, which shows what is wrong
 		}
 
 		reply, err := o.config.Masters.Send(ctx, bridge, e)
@@ -161,6 +173,22 @@ func (o *Outbox) send(ctx context.Context, it item) error {
 		backoff.Wait(ctx)
 	}
 	return nil
+}
+
+// choose waits for a bridge, and then for the entries that the same outage has held up.
+func (o *Outbox) choose(ctx context.Context, it item, e Entry, moveOn bool) (wire.Bridge, error) {
+	for {
+		began := time.Now()
+		bridge, err := o.config.Masters.Choose(ctx, e.Bridge, it.pinned, moveOn)
+		if err != nil || time.Since(began) < stuckAfter/10 {
+			return bridge, err
+		}
+		o.forgiveWaits()
+		if o.waitForEarlier(it) <= 0 {
+			return bridge, nil
+		}
+		o.awaitEarlier(ctx, it, e.JID != "")
+	}
 }
 
 func (o *Outbox) taken(it item, e Entry, reply message.Reply) error {

@@ -20,6 +20,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/salt"
+	"github.com/saltgate/saltgate/minionshim/internal/ahead"
 	"github.com/saltgate/saltgate/minionshim/internal/facts"
 	"github.com/saltgate/saltgate/minionshim/internal/journal"
 	"github.com/saltgate/saltgate/minionshim/internal/local"
@@ -42,6 +43,7 @@ type Config struct {
 	Journal   *journal.Journal
 	Outbox    *outbox.Outbox
 	Facts     *facts.Store
+	Ahead     *ahead.Shared
 	SawGrains func(salt.Value)
 	// OutageSince is when the minion was shown that it has no master, or zero.
 	OutageSince func() time.Time
@@ -51,14 +53,17 @@ type Config struct {
 // Handler is safe for concurrent use.
 type Handler struct {
 	Config
-	open     chan struct{} // bounds the requests that are with a bridge
-	answered atomic.Bool
-	starts   sync.Map // by the tag of a start event, the outage in which it last came
+	open      chan struct{} // bounds the requests that are with a bridge
+	answered  atomic.Bool
+	lastEvent atomic.Pointer[time.Time] // when the outbox last took one
+	starts    sync.Map                  // by the tag of a start event, the outage in which it last came
 }
 
 // NewHandler returns one that is ready for use.
 func NewHandler(config Config) *Handler {
-	return &Handler{Config: config, open: make(chan struct{}, maxOpen)}
+	h := &Handler{Config: config, open: make(chan struct{}, maxOpen)}
+	h.lastEvent.Store(&time.Time{})
+	return h
 }
 
 // WasAnswered reports whether a master has ever answered the minion.
@@ -83,16 +88,22 @@ var runsSomething = []string{"_file_recv", "minion_pub", "minion_publish", "mini
 
 var taken = local.Answer{Value: salt.Bool(true)}
 
+// connection is what is kept for one connection of the minion's.
+type connection struct {
+	*route.Caller
+	reader *ahead.Reader
+}
+
 // ForConnection returns what serves the requests of one connection.
 func (h *Handler) ForConnection(conn net.Conn) local.Handler {
-	caller := h.Router.NewCaller(conn)
+	caller := connection{h.Router.NewCaller(conn), h.Ahead.NewReader()}
 	return func(ctx context.Context, request salt.Request) (local.Answer, error) {
 		return h.handle(ctx, caller, request)
 	}
 }
 
 // handle serves one request of the minion.
-func (h *Handler) handle(ctx context.Context, caller *route.Caller, request salt.Request) (local.Answer, error) {
+func (h *Handler) handle(ctx context.Context, caller connection, request salt.Request) (local.Answer, error) {
 	load := request.Load.Without("sig") // made with a key that no master has
 	if request.TooDeep && request.Cmd() != "_return" {
 		return local.Answer{}, failureTooDeep
@@ -103,12 +114,12 @@ func (h *Handler) handle(ctx context.Context, caller *route.Caller, request salt
 	case "_syndic_return":
 		return taken, h.storeForwarded(load)
 	case "_minion_event":
-		return taken, h.storeEvents(caller, load)
+		return taken, h.storeEvents(caller.Caller, load)
 	case "_register_resources":
 		h.registerResources(load)
 		return taken, nil
 	case "_mine", "_mine_delete", "_mine_flush":
-		return taken, h.changeMine(ctx, caller, load)
+		return taken, h.changeMine(ctx, caller.Caller, load)
 	case "_pillar":
 		return h.askPillar(ctx, caller, load)
 	}
@@ -179,7 +190,7 @@ func (h *Handler) registerResources(load salt.Map) {
 	}
 }
 
-func (h *Handler) askPillar(ctx context.Context, caller *route.Caller, load salt.Map) (local.Answer, error) {
+func (h *Handler) askPillar(ctx context.Context, caller connection, load salt.Map) (local.Answer, error) {
 	id := idOf(h.Self(), load)
 	h.SawGrains(load.Get("grains"))
 	h.Facts.ChangeGrains(id, load)
@@ -204,7 +215,7 @@ func (h *Handler) shareDropIn(id string) error {
 }
 
 // forward puts a request to the master that it belongs to.
-func (h *Handler) forward(ctx context.Context, caller *route.Caller, load salt.Map) (local.Answer, error) {
+func (h *Handler) forward(ctx context.Context, caller connection, load salt.Map) (local.Answer, error) {
 	select {
 	case h.open <- struct{}{}:
 		defer func() { <-h.open }()
@@ -216,7 +227,12 @@ func (h *Handler) forward(ctx context.Context, caller *route.Caller, load salt.M
 		return local.Answer{}, withFailure(err)
 	}
 	once := slices.Contains(runsSomething, load.Get("cmd").Text())
-	reply, err := h.Client.Ask(ctx, way, uplink.Request{Kind: message.KindSalt, Body: load.Pack(), Once: once})
+	if once {
+		defer h.Ahead.Outdate() // it may have changed the master's files
+	}
+	reply, err := caller.reader.Ask(ctx, way, load, func() (message.Reply, error) {
+		return h.Client.Ask(ctx, way, uplink.Request{Kind: message.KindSalt, Body: load.Pack(), Once: once})
+	})
 	switch {
 	case reply.TooLarge:
 		return local.Answer{}, fmt.Errorf("%w: %w", failureTooLarge, err)

@@ -2,12 +2,15 @@ package requests
 
 import (
 	"context"
+	"fmt"
 	"time"
 
+	"github.com/saltgate/saltgate/internal/base/pack"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/salt"
+	"github.com/saltgate/saltgate/minionshim/internal/ahead"
 	"github.com/saltgate/saltgate/minionshim/internal/journal"
 	"github.com/saltgate/saltgate/minionshim/internal/outbox"
 	"github.com/saltgate/saltgate/minionshim/internal/uplink"
@@ -38,6 +41,33 @@ func (s Sender) Send(ctx context.Context, bridge wire.Bridge, e outbox.Entry) (m
 	wasPublished := s.Journal.Find(e.JID).Bridge != ""
 	request := uplink.Request{Kind: message.KindSalt, Body: dated(e), Outbox: e.ID, Start: e.Start, Receipt: wasPublished}
 	return s.Client.Exchange(ctx, bridge, request)
+}
+
+// BatchSize implements outbox.Masters. If a bridge dies, all of a batch may come twice. So it is no larger than the distance
+// calls for, and near a master there is none.
+func (s Sender) BatchSize(bridge wire.Bridge) int {
+	roundTrip := s.Client.RoundTrip()
+	if !bridge.Shortcuts || roundTrip < ahead.Far {
+		return 1
+	}
+	return min(int(roundTrip/time.Millisecond), message.MaxBatch)
+}
+
+// SendBatch implements outbox.Masters.
+func (s Sender) SendBatch(ctx context.Context, bridge wire.Bridge, entries []outbox.Entry) (int, error) {
+	var events []message.Event
+	for _, e := range entries {
+		events = append(events, message.Event{Outbox: e.ID, Load: dated(e)})
+	}
+	request := uplink.Request{Kind: message.KindEvents, Body: pack.Encode(events), Pinned: true} // another master would repeat them
+	reply, err := s.Client.Exchange(ctx, bridge, request)
+	if err != nil {
+		return 0, err
+	}
+	if reply.Status != message.OK {
+		return 0, fmt.Errorf("bridge %.80q: %.32s: %.300s", bridge.ID, reply.Status, reply.Reason)
+	}
+	return pack.Decode[int](reply.Body)
 }
 
 // WasTaken implements outbox.Returns.

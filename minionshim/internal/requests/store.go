@@ -32,9 +32,11 @@ func (h *Handler) storeReturn(load salt.Map) error {
 
 // storeFor keeps load for the master that published jid, or for any.
 func (h *Handler) storeFor(jid string, load salt.Map) error {
-	e := outbox.Entry{Load: load.Pack(), Bridge: h.Journal.Find(jid).Bridge}
+	job := h.Journal.Find(jid)
+	e := outbox.Entry{Load: load.Pack(), Bridge: job.Bridge}
 	if load.Get("cmd").Text() != "_minion_event" {
 		e.JID = jid
+		e.Independent = job.Reserved.After(*h.lastEvent.Load())
 	}
 	return h.store(e, e.Bridge != "")
 }
@@ -87,6 +89,7 @@ func (h *Handler) store(e outbox.Entry, pinned bool) error {
 		id = sha256.Sum256(e.Load)
 	} else {
 		rand.Read(id[:])
+		h.lastEvent.Store(new(time.Now()))
 	}
 	e.ID = binary.BigEndian.Uint64(id[:]) | 1 // 0 means that a request is not from the outbox
 	e.Stored = time.Now()

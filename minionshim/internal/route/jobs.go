@@ -31,6 +31,8 @@ type Config struct {
 	Daemons func() []procs.Process
 	// ProcDirs returns the directories in which Salt keeps a file for each running job.
 	ProcDirs func() []string
+	// OnJob is called before the minion gets a job that may ask its master.
+	OnJob func()
 	// Lineage is procs.Lineage.
 	Lineage func(conn net.Conn, likely []int) ([]procs.Process, error)
 }
@@ -70,6 +72,7 @@ func (r *Router) Delivering(jid, bridge string, load salt.Map) {
 	if !slices.ContainsFunc(j.functions, mayAskMaster) {
 		return
 	}
+	r.config.OnJob()
 	if j.clearsCache() {
 		r.running() // while their files are there
 	}

@@ -48,6 +48,7 @@ func callerOf(t *testing.T, masters Masters, lineage ...procs.Process) *Caller {
 	dir := t.TempDir()
 	router := New(Config{
 		Masters:   masters,
+		OnJob:     func() {},
 		Publisher: func(jid string) string { return map[string]string{"1": "a", "2": "b"}[jid] },
 		Daemons:   func() []procs.Process { return []procs.Process{daemon} },
 		ProcDirs:  func() []string { return []string{dir} },

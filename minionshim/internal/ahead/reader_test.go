@@ -1,0 +1,192 @@
+package ahead
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/saltgate/saltgate/internal/base/pack"
+	"github.com/saltgate/saltgate/internal/base/task"
+	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
+	"github.com/saltgate/saltgate/internal/salt"
+	"github.com/saltgate/saltgate/minionshim/internal/uplink"
+)
+
+const roundTrip = 300 * time.Millisecond
+
+// rig is a far master, the way to it, and a minion's file client, in a synctest bubble.
+type rig struct {
+	t        *testing.T
+	shared   *Shared
+	reader   *Reader
+	bridge   wire.Bridge
+	isBehind bool // the master answers no guess
+
+	mu    sync.Mutex
+	files map[string]string
+	calls int
+}
+
+func newRig(t *testing.T) *rig {
+	r := &rig{t: t, files: map[string]string{}, bridge: wire.Bridge{ID: "a", Shortcuts: true}}
+	tasks := task.NewGroup(t.Context())
+	t.Cleanup(tasks.Stop)
+	r.shared = NewShared(r, tasks)
+	r.reader = r.shared.NewReader()
+	for i := range 40 {
+		r.files[fmt.Sprint("app/", i)] = "old"
+	}
+	return r
+}
+
+func (r *rig) Choose(context.Context) (wire.Bridge, bool, error) { return r.bridge, true, nil }
+func (r *rig) Accept(wire.Bridge) bool                           { return true }
+func (r *rig) RoundTrip() time.Duration                          { return roundTrip }
+
+func (r *rig) answer(load salt.Value) salt.Value {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.calls++
+	content := r.files[load.Get("path").Text()]
+	switch load.Get("cmd").Text() {
+	case fileList:
+		return pack.Encode(slices.Sorted(maps.Keys(r.files)))
+	case serveFile:
+		offset, _ := load.Get("loc").Int()
+		rest := content[min(int(offset), len(content)):]
+		return salt.Map{{Key: "data", Value: salt.Str(rest[:min(len(rest), chunkUnit)])}}.Pack()
+	}
+	return salt.Str(content) // which stands for its hash
+}
+
+func (r *rig) Exchange(_ context.Context, _ wire.Bridge, request uplink.Request) (message.Reply, error) {
+	defer time.Sleep(roundTrip)
+	if request.Kind == message.KindSalt {
+		return message.Reply{Status: message.OK, Body: r.answer(request.Body)}, nil
+	}
+	if r.isBehind {
+		r.answer(nil)
+		return message.Reply{Status: message.OK}, nil
+	}
+	loads, err := pack.Decode[[][]byte](request.Body)
+	var answers []message.FileAnswer
+	for _, load := range loads {
+		answers = append(answers, message.FileAnswer{Load: load, Answer: r.answer(load)})
+	}
+	return message.Reply{Status: message.OK, Body: pack.Encode(answers)}, err
+}
+
+func (r *rig) ask(cmd, path string, more ...salt.Field) salt.Value {
+	load := append(salt.Map{{Key: "path", Value: salt.Str(path)}, {Key: "cmd", Value: salt.Str(cmd)}}, more...)
+	reply, err := r.reader.Ask(r.t.Context(), r, load, func() (message.Reply, error) {
+		return r.Exchange(r.t.Context(), r.bridge, uplink.Request{Kind: message.KindSalt, Body: load.Pack()})
+	})
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	return reply.Body
+}
+
+func (r *rig) change(path string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.files[path] = "new"
+}
+
+// run asks for every file's hash, in no order, and returns the round trips and the master's calls that this took.
+func (r *rig) run(pause time.Duration) (trips, calls int) {
+	r.reader, r.calls = r.shared.NewReader(), 0
+	began := time.Now()
+	r.ask(fileList, "")
+	for _, i := range rand.New(rand.NewPCG(1, 1)).Perm(len(r.files)) {
+		if got := r.ask(fileHash, fmt.Sprint("app/", i)).Text(); got != "old" {
+			r.t.Errorf("file %d has the hash %q", i, got)
+		}
+		time.Sleep(pause)
+	}
+	synctest.Wait()
+	return int((time.Since(began) - 40*pause) / roundTrip), r.calls
+}
+
+func TestARunOfManyFilesTakesFewRoundTrips(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		for _, want := range []int{3, 1} {
+			if trips, calls := r.run(0); trips != want || calls != 41 {
+				t.Errorf("it took %d round trips and %d calls, and not %d and 41", trips, calls, want)
+			}
+		}
+		r.bridge.Shortcuts = false
+		if trips, calls := r.run(0); trips != 41 || calls != 41 {
+			t.Errorf("with no shortcuts it took %d round trips and %d calls", trips, calls)
+		}
+	})
+}
+
+func TestGuessesThatAreNotUsedStop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		if _, calls := newRig(t).run(2 * maxAge); calls > 41+maxCredit {
+			t.Errorf("a slow run took %d calls", calls)
+		}
+		r := newRig(t)
+		r.isBehind = true
+		if _, calls := r.run(0); calls > 41+20 {
+			t.Errorf("a master that is behind got %d requests", calls)
+		}
+	})
+}
+
+func TestNoAnswerOutlivesItsBounds(t *testing.T) {
+	for name, pass := range map[string]func(*rig){
+		"":                   func(*rig) {},
+		"a job comes":        func(r *rig) { r.shared.Outdate() },
+		"time passes":        func(*rig) { time.Sleep(maxAge - roundTrip + time.Millisecond) },
+		"another connection": func(r *rig) { r.reader = r.shared.NewReader() },
+		"another master":     func(r *rig) { r.bridge.ID = "b" },
+		"the bridge is new":  func(r *rig) { r.bridge.Boot = "2" },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t)
+				r.ask(fileList, "")
+				r.ask(fileHash, "app/0")
+				r.ask(fileHash, "app/1")
+				r.change("app/2")
+				pass(r)
+				if got := r.ask(fileHash, "app/2").Text(); (got == "old") != (name == "") {
+					t.Errorf("the answer is %s", got)
+				}
+			})
+		})
+	}
+}
+
+func TestALargeFileComesWholeInFewRoundTrips(t *testing.T) {
+	for _, size := range []int{40 * chunkUnit, 40*chunkUnit + 1} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t)
+			var content strings.Builder
+			for i := 0; content.Len() < size; i++ {
+				fmt.Fprint(&content, i)
+			}
+			r.files["large"] = content.String()[:size]
+			began := time.Now()
+			var got []byte
+			for data := []byte{0}; len(data) > 0; got = append(got, data...) {
+				data, _ = r.ask(serveFile, "large", salt.Field{Key: "loc", Value: salt.Int(int64(len(got)))}).Get("data").Bytes()
+			}
+			if trips := time.Since(began) / roundTrip; !bytes.Equal(got, []byte(r.files["large"])) || trips > 10 {
+				t.Errorf("%d of %d bytes came, in %d round trips", len(got), size, trips)
+			}
+		})
+	}
+}

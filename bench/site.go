@@ -38,6 +38,7 @@ func (r *run) inSite(do func(*site), caFlags ...string) {
 func (s *site) startBridge() {
 	m := s.master
 	m.Bridge.Args = append(m.Bridge.Args, "--token", s.lab.Token("--role", "bridge", "--id", m.ID))
+	s.lab.Admin("ca", "fleet", m.Fleet, "--max-enrolments-per-second", "5000") // no row measures enrolment
 	m.Bridge.Start()
 	s.awaitBridge()
 }

@@ -11,6 +11,8 @@ import (
 
 func TestAnOperatorsBenchCleansUpAfterItself(t *testing.T) {
 	l := labtest.Site(t, 1, "web1")
+	l.Admin("fleets", "create", "bench")
+	l.Admin("ca", "fleet", "bench", "--max-enrolments-per-second", "1") // after a burst of ten, it must wait
 	r := l.TryAdmin("bench", "--minions", "20", "--json")
 	var stages []string
 	for _, s := range lab.Decode[loadgen.Outcome](l, r.Out).Stages {

@@ -3,12 +3,15 @@ package loadgen
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 )
@@ -46,7 +49,7 @@ func enrolOne(ctx context.Context, ca caapi.Client, trust *identity.Trust, name 
 	if err != nil {
 		return nil, err
 	}
-	grant, err := caapi.Issue.Call(ctx, ca, caapi.IssueRequest{Name: name, CSR: csr, Replace: true, Ephemeral: caapi.Seconds(forgetAfter)})
+	grant, err := issue(ctx, ca, caapi.IssueRequest{Name: name, CSR: csr, Replace: true, Ephemeral: caapi.Seconds(forgetAfter)})
 	if err != nil {
 		return nil, fmt.Errorf("enrol %s: %w", name, err)
 	}
@@ -55,6 +58,18 @@ func enrolOne(ctx context.Context, ca caapi.Client, trust *identity.Trust, name 
 		return nil, err
 	}
 	return &identity.Credential{Name: name, Trust: trust, Key: key, Chain: chain, Addresses: grant.Addresses, Enrolled: grant.Enrolled}, nil
+}
+
+// issue waits out the fleet's quota of enrolments a second, as a joining host does.
+func issue(ctx context.Context, ca caapi.Client, request caapi.IssueRequest) (caapi.Grant, error) {
+	backoff := retry.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
+	for began := time.Now(); ; backoff.Wait(ctx) {
+		grant, err := caapi.Issue.Call(ctx, ca, request)
+		isTooFast := fault.CauseOf(err) == fault.OverQuota && !errors.Is(err, caapi.ErrRefused)
+		if !isTooFast || time.Since(began) > time.Minute {
+			return grant, err
+		}
+	}
 }
 
 // Remove takes them off the roster, as if they had left.

@@ -39,6 +39,12 @@ func (r results) checks() []check {
 	usualPing := min(f("before the flood: ms to ping"), f("after the flood: ms to ping"))
 	const memory, toAll, stock = "Gateway memory, each of 15,000 idle", "Gateway CPU, one job to 15,000", "stock Salt"
 	const fresh = "none gone"
+	againstDirect := func(work, what string, limit float64) check {
+		return check{"far", work, "direct", "s", f("saltgate: s for " + what), f("direct: s for " + what), limit, false}
+	}
+	addedToPing := func(what string) float64 {
+		return (f("far: s to ping beside "+what) - f("far: s to ping")) / farRoundTrip.Seconds()
+	}
 	return []check{
 		{"edge", memory, "tuned centrifuge", "KiB", f("gateway: KiB"), centrifuge("KiB"), 0.8, false},
 		{"edge", memory, "nats-server", "KiB", f("gateway: KiB"), f("nats: KiB"), 0.55, false},
@@ -95,6 +101,20 @@ func (r results) checks() []check {
 			f("flooded but for NATS: ms to ping"), usualPing, 2, false,
 		},
 		{"idle", "Centre's CPU, each of 200 idle fleets", "", "% of a core", r.eachFleet("percent"), 1, 0.25, false},
+		againstDirect("At 300 ms, `cp.get_file` of 20 MB", "a far file", 0.5),
+		againstDirect("A state of 40 small files there, first run", "a first state", 0.5),
+		againstDirect("Its second run", "a second state", 0.5),
+		againstDirect("A return of 20 MB there", "a far return", 1),
+		{"far", "What that file adds to a ping", "", "round trips", addedToPing("a file"), 1, 1, false},
+		{"far", "What 5,000 draining events add", "", "round trips", addedToPing("events"), 1, 1, false},
+		{
+			"far", "Those events, in order", "released, calculated from 50", "s", f("saltgate: s for events"),
+			farEvents * f("released: s for an event"), 0.05, false,
+		},
+		againstDirect("The file, with 1% loss and 20 Mbit/s", "a lossy file", 1),
+		againstDirect("The return there", "a lossy return", 1),
+		{"near", "A file of 1 GB on loopback", "direct", "s", f("saltgate: s for a near file"), f("direct: s for a near file"), 1, false},
+		{"near", "Shim's peak memory for a return", "the return", "MB", f("shim: peak MB for a return"), nearReturnSize / 1e6, 3, false},
 	}
 }
 

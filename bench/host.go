@@ -84,14 +84,20 @@ func (s *site) highstates(m *lab.Minion) (results []salt.Value) {
 	return results
 }
 
-// roundTrips asks the master and the shim in turn, so that both meet the same noise.
-func (s *site) roundTrips(m *lab.Minion, stock *direct) {
+// signInAs speaks as the minion, with its key, to its shim or master.
+func (s *site) signInAs(m *lab.Minion, address string) *direct {
 	text, err := os.ReadFile(filepath.Join(m.Dir, "pki", "minion.pem"))
 	s.check(err)
 	key, err := salt.ParsePrivateKey(text)
 	s.check(err)
-	shim := &direct{ctx: s.ctx, id: m.ID, address: fmt.Sprint("127.0.0.1:", m.Port), as: salt.NewMinion(key, salt.Algos{})}
-	s.check(shim.signIn())
+	channel := &direct{ctx: s.ctx, id: m.ID, address: address, as: salt.NewMinion(key, salt.Algos{})}
+	s.check(channel.signIn())
+	return channel
+}
+
+// roundTrips asks the master and the shim in turn, so that both meet the same noise.
+func (s *site) roundTrips(m *lab.Minion, stock *direct) {
+	shim := s.signInAs(m, fmt.Sprint("127.0.0.1:", m.Port))
 	defer shim.conn.Close()
 	took := map[*direct][]float64{}
 	for range 1000 {

@@ -36,7 +36,7 @@ func main() {
 	}
 	r := &run{results: results{Figures: map[string]float64{}}}
 	bin := flag.String("bin", "bin", "`directory` with saltgate, saltgate-shim and peers")
-	groups := flag.String("run", ".", "`regexp` of the groups to run: edge, scale, returns, files, host, churn, flood, idle")
+	groups := flag.String("run", ".", "`regexp` of the groups to run: edge, scale, returns, files, host, churn, flood, idle, far, near")
 	flag.StringVar(&r.docs, "write", "", "`directory` of performance.md, to put the results in")
 	flag.IntVar(&r.rounds, "rounds", 3, "`number` of times that the slow measurements are made")
 	flag.Float64Var(&r.scale, "scale", 1, "`share` of the minions to use, for trying the benchmark itself; it then cannot pass")
@@ -52,7 +52,7 @@ func main() {
 			run   func()
 		}{
 			{[]string{"edge", "scale"}, r.gateways}, {[]string{"returns", "files"}, r.masters}, {[]string{"host"}, r.host},
-			{[]string{"churn"}, r.churn}, {[]string{"flood"}, r.flood}, {[]string{"idle"}, r.idle},
+			{[]string{"churn"}, r.churn}, {[]string{"flood"}, r.flood}, {[]string{"idle"}, r.idle}, {[]string{"far"}, r.far}, {[]string{"near"}, r.near},
 		} {
 			if slices.ContainsFunc(g.names, r.groups.MatchString) {
 				g.run()
@@ -99,7 +99,7 @@ func (r *run) save() {
 func (r *run) finish() {
 	checks := slices.DeleteFunc(r.results.checks(), func(c check) bool { return !r.groups.MatchString(c.group) })
 	if len(checks) == 0 {
-		r.Fatalf("-run %q matches no group: pass edge, scale, returns, files, host, churn, flood or idle", r.groups)
+		r.Fatalf("-run %q matches no group: pass edge, scale, returns, files, host, churn, flood, idle, far or near", r.groups)
 	}
 	fmt.Print("\n", table(checks))
 	if r.scale != 1 {

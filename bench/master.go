@@ -65,6 +65,10 @@ func (r *run) startSink(l *lab.Lab, m *lab.Master) *sink {
 func (r *run) serve(l *lab.Lab, network, address string, handle func(net.Conn)) {
 	listener, err := new(net.ListenConfig).Listen(r.ctx, network, address)
 	r.check(err)
+	serveOn(l, listener, handle)
+}
+
+func serveOn(l *lab.Lab, listener net.Listener, handle func(net.Conn)) {
 	l.Cleanup(func() { listener.Close() })
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {

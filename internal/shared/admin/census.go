@@ -10,6 +10,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/shared/health"
+	"github.com/saltgate/saltgate/internal/shared/presence"
 )
 
 // failoverTime is how soon a shim must be back, at another gateway, for that to count as one move.
@@ -23,7 +24,7 @@ type census struct {
 
 	minions   map[string]counted // nil until the first count
 	sorted    []string           // their ids; nil after a change. It is replaced, and never written to
-	gateways  []string           // the processes that were alive at the last count
+	gateways  presence.Lineup    // at the last count
 	counts    health.Census
 	suspended int
 	causes    map[fault.Cause]int
@@ -42,14 +43,15 @@ type counted struct {
 func (c *census) name(id string) identity.Name { return identity.NewName(identity.Minion, c.fleet, id) }
 
 // update brings the counts up to date. A gateway that dies writes nothing, so all are judged again when one comes or goes.
-func (c *census) update(gateways []string) {
+func (c *census) update() {
+	gateways := c.feed.presence.Lineup()
 	ids := c.feed.changes.take(c.fleet)
 	isFirst := c.minions == nil
 	speaksForOthers := func(id string) bool { return c.feed.roster.Member(c.name(id)).Mandate == identity.Proxies }
 	if isFirst {
 		c.minions, c.causes = map[string]counted{}, map[fault.Cause]int{}
 		ids = c.feed.roster.MinionIDs(c.fleet)
-	} else if !slices.Equal(gateways, c.gateways) || slices.ContainsFunc(ids, speaksForOthers) {
+	} else if gateways != c.gateways || slices.ContainsFunc(ids, speaksForOthers) {
 		ids = slices.AppendSeq(ids, maps.Keys(c.minions))
 	}
 	c.gateways = gateways

@@ -41,13 +41,9 @@ func (r *review) update(only string) {
 	for _, m := range r.feed.masters(only) {
 		masters[m.Member.Name.Fleet] = append(masters[m.Member.Name.Fleet], m)
 	}
-	var boots []string
-	for _, g := range r.feed.presence.Gateways() {
-		boots = append(boots, g.Boot)
-	}
 	served := r.feed.served(only)
 	for _, fleet := range served {
-		r.updateFleet(fleet, masters[fleet], boots)
+		r.updateFleet(fleet, masters[fleet])
 	}
 	for fleet := range r.fleets {
 		if _, isServed := slices.BinarySearch(served, fleet); !isServed && only == "" {
@@ -77,7 +73,7 @@ func (r *review) updateGateways(all []health.Gateway) {
 	r.gateways = now
 }
 
-func (r *review) updateFleet(name string, masters []health.Master, boots []string) {
+func (r *review) updateFleet(name string, masters []health.Master) {
 	if r.fleets[name] == nil {
 		r.fleets[name] = &fleetReview{census: census{fleet: name, feed: r.feed, events: r.events}}
 	}
@@ -91,7 +87,7 @@ func (r *review) updateFleet(name string, masters []health.Master, boots []strin
 		f.path = f.health
 		return
 	}
-	f.census.update(boots)
+	f.census.update()
 	r.updateMasters(name, f, masters)
 	facts := r.factsOf(name, f, masters)
 	f.path = facts.Path().After(f.path)

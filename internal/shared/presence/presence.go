@@ -38,6 +38,7 @@ type Table struct {
 	stored    time.Time            // when the stream last gave a new advert
 	sightings map[identity.Name][]sighting
 	unknown   unknownNames
+	arrivals  int // of gateways, new or back from a silence
 }
 
 // sighting is one gateway's.
@@ -64,6 +65,9 @@ func (t *Table) Hear(data []byte) {
 	if t.gateways == nil {
 		t.gateways = map[string]heard{}
 	}
+	if !t.gateways[advert.Boot].alive() {
+		t.arrivals++
+	}
 	for boot, h := range t.gateways {
 		if !h.alive() || h.advert.ID == advert.ID {
 			delete(t.gateways, boot)
@@ -84,6 +88,22 @@ func (t *Table) Gateways() []bus.GatewayAdvert {
 	}
 	slices.SortFunc(live, func(a, b bus.GatewayAdvert) int { return cmp.Compare(a.ID, b.ID) })
 	return live
+}
+
+// Lineup differs from an earlier one if any gateway has come or gone since, however briefly.
+type Lineup struct{ arrivals, live int }
+
+// Lineup returns that of now.
+func (t *Table) Lineup() Lineup {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	lineup := Lineup{arrivals: t.arrivals}
+	for _, h := range t.gateways {
+		if h.alive() {
+			lineup.live++
+		}
+	}
+	return lineup
 }
 
 // Connections counts a fleet's at all gateways but the process except. Those of a gateway that is not ready are on their way

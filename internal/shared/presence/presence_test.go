@@ -130,3 +130,21 @@ func TestOnlyTheLatestStrangersAreKept(t *testing.T) {
 		}
 	}
 }
+
+func TestAGatewaysShortSilenceChangesTheLineup(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var table presence.Table
+		advert := bus.Encode(bus.GatewayAdvert{ID: "gw", Boot: "1"})
+		table.Hear(advert)
+		before := table.Lineup()
+		table.Hear(advert)
+		if table.Lineup() != before {
+			t.Error("an advert in time has changed it")
+		}
+		time.Sleep(bus.AdvertLife)
+		table.Hear(advert)
+		if table.Lineup() == before {
+			t.Error("the minions that were counted during the silence would stay down")
+		}
+	})
+}

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -33,9 +35,15 @@ func (e *edge) searchPage(name string) {
 	page := e.lab.Daemon("page", e.programs.Saltgate, "page", "--dir", e.lab.CADir, "--page-listen", address, "--page-password", password).Start()
 	defer page.Kill()
 	all := number(float64(len(e.creds)))
-	e.lab.Until("the page has them all", func() error {
-		return lab.Unless(strings.Contains(e.lab.Fetch(url), "<b>"+all+"</b> of "+all), "it has not")
+	tile := regexp.MustCompile(`<b>([0-9,]+)</b> of ` + all + `<br>minions`)
+	var shown []string
+	e.lab.Until("the page has counted them", func() error {
+		shown = tile.FindStringSubmatch(e.lab.Fetch(url))
+		return lab.Unless(shown != nil, "it has not")
 	})
+	commanded, err := strconv.ParseFloat(strings.ReplaceAll(shown[1], ",", ""), 64)
+	e.check(err)
+	e.record(name+": minions that the page calls fit", commanded)
 	e.calm(0.25, e.cpuOf(page.PID()))
 	memory := 0.0
 	e.record(name+": ms to search the page", 1e3*repeat(quickRounds, func() float64 {

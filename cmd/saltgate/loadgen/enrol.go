@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
@@ -65,8 +64,7 @@ func issue(ctx context.Context, ca caapi.Client, request caapi.IssueRequest) (ca
 	backoff := retry.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
 	for began := time.Now(); ; backoff.Wait(ctx) {
 		grant, err := caapi.Issue.Call(ctx, ca, request)
-		isTooFast := fault.CauseOf(err) == fault.OverQuota && !errors.Is(err, caapi.ErrRefused)
-		if !isTooFast || time.Since(began) > time.Minute {
+		if !errors.Is(err, caapi.ErrBusy) || time.Since(began) > time.Minute {
 			return grant, err
 		}
 	}

@@ -33,6 +33,9 @@ var ErrRemoved = fmt.Errorf("%w", ErrRefused)
 // ErrWaiting marks an answer that may change with time.
 var ErrWaiting = errors.New("the CA waits")
 
+// ErrBusy marks a request that may pass if it is made again later.
+var ErrBusy = errors.New("the CA cannot serve now")
+
 // ErrUnreached marks a call that no CA has answered.
 var ErrUnreached = errors.New("no CA has answered")
 
@@ -137,7 +140,7 @@ func (c Client) post(ctx context.Context, address, path string, body []byte) ([]
 		return nil, fault.New(problem.Hint, "%w: %s", ErrWaiting, problem.Error)
 	}
 	if resp.StatusCode >= 500 || resp.StatusCode == http.StatusTooManyRequests {
-		return nil, fault.New(problem.Hint, "the CA cannot serve now: %s", problem.Error)
+		return nil, fault.New(problem.Hint, "%w: %s", ErrBusy, problem.Error)
 	}
 	if problem.Removed {
 		return nil, fault.New(problem.Hint, "%w: %s", ErrRemoved, problem.Error)

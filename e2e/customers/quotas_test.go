@@ -124,7 +124,13 @@ func (s site) limitRates() {
 	c := s.acme
 	s.Admin("ca", "fleet", "acme", "--max-enrolments-per-second", "1", "--max-jobs-per-second", "1", "--max-requests-per-second", "1")
 	s.Until("an enrolment is refused", func() error {
-		r := s.TryAdmin("ca", "issue", "--role", "operator", "--fleet", "acme", "--id", rand.Text(), "--out", s.Path(rand.Text()))
+		var r lab.Result
+		for range 20 { // with no pause, in which the quota would recover
+			r = s.TryAdmin("ca", "issue", "--role", "operator", "--fleet", "acme", "--id", rand.Text(), "--out", s.Path(rand.Text()))
+			if r.Status != 0 {
+				break
+			}
+		}
 		return lab.Unless(strings.Contains(r.Err, "quota enrolments-per-second"), "%+v", r)
 	})
 	s.awaitRefusal(s.metrics["ca"], record.EnrolmentsQuota)

@@ -252,7 +252,7 @@ func (s site) browse(link, path string) string {
 func (s site) page() {
 	link := s.acme.try(s.acme.viewer, "page", "link", s.pageURL).Out
 	for path, own := range map[string]string{
-		"/": s.acme.jid, "/minions": "acme", "/job?jid=" + s.acme.jid: "web1", "/job?fleet=zenith&jid=" + s.zenith.jid: "no job has",
+		"/": s.acme.master.ID, "/minions": "acme", "/job?jid=" + s.acme.jid: "web1", "/job?fleet=zenith&jid=" + s.zenith.jid: "no job has",
 	} {
 		got := s.browse(link, path)
 		s.WantIn(path, got, own)

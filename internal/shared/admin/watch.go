@@ -83,7 +83,9 @@ func (w *Watch) Run(ctx context.Context, conn *bus.Conn) error {
 	}
 	for ctx.Err() == nil {
 		hurry := w.hurry.Next()
-		w.feed.sightings.Follow(ctx, conn, append(w.feed.served(""), identity.NoFleet))
+		if w.source.HasRoster() { // only a few sightings are kept of minions that are not on it yet
+			w.feed.sightings.Follow(ctx, conn, append(w.feed.served(""), identity.NoFleet))
+		}
 		w.confirm(ctx)
 		for _, name := range w.feed.refusals.expire() {
 			w.noteMinion(name)

@@ -195,9 +195,13 @@ func TestAClusterOfAnEarlierReleaseKeepsItsStreams(t *testing.T) {
 		publish(t, old, fmt.Sprint("TABLE.", min(i, 2)), 10)
 	}
 	publish(t, old, "PURGED.x", 10)
-	purged, err := old.Stream(t.Context(), "PURGED")
-	check(t, err)
-	check(t, purged.Purge(t.Context()))
+	briefly(t, func(ctx context.Context) error {
+		purged, err := old.Stream(ctx, "PURGED")
+		if err != nil {
+			return err
+		}
+		return purged.Purge(ctx)
+	})
 	s.awaitMessages(15, s.running...)
 	stop(s.running[0])
 	publish(t, old, "LOG.missed", 10) // by the node that goes first
@@ -243,7 +247,7 @@ func TestAClusterOfAnEarlierReleaseKeepsItsStreams(t *testing.T) {
 			caWaits("not every node has handed over")
 		}
 	}
-	check(t, natsd.CheckMigrated(t.Context(), theCA, "sg.ca.mark", true))
+	briefly(t, func(ctx context.Context) error { return natsd.CheckMigrated(ctx, theCA, "sg.ca.mark", true) })
 
 	now := s.owner()
 	for name, want := range want {
@@ -257,14 +261,27 @@ func TestAClusterOfAnEarlierReleaseKeepsItsStreams(t *testing.T) {
 	}
 
 	// What the CA does to the streams from now on stays.
-	check(t, now.DeleteStream(t.Context(), "LOG"))
+	briefly(t, func(ctx context.Context) error {
+		err := now.DeleteStream(ctx, "LOG")
+		if errors.Is(err, jetstream.ErrStreamNotFound) { // only the answer to an earlier try was lost
+			return nil
+		}
+		return err
+	})
 	check(t, s.migration(1).Run(t.Context()))
 	supply(t, s.ca, s.addr(0), 2)
 	eventually(t, func() error { return tryLogIn(t, s.ca.Issue(t, gatewayName), s.addr(1)) })
 	check(t, s.migration(1).Run(t.Context()))
-	if _, err := now.Stream(t.Context(), "LOG"); !errors.Is(err, jetstream.ErrStreamNotFound) {
-		t.Errorf("after a repeat, a deleted stream gives %v", err)
-	}
+	briefly(t, func(ctx context.Context) error {
+		_, err := now.Stream(ctx, "LOG")
+		if err == nil {
+			t.Fatal("a repeat has brought a deleted stream back")
+		}
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			return nil
+		}
+		return err
+	})
 }
 
 func TestALoneServerSaysWhyItCannotMigrate(t *testing.T) {

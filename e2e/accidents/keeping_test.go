@@ -59,7 +59,7 @@ func TestRemovedHostsAreForgotten(t *testing.T) {
 	s.saltKey(s.Masters[0], "-d", deleted.ID)
 	s.Run(s.Shim, "rekey", "--dir", stolen.ShimDir)
 	s.Admin("ca", "revoke", stolen.ID)
-	s.shows("Kept 1 whose certificates could still be used", "ca", "purge", "--revoked")
+	s.shows("Kept 1 whose certificates could still be used", "ca", "purge", "--revoked", stolen.ID)
 	s.Admin("ca", "revoke", leaves.ID, "--hand-back")
 
 	s.awaitStanding(leaves.ID, "absent")

@@ -31,7 +31,11 @@ func TestUpRunsRestartsAndStartsCold(t *testing.T) {
 	if mode := web.Status().Mode; mode != "direct" {
 		t.Errorf("the shim's TLS is %q", mode)
 	}
-	contains(t, l.Admin("status"), "gateway", "bridge", "1 connection(s)")
+	l.Until("the gateway's next advert has come", func() error {
+		status := l.Admin("status")
+		contains(t, status, "gateway", "bridge")
+		return lab.Unless(strings.Contains(status, "1 connection(s)"), "%s", status)
+	})
 	contains(t, l.Admin("minions"), "web1", "connected")
 	labtest.Refused(t, l.Try(upArgs(l)...), "another process is running")
 	members := len(roster(l))

@@ -92,15 +92,14 @@ func (c *client) step(s message.Step) message.Progress {
 	return p
 }
 
-// request signs a small request as the minion with id. Its Status is empty if
-// the bridge would not even open it.
-func (c *client) request(id string, kind message.Kind, body []byte) message.Reply {
+// head returns that of the next request as the minion with id.
+func (c *client) head(id string, kind message.Kind) message.RequestHead {
 	c.Helper()
 	if !c.bridge.Ready {
 		_, err := c.until(func(wire.Frame) bool { return c.bridge.Ready })
 		c.Check(err)
 	}
-	head := message.RequestHead{
+	return message.RequestHead{
 		Fleet:   c.cred.Name.Fleet,
 		Minion:  id,
 		Bridge:  c.bridge.ID,
@@ -108,9 +107,23 @@ func (c *client) request(id string, kind message.Kind, body []byte) message.Repl
 		Counter: uint64(time.Now().UnixMicro()),
 		Kind:    kind,
 	}
+}
+
+// request signs a small request as the minion with id.
+func (c *client) request(id string, kind message.Kind, body []byte) message.Reply {
+	c.Helper()
+	head := c.head(id, kind)
 	x, sealed, err := message.SealRequest(head, body, c.manifest.RequestKey, c.cred.Key)
 	c.Check(err)
-	p := c.step(message.Step{Op: message.Send, Exchange: x.ID, Epoch: c.manifest.Epoch.Fleet, Head: sealed.Head, Data: sealed.Body})
+	return c.exchange(x, sealed, false)
+}
+
+// exchange returns a reply with no Status if the bridge would not even open the request.
+func (c *client) exchange(x message.Exchange, sealed message.Sealed, inSession bool) message.Reply {
+	c.Helper()
+	p := c.step(message.Step{
+		Op: message.Send, Exchange: x.ID, Epoch: c.manifest.Epoch.Fleet, Head: sealed.Head, Data: sealed.Body, InSession: inSession,
+	})
 	for p.State == message.Pending {
 		p = c.step(message.Step{Op: message.Poll, Exchange: x.ID})
 	}

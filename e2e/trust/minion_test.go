@@ -20,6 +20,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/protocol/testca"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/salt/zmtp"
@@ -36,6 +37,7 @@ func TestMinionActsOnlyAsItself(t *testing.T) {
 	l.Populate(1, "victim")
 	thief := mustConnect(ctx, l, l.URL, issue(l, identity.Minion, "thief"))
 	checkLoads(thief)
+	checkSession(thief, mustConnect(ctx, l, l.URL, issue(l, identity.Minion, "other")))
 	checkOtherRoles(ctx, l, thief.cred)
 	checkLocalUser(ctx, l, l.Minions[0])
 	l.Masters[0].Command("victim", "test.ping")
@@ -46,6 +48,35 @@ func TestMinionActsOnlyAsItself(t *testing.T) {
 
 func pillarOf(id string) salt.Map {
 	return fields("cmd", "_pillar", "id", id, "ver", "2", "saltenv", "base").With("grains", fields("id", id).Pack())
+}
+
+func checkSession(owner, other *client) {
+	box, head := seal.NewSecret().Box(), owner.head("thief", message.KindTime)
+	head.Session = box.Public()
+	x, sealed, err := message.SealRequest(head, nil, owner.manifest.RequestKey, owner.cred.Key)
+	owner.Check(err)
+	session, err := message.OpenSession(box, owner.exchange(x, sealed, false).Session)
+	owner.Check(err)
+	ask := func(over *client, as string) message.Reply {
+		x, sealed, err = session.SealRequest(over.head(as, message.KindTime), nil)
+		over.Check(err)
+		return over.exchange(x, sealed, true)
+	}
+	if r := ask(owner, "thief"); r.Status != message.OK {
+		owner.Errorf("a request in the session got %+v", r)
+	}
+	other.Until("the bridge knows the other minion", func() error {
+		return lab.Unless(other.request("other", message.KindTime, nil).Status == message.OK, "it does not")
+	})
+	for what, r := range map[string]message.Reply{
+		"a replay":                     owner.exchange(x, sealed, true),
+		"another name in the session":  ask(owner, "victim"),
+		"the session on another's way": ask(other, "other"),
+	} {
+		if r.Status != "" {
+			owner.Errorf("%s got %+v", what, r)
+		}
+	}
 }
 
 func checkLoads(thief *client) {

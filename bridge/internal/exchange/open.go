@@ -6,10 +6,11 @@ import (
 	"fmt"
 
 	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
 )
 
-// runOpener takes first steps until ctx ends. Their signatures and key agreements are most of a bridge's work, so there is
-// an opener for each core, and it does those without the table's lock.
+// runOpener takes first steps until ctx ends. After a bridge's start each minion's first one has a signature and a key
+// agreement, which are dear. So there is an opener for each core, and it does those without the table's lock.
 func (s *Server) runOpener(ctx context.Context) {
 	for {
 		select {
@@ -39,7 +40,7 @@ func (s *Server) begin(c call) (*message.Progress, error) {
 	if !ok {
 		return nil, errors.New("the request is sealed to a key that is retired")
 	}
-	secret, head, err := message.OpenRequest(c.step.Exchange, c.step.Head, box, c.key)
+	secret, head, err := s.openHead(c, box)
 	if err != nil {
 		return nil, fmt.Errorf("the request is %w", err)
 	}
@@ -50,6 +51,16 @@ func (s *Server) begin(c call) (*message.Progress, error) {
 		return gone("the bridge has restarted"), nil
 	}
 	return s.admit(c, secret, head)
+}
+
+// openHead takes a head that is signed, or sealed in a session.
+func (s *Server) openHead(c call, box seal.Box) (message.Exchange, message.RequestHead, error) {
+	session := message.SessionOf(s.sessions, c.minion, c.key, c.step.Epoch)
+	if c.step.InSession {
+		return session.OpenRequest(c.step.Exchange, c.step.Head)
+	}
+	x, head, err := message.OpenRequest(c.step.Exchange, c.step.Head, box, c.key)
+	return x.Granting(session, head.Session), head, err
 }
 
 // preview spares the cost of opening a request that is open already, or for which there is no room.

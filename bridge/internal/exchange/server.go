@@ -34,7 +34,7 @@ import (
 // pollTime is how long a poll waits for the master. It is well within a gateway's CallTimeout.
 const pollTime = 3 * time.Second
 
-// Request is one that the minion's key has signed.
+// Request is one that the minion's key has signed, or that has come in its session.
 type Request struct {
 	Minion string
 	Head   message.RequestHead
@@ -71,14 +71,15 @@ type Config struct {
 // Server is safe for concurrent use.
 type Server struct {
 	Config
-	table   *table
-	countBy func(message.Status)
-	opening chan call // first steps, which wait for an opener
+	table    *table
+	countBy  func(message.Status)
+	opening  chan call   // first steps, which wait for an opener
+	sessions seal.Secret // from which they all are derived
 }
 
 // NewServer returns one that must be run.
 func NewServer(config Config) *Server {
-	s := &Server{Config: config, table: newTable(), opening: make(chan call, runtime.GOMAXPROCS(0))}
+	s := &Server{Config: config, table: newTable(), opening: make(chan call, runtime.GOMAXPROCS(0)), sessions: seal.NewSecret()}
 	s.countBy = metrics.Counters(config.Meters, "requests_total", "Requests of minions, by how they ended.", "status",
 		message.OK, message.Declined, message.Refused, message.Untaken, message.Unsure)
 	config.Meters.Gauge("requests_open", "Requests that wait for the master, or are being served.", func() float64 { return float64(s.Len()) })
@@ -94,22 +95,27 @@ func (s *Server) Len() int {
 
 // Run opens requests, and ends the exchanges that their shims have left, until ctx ends.
 func (s *Server) Run(ctx context.Context) {
-	var openers sync.WaitGroup
-	defer openers.Wait()
+	var workers sync.WaitGroup
+	defer workers.Wait()
 	for range cap(s.opening) {
-		openers.Go(func() { s.runOpener(ctx) })
+		workers.Go(func() { s.runOpener(ctx) })
 	}
-	isRevoked := func(id string) bool {
-		state := s.Roster.Minion(id).State
-		return state == record.Revoked || state == "" // or it has been forgotten since
-	}
+	workers.Go(func() { retry.Every(ctx, time.Minute, s.forgetRevoked) })
 	retry.Every(ctx, time.Second, func() {
 		s.table.mu.Lock()
 		defer s.table.mu.Unlock()
 		for _, id := range s.table.dropAbandoned() {
 			s.Tally.Note("request abandoned", errors.New("its shim stopped asking, or is too slow"), "minion", id)
 		}
-		s.table.forgetRevoked(isRevoked)
+	})
+}
+
+func (s *Server) forgetRevoked() {
+	s.table.mu.Lock()
+	defer s.table.mu.Unlock()
+	s.table.forgetRevoked(func(id string) bool {
+		state := s.Roster.Minion(id).State
+		return state == record.Revoked || state == "" // or it has been forgotten since
 	})
 }
 

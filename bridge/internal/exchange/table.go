@@ -156,6 +156,9 @@ func (t *table) drop(x *exchange) {
 
 // dropAbandoned returns the minion of each exchange that it has dropped.
 func (t *table) dropAbandoned() (minions []string) {
+	if t.count == 0 {
+		return nil
+	}
 	for _, p := range t.peers {
 		for _, x := range p.open {
 			isIdle := time.Since(x.touched) > maxIdle
@@ -204,6 +207,9 @@ func (t *table) once(ctx context.Context, p *peer, id uint64, inBatch bool, post
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(p.posting, id)
+	if len(p.posting) == 0 {
+		p.posting = nil // an idle minion keeps no map
+	}
 	switch {
 	case reply.Status != message.OK:
 	case inBatch:

@@ -48,19 +48,37 @@ func Pack(plain []byte) Packed { return bytes.Clone(packWithRoom(plain)) }
 func packWithRoom(plain []byte) []byte {
 	const deflateOverhead = 1 << 10 // one part in so many, at worst
 	room := make([]byte, 0, len(plain)+len(plain)/deflateOverhead+16+seal.Overhead)
-	if len(plain) > 512 {
+	if len(plain) > 512 && mayShrink(plain) {
 		packed := bytes.NewBuffer(append(room, deflated))
-		w := compressors.Get().(*flate.Writer) //nolint:errcheck // the pool holds nothing else
-		w.Reset(packed)
-		_, err := w.Write(plain)
-		err = errors.Join(err, w.Close())
-		w.Reset(nil)
-		compressors.Put(w)
-		if err == nil && packed.Len() <= len(plain) {
+		if err := deflate(packed, plain); err == nil && packed.Len() <= len(plain) {
 			return packed.Bytes()
 		}
 	}
 	return append(append(room, stored), plain...)
+}
+
+func deflate(to io.Writer, plain []byte) error {
+	w := compressors.Get().(*flate.Writer) //nolint:errcheck // the pool holds nothing else
+	defer compressors.Put(w)
+	defer w.Reset(nil)
+	w.Reset(to)
+	_, err := w.Write(plain)
+	return errors.Join(err, w.Close())
+}
+
+// mayShrink tries samples from all over a large message. Most large files are archives, on which compression is wasted.
+func mayShrink(plain []byte) bool {
+	const samples, sampleSize = 32, 512
+	if len(plain) < 8*samples*sampleSize {
+		return true
+	}
+	sample := make([]byte, 0, samples*sampleSize)
+	for i := range samples {
+		at := (2*i + 1) * (len(plain) / samples / 2)
+		sample = append(sample, plain[at:at+sampleSize]...)
+	}
+	var packed bytes.Buffer
+	return deflate(&packed, sample) == nil && packed.Len() < len(sample)
 }
 
 // SealBody compresses and seals a message.
@@ -81,9 +99,14 @@ func openWithin(key seal.Secret, label seal.Label, sealed []byte, limit int) ([]
 		return nil, ErrTooLarge
 	}
 	packed, err := key.Open(label, sealed)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
+	}
+	return unpack(packed, limit)
+}
+
+func unpack(packed []byte, limit int) ([]byte, error) {
+	switch {
 	case len(packed) > 0 && packed[0] == stored:
 		return packed[1:], nil
 	case len(packed) > 0 && packed[0] == deflated:

@@ -63,3 +63,15 @@ func TestAnUnknownOrCutEncodingIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestALargeBodyIsCompressedIfMuchOfItShrinks(t *testing.T) {
+	const size = 1 << 20
+	for name, text := range map[string][2]int{"start": {0, size / 4}, "middle": {size / 3, size / 2}, "end": {size * 3 / 4, size}} {
+		plain := make([]byte, size)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(plain)
+		clear(plain[text[0]:text[1]])
+		if packed := Pack(plain); len(packed) > size*9/10 {
+			t.Errorf("with zeros at its %s it takes %d bytes", name, len(packed))
+		}
+	}
+}

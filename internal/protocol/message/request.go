@@ -19,7 +19,7 @@ const (
 // MaxExchanges is how many requests one minion may have open at a bridge.
 const MaxExchanges = 32
 
-// ExchangeID names one request and its reply. It is HPKE's encapsulated key.
+// ExchangeID names one request and its reply. It is HPKE's encapsulated key, or random in a session.
 type ExchangeID [32]byte
 
 // Kind says what a request's body is.
@@ -52,6 +52,8 @@ type RequestHead struct {
 	Receipt  bool       `msgpack:"receipt,omitempty"` // it is a job's return, whose receipt the bridge may write
 	Pinned   bool       `msgpack:"pinned,omitempty"`  // it belongs to this master, which serves it even if it takes no new work
 	Body     Extent     `msgpack:"body"`
+
+	Session seal.BoxKey `msgpack:"session,omitempty"` // asks for one, sealed to this key
 }
 
 type signedHead struct {
@@ -66,6 +68,15 @@ type Sealed struct{ Head, Body []byte }
 type Exchange struct {
 	ID     ExchangeID
 	secret seal.Secret
+
+	granted   Session
+	grantedTo seal.BoxKey
+}
+
+// Granting returns x with a session that its reply hands to the holder of a key.
+func (x Exchange) Granting(session Session, to seal.BoxKey) Exchange {
+	x.granted, x.grantedTo = session, to
+	return x
 }
 
 // SealRequest fills in head's Exchange and Body, signs it, and seals it and
@@ -75,15 +86,23 @@ func SealRequest(head RequestHead, body []byte, to seal.BoxKey, signer *ecdsa.Pr
 	if err != nil {
 		return Exchange{}, Sealed{}, err
 	}
-	x := Exchange{ExchangeID(enc), secret}
-	body, err = SealBody(secret, requestBodyLabel, body)
+	x := Exchange{ID: ExchangeID(enc), secret: secret}
+	packed, body, err := x.sealBody(head, body)
 	if err != nil {
 		return Exchange{}, Sealed{}, err
 	}
-	head.Exchange, head.Body = x.ID, extentOf(body)
-	packed := pack.Encode(head)
 	sig, err := seal.Sign(signer, requestLabel, packed)
 	return x, Sealed{secret.Seal(requestLabel, pack.Encode(signedHead{packed, sig})), body}, err
+}
+
+// sealBody also packs the head, with the exchange and that body in it.
+func (x Exchange) sealBody(head RequestHead, plain []byte) (packedHead, body []byte, err error) {
+	body, err = SealBody(x.secret, requestBodyLabel, plain)
+	if err != nil {
+		return nil, nil, err
+	}
+	head.Exchange, head.Body = x.ID, extentOf(body)
+	return pack.Encode(head), body, nil
 }
 
 // OpenRequest returns the head of a request that signer made. The caller checks
@@ -100,14 +119,20 @@ func OpenRequest(id ExchangeID, sealedHead []byte, box seal.Box, signer seal.Pub
 	if err != nil {
 		return Exchange{}, RequestHead{}, err
 	}
-	head, err := pack.Decode[RequestHead](signed.Head)
+	x := Exchange{ID: id, secret: secret}
+	head, err := x.readHead(signed.Head)
+	return x, head, err
+}
+
+func (x Exchange) readHead(packed []byte) (RequestHead, error) {
+	head, err := pack.Decode[RequestHead](packed)
 	if err != nil {
-		return Exchange{}, RequestHead{}, err
+		return RequestHead{}, err
 	}
-	if head.Exchange != id {
-		return Exchange{}, RequestHead{}, seal.ErrForged
+	if head.Exchange != x.ID {
+		return RequestHead{}, seal.ErrForged
 	}
-	return Exchange{id, secret}, head, checkSize(head.Body.Size)
+	return head, checkSize(head.Body.Size)
 }
 
 func openHead[T any](key seal.Secret, label seal.Label, sealed []byte) (T, error) {
@@ -150,6 +175,8 @@ type Reply struct {
 
 	TooLarge  bool `msgpack:"too_large,omitempty"` // it is Refused, as the answer is above MaxSize
 	Receipted bool `msgpack:"receipted,omitempty"` // the ledger has the return's receipt
+
+	Session []byte `msgpack:"session,omitempty"` // for OpenSession
 }
 
 // SealReply seals r for the shim that made the request.
@@ -167,6 +194,9 @@ func (x Exchange) SealReply(r Reply) Sealed {
 		body = bytes.Clone(body)
 	}
 	head.Size = len(body)
+	if x.grantedTo != nil {
+		head.Session, _ = x.granted.sealTo(x.grantedTo) // a shim that has sent no real key goes on signing
+	}
 	return Sealed{key.Seal(replyLabel, pack.Encode(head)), body}
 }
 
@@ -179,7 +209,11 @@ func (x Exchange) OpenReply(sealedHead []byte) (Reply, error) {
 	return r, checkSize(r.Size)
 }
 
-// OpenReplyBody returns the reply's body.
+// OpenReplyBody returns the reply's body. It overwrites the sealed one.
 func (x Exchange) OpenReplyBody(body []byte) ([]byte, error) {
-	return OpenBody(x.secret.Derive(replyLabel, nil), replyBodyLabel, body)
+	packed, err := x.secret.Derive(replyLabel, nil).OpenInPlace(replyBodyLabel, body)
+	if err != nil {
+		return nil, err
+	}
+	return unpack(packed, MaxSize)
 }

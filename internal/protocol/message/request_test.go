@@ -30,13 +30,13 @@ func TestARequestGetsItsReply(t *testing.T) {
 		t.Fatalf("the bridge got %+v, %q, %v", head, body, err)
 	}
 	sealed := bridge.SealReply(Reply{Status: OK, Body: []byte("password")})
+	carried := string(bytes.Join([][]byte{request.Head, request.Body, sealed.Head, sealed.Body}, nil))
 	reply, err := shim.OpenReply(sealed.Head)
 	check(t, err)
 	body, err = shim.OpenReplyBody(sealed.Body)
 	if err != nil || reply.Status != OK || reply.Size != len(sealed.Body) || string(body) != "password" {
 		t.Errorf("the shim got %+v, %q, %v", reply, body, err)
 	}
-	carried := string(bytes.Join([][]byte{request.Head, request.Body, sealed.Head, sealed.Body}, nil))
 	for _, word := range []string{"counter", "_pillar", "status", "password"} {
 		if strings.Contains(carried, word) {
 			t.Errorf("a gateway can read %q", word)
@@ -72,8 +72,8 @@ func TestNothingMovesBetweenExchanges(t *testing.T) {
 		"another exchange's reply":   errorOf(y.OpenReply(reply.Head)),
 		"another reply's body":       errorOf(y.OpenReplyBody(reply.Body)),
 		"the request as reply":       errorOf(x.OpenReply(request.Head)),
-		"its body as the reply's":    errorOf(x.OpenReplyBody(request.Body)),
-		"a reply's head as its body": errorOf(x.OpenReplyBody(reply.Head)),
+		"its body as the reply's":    errorOf(x.OpenReplyBody(bytes.Clone(request.Body))),
+		"a reply's head as its body": errorOf(x.OpenReplyBody(bytes.Clone(reply.Head))),
 	} {
 		if !errors.Is(err, seal.ErrForged) {
 			t.Errorf("%s gave %v", why, err)

@@ -22,6 +22,8 @@ type Step struct {
 	Epoch    uint32     `msgpack:"epoch,omitempty"` // of the fleet's key; with piece 0
 	Head     []byte     `msgpack:"head,omitempty"`  // with piece 0
 	Data     []byte     `msgpack:"data,omitempty"`
+
+	InSession bool `msgpack:"session,omitempty"` // with piece 0
 }
 
 // Begins reports whether a packed Step is the first of its exchange.

@@ -108,8 +108,15 @@ func (s Secret) SealInPlace(label Label, plain []byte) []byte {
 }
 
 // Open reverses Seal.
-func (s Secret) Open(label Label, sealed []byte) ([]byte, error) {
-	plain, err := s.aead().Open(nil, nil, sealed, label.bytes())
+func (s Secret) Open(label Label, sealed []byte) ([]byte, error) { return s.open(nil, label, sealed) }
+
+// OpenInPlace is Open that overwrites sealed, also if it fails.
+func (s Secret) OpenInPlace(label Label, sealed []byte) ([]byte, error) {
+	return s.open(sealed[:0], label, sealed)
+}
+
+func (s Secret) open(into []byte, label Label, sealed []byte) ([]byte, error) {
+	plain, err := s.aead().Open(into, nil, sealed, label.bytes())
 	if err != nil {
 		return nil, ErrForged
 	}

@@ -20,8 +20,9 @@ var ErrRefused = errors.New("refused")
 
 // Client puts sealed requests to the fleet's bridges. It is safe for concurrent use.
 type Client struct {
-	uplink  *Uplink
-	counter atomic.Uint64 // of the last request
+	uplink   *Uplink
+	counter  atomic.Uint64 // of the last request
+	sessions sessions
 }
 
 // NewClient returns a client that calls through u.
@@ -70,12 +71,21 @@ func (c *Client) Exchange(ctx context.Context, bridge wire.Bridge, r Request) (m
 		Fleet: self.Name.Fleet, Minion: self.Name.ID, Bridge: bridge.ID, Boot: bridge.Boot,
 		Counter: c.nextCounter(0), Kind: r.Kind, Hold: r.Once, Outbox: r.Outbox, Start: r.Start, Receipt: r.Receipt, Pinned: r.Pinned,
 	}
-	secret, sealed, err := message.SealRequest(head, r.Body, manifest.RequestKey, self.Key)
+	scope := sessionScope{bridge.ID, bridge.Boot, manifest.Epoch.Fleet, string(self.Chain[0].RawSubjectPublicKeyInfo)}
+	session, inSession := c.sessions.find(scope)
+	var secret message.Exchange
+	var sealed message.Sealed
+	if inSession {
+		secret, sealed, err = session.SealRequest(head, r.Body)
+	} else {
+		head.Session = c.sessions.ownBox().Public()
+		secret, sealed, err = message.SealRequest(head, r.Body, manifest.RequestKey, self.Key)
+	}
 	if err != nil {
 		return message.Reply{Status: message.Refused, Reason: err.Error(), TooLarge: errors.Is(err, message.ErrTooLarge)}, nil
 	}
 	x := exchange{Exchange: secret, client: c, bridge: bridge, request: r, large: len(sealed.Body) > message.PieceSize}
-	first, err := x.send(ctx, manifest.Epoch.Fleet, sealed)
+	first, err := x.send(ctx, message.Step{Epoch: scope.epoch, InSession: inSession}, sealed)
 	var reply message.Reply
 	if err == nil {
 		reply, err = x.receive(ctx, first)
@@ -83,9 +93,13 @@ func (c *Client) Exchange(ctx context.Context, bridge wire.Bridge, r Request) (m
 	if err != nil || r.Once || message.Pieces(reply.Size) > 1 {
 		c.uplink.Tasks.Go(x.release)
 	}
+	if errors.Is(err, errDropped) { // the session may be why, and a signed request always gets a new one
+		c.sessions.forget(bridge.ID)
+	}
 	if err != nil {
 		return reply, fmt.Errorf("bridge %.80q: %w", bridge.ID, err)
 	}
+	c.sessions.take(scope, reply)
 	if reply.Status == message.Stale {
 		c.nextCounter(reply.Floor)
 	}

@@ -22,6 +22,8 @@ const (
 	transferPatience = 50 * time.Second
 )
 
+var errDropped = errors.New("it dropped the request")
+
 // exchange is one attempt at a request, bound to one process of one bridge.
 type exchange struct {
 	message.Exchange
@@ -95,9 +97,10 @@ func (c *Client) windowSize(load cargo) int {
 	return link.windowFor(load).width()
 }
 
-// send returns the first piece of the reply.
-func (x exchange) send(ctx context.Context, epoch uint32, sealed message.Sealed) (message.Progress, error) {
-	progress, err := x.step(ctx, message.Step{Op: message.Send, Epoch: epoch, Head: sealed.Head, Data: message.Piece(sealed.Body, 0)})
+// send completes the first step, and returns the first piece of the reply.
+func (x exchange) send(ctx context.Context, first message.Step, sealed message.Sealed) (message.Progress, error) {
+	first.Op, first.Head, first.Data = message.Send, sealed.Head, message.Piece(sealed.Body, 0)
+	progress, err := x.step(ctx, first)
 	if err == nil && progress.State == message.Stored {
 		err = x.client.eachPiece(ctx, outbound, 1, message.Pieces(len(sealed.Body)), func(ctx context.Context, i int) error {
 			_, err := x.step(ctx, message.Step{Op: message.Send, Index: i, Data: message.Piece(sealed.Body, i)})
@@ -129,7 +132,7 @@ func (x exchange) step(ctx context.Context, step message.Step) (message.Progress
 		switch {
 		case err != nil:
 		case progress.State == message.Gone:
-			return progress, fmt.Errorf("it dropped the request: %.200s", progress.Reason)
+			return progress, fmt.Errorf("%w: %.200s", errDropped, progress.Reason)
 		case progress.State == message.Busy:
 			err = fmt.Errorf("it is busy: %.200s", progress.Reason)
 			patience = busyPatience

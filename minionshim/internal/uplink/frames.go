@@ -8,9 +8,11 @@ import (
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
-	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 )
+
+// ownBeat is longer than a gateway waits between its heartbeats, so an idle shim only answers those.
+const ownBeat = wire.Heartbeat - 200*time.Millisecond
 
 // Use makes l the link for all calls, and serves it until it ends or the shim's tasks do.
 func (u *Uplink) Use(l *Link) {
@@ -54,7 +56,7 @@ func (u *Uplink) read(l *Link) error {
 			u.Tally.Note("the gateway warns", f.Notice.Err())
 		case f.Move != nil:
 			move()
-		case f.Ping != nil && f.Ping.Answer:
+		case f.Ping != nil: // answering a heartbeat at once spares both ends a wake-up, and the line a packet
 			l.pinged.Store(true)
 			l.wakeSender()
 		}
@@ -63,7 +65,7 @@ func (u *Uplink) read(l *Link) error {
 
 // sendControlFrames sends every frame that is not a call. A failed send ends read too.
 func (u *Uplink) sendControlFrames(ctx context.Context, l *Link) {
-	beat := time.NewTicker(wire.Heartbeat - time.Second - retry.Upto(3*time.Second))
+	beat := time.NewTicker(ownBeat)
 	defer beat.Stop()
 	leave := func(why wire.Reason) {
 		defer time.AfterFunc(time.Second, l.Close).Stop()
@@ -89,6 +91,7 @@ func (u *Uplink) sendControlFrames(ctx context.Context, l *Link) {
 		}
 		owesPing := l.pinged.Swap(false)
 		if owesPing {
+			beat.Reset(ownBeat)
 			_ = l.Send(wire.Frame{Ping: &wire.Ping{}})
 		}
 		owesHello := l.greet.Swap(false)

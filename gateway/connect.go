@@ -67,7 +67,8 @@ func (g *gateway) admit(stream net.Conn, socket *pendingConn, chain []*x509.Cert
 	defer clear(chain) // TLS would keep them parsed, which is a third of a session's memory
 	conn := wire.NewConn(stream, socket)
 	defer conn.Release()
-	member, hello, err := g.greet(conn, chain)
+	entry, hello, err := g.greet(conn, chain)
+	member := entry.Value
 	switch {
 	case member.State == record.Suspended && fault.CauseOf(err) == fault.Suspended:
 		g.recordRefusal(member.Name, address, err)
@@ -79,7 +80,7 @@ func (g *gateway) admit(stream net.Conn, socket *pendingConn, chain []*x509.Cert
 	default:
 		s = newSession(g, socket.Socket, stream, member, address, hello)
 		s.hasMandate = identity.MandateIn(chain[0]) != ""
-		err = g.register(s, hello.Cursor)
+		err = g.register(s, entry, hello.Cursor)
 		if err == nil {
 			socket.admit()
 			g.meters.connections.Add(1)
@@ -104,7 +105,7 @@ func (g *gateway) tellOfRefusal(m record.Member, chain []*x509.Certificate, why 
 	g.refusals.Tell(who, why)
 }
 
-func (g *gateway) greet(conn *wire.Conn, chain []*x509.Certificate) (m record.Member, hello wire.Hello, err error) {
+func (g *gateway) greet(conn *wire.Conn, chain []*x509.Certificate) (m roster.Entry, hello wire.Hello, err error) {
 	name, err := g.roster.Trust.Verify(chain, identity.Minion, time.Now())
 	stray := fault.WithHint(err, "enrol this host with `saltgate-shim join`")
 	if name.Role == identity.Admin {
@@ -114,8 +115,11 @@ func (g *gateway) greet(conn *wire.Conn, chain []*x509.Certificate) (m record.Me
 	if err != nil && !isOutOfDate {
 		return m, hello, fault.Foreign.Wrap(stray)
 	}
-	m = g.roster.Member(name)
-	unadmitted := g.checkMember(name, seal.PublicKeyOf(chain[0].PublicKey))
+	m, unread := g.lookUp(name)
+	if unread != nil {
+		return m, hello, unread
+	}
+	unadmitted := cmp.Or(m.Value.Admit(name, seal.PublicKeyOf(chain[0].PublicKey)), g.roster.CheckFleet(name.Fleet))
 	switch {
 	case fault.CauseOf(unadmitted) == fault.Suspended: // first, as it cannot renew until it is let back
 		return m, hello, unadmitted
@@ -142,7 +146,7 @@ func (g *gateway) welcome() wire.Frame {
 	return wire.Frame{Welcome: &wire.Welcome{Version: wire.Version, Time: time.Now(), Region: g.Region}}
 }
 
-func (g *gateway) register(s *session, cursor []byte) error {
+func (g *gateway) register(s *session, entry roster.Entry, cursor []byte) error {
 	if err := g.awaitJobs(s.fleet); err != nil {
 		return err
 	}
@@ -155,38 +159,9 @@ func (g *gateway) register(s *session, cursor []byte) error {
 		return err
 	}
 	// A revocation or a drain since the greeting has not seen the session.
-	err = errors.Join(g.checkMember(s.name, s.key), g.whyNotReady())
+	err = errors.Join(g.roster.CheckCurrent(entry), g.roster.CheckFleet(fleet), g.whyNotReady())
 	if err != nil {
 		s.fleet.remove(s)
 	}
 	return err
-}
-
-// closeUnadmitted cuts the connections that m no longer admits.
-func (g *gateway) closeUnadmitted(m record.Member) {
-	if m.Name.Role != identity.Minion {
-		return
-	}
-	for _, s := range g.fleet(m.Name.Fleet).of(m.Name.ID) {
-		if err := m.Admit(s.name, s.key); err != nil {
-			g.Log.Info("cutting a connection", fault.Attr(err))
-			s.dismiss(err)
-		}
-	}
-}
-
-// checkMember reports why the holder of key is not served as name.
-func (g *gateway) checkMember(name identity.Name, key seal.PublicKey) error {
-	return cmp.Or(g.roster.Member(name).Admit(name, key), g.roster.CheckFleet(name.Fleet))
-}
-
-// takeManifest hands a manifest on to the fleet's shims, or cuts them off if it says so.
-func (g *gateway) takeManifest(m roster.Manifest) {
-	f := g.fleet(m.Value.Fleet)
-	why := m.Value.State.Check(f.name)
-	if why == nil {
-		f.setManifest(m.Signed)
-		return
-	}
-	f.dismissAll(why)
 }

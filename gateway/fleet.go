@@ -222,7 +222,7 @@ func (g *gateway) takeBridge(name string, advert bus.BridgeAdvert, err error) {
 		delete(f.adverts, b.ID)
 	}
 	f.mu.Unlock()
-	f.publishBridges(g.roster)
+	f.publishBridges(g.roster.Roster)
 }
 
 // publishBridges tells the shims which bridges are live, if that has changed.

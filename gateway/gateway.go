@@ -18,6 +18,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -65,7 +66,8 @@ type gateway struct {
 	tally        *tally.Tally
 	meters       meters
 	refusals     bus.RefusalNews
-	roster       *roster.Roster
+	roster       *roster.Sparse
+	rosterIsBack atomic.Bool // and the sessions have not been checked against it since
 	peers        presence.Table
 	health       health
 	calls        calls
@@ -108,7 +110,7 @@ func serve(ctx context.Context, config Config, listener net.Listener, failed fun
 		boot:    rand.Text(),
 		started: time.Now(),
 		tally:   tally.New(config.Log),
-		roster:  roster.New(config.Identity.Current().Trust),
+		roster:  roster.NewSparse(config.Identity.Current().Trust, roster.OpenArchive(config.Identity.Dir)),
 		relays:  newRelayGate(),
 		jobs:    jobReaders{memory: share.Pool{Size: maxLogBytes}},
 		fleets:  map[string]*fleet{},
@@ -121,11 +123,11 @@ func serve(ctx context.Context, config Config, listener net.Listener, failed fun
 		quiet:   make(chan struct{}, maxIdleTests),
 		sighted: sightings{pending: map[identity.Name]*bus.Sighting{}},
 	}
-	g.roster.Archive = roster.OpenArchive(config.Identity.Dir)
 	witness := &roster.Witness{Archive: g.roster.Archive, CA: config.Identity.Client, Tally: g.tally}
 	rosterIsLive := func(live bool) {
 		g.health.roster.Store(live)
 		witness.SetLive(live)
+		g.rosterIsBack.Store(live)
 	}
 	g.roster.OnMember = func(_, now record.Member) { g.closeUnadmitted(now) }
 	g.roster.OnManifest = g.takeManifest
@@ -166,7 +168,8 @@ func serve(ctx context.Context, config Config, listener net.Listener, failed fun
 	if err := g.subscribe(); err != nil {
 		return err
 	}
-	g.workers.Go(func() { g.conn.Tail(g.life, g.roster.Reader(bus.Any, g.tally, rosterIsLive)) })
+	g.workers.Go(func() { g.conn.Tail(g.life, g.roster.Reader(g.conn, g.tally, rosterIsLive)) })
+	g.workers.Go(func() { retry.Every(g.life, time.Second, g.recheckSessions) })
 	g.workers.Go(func() { g.conn.StayNear(g.life, g.Identity.ReachedNATS) })
 	g.workers.Go(g.writeSightings)
 	g.workers.Go(g.watchHealth)
@@ -220,6 +223,6 @@ func (g *gateway) sweep() {
 	for _, f := range g.allFleets() {
 		f.dropExpiredJobs()
 		f.requests.sample()
-		f.publishBridges(g.roster)
+		f.publishBridges(g.roster.Roster)
 	}
 }

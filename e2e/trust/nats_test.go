@@ -152,7 +152,7 @@ func TestOwnerOfNATSAdmitsNobody(t *testing.T) {
 		}
 		for _, g := range l.Gateways {
 			l.AwaitStatus(g.URL()+"/readyz", http.StatusOK)
-			if _, err := connect(ctx, l, g.URL(), load(l, web2.ShimDir)); err == nil || !strings.Contains(err.Error(), "revoked") {
+			if _, err := connect(ctx, l, g.URL(), load(l, web2.ShimDir)); err == nil || !strings.Contains(err.Error(), "cannot read the roster") {
 				t.Errorf("%s answers a revoked minion with %v", g.ID, err)
 			}
 		}

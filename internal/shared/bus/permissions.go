@@ -64,7 +64,7 @@ func (p *Permissions) allowCA() {
 
 func (p *Permissions) allowGateway() {
 	p.publish(guarded+"sg.call.>", Intake(AllPresence(Any)), LiveGateways, Joins(Any), RollCall(Any), Refusals(Any))
-	p.publish("$JS.API.DIRECT.GET.*." + AllPieces(Any))
+	p.publish("$JS.API.DIRECT.GET.*."+AllPieces(Any), "$JS.API.STREAM.MSG.GET."+string(RosterStream))
 	p.subscribe("sg.answer.>", Bridges(Any), Gateways, Joins(Any), RollCall(Any))
 	p.read(Any, Any, Roster(Any), Jobs(Any))
 }

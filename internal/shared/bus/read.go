@@ -61,6 +61,8 @@ type Reader struct {
 	// Live, if set, is told when Each has seen all that was stored, and when
 	// that may no longer be so.
 	Live func(bool)
+	// Prepare, if set, runs each time before Tail starts to read, and returns the After for that time.
+	Prepare func(context.Context) (after uint64, err error)
 }
 
 // Tail runs r until ctx ends. After any break it starts from the beginning, as
@@ -69,14 +71,21 @@ type Reader struct {
 func (c *Conn) Tail(ctx context.Context, r Reader) {
 	backoff := retry.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
 	var logged time.Time
+	caughtUp := func() bool {
+		backoff.Reset()
+		if r.Live != nil {
+			r.Live(true)
+		}
+		return true
+	}
 	for range c.Linked.Whenever(ctx, c.IsConnected) {
-		err := c.read(ctx, r, placementTime, func() bool {
-			backoff.Reset()
-			if r.Live != nil {
-				r.Live(true)
-			}
-			return true
-		})
+		var err error
+		if r.Prepare != nil {
+			r.After, err = r.Prepare(ctx)
+		}
+		if err == nil {
+			err = c.read(ctx, r, placementTime, caughtUp)
+		}
 		if ctx.Err() != nil {
 			return
 		}

@@ -42,6 +42,11 @@ func KeyOf(subject string) string { return strings.TrimPrefix(subject, "sg.") }
 // Roster matches a fleet's members and manifest.
 func Roster(fleet string) string { return "sg.roster." + fleet + ".>" }
 
+// RosterParts returns filters that together match the manifests, the bridges, and the members of no fleet.
+func RosterParts() []string {
+	return []string{Roster(identity.NoFleet), "sg.roster.*." + string(identity.Bridge) + ".*", Record(record.ManifestKey(Any))}
+}
+
 // Jobs carries a fleet's JobMessages.
 func Jobs(fleet string) string { return "sg.jobs." + fleet }
 

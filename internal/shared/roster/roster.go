@@ -34,6 +34,8 @@ type Roster struct {
 	OnManifest func(Manifest)
 	// Archive, if set, gets each record, and bars older ones also after a restart.
 	Archive *Archive
+	// IsGivenVerified says that whoever calls Apply has checked each record's signature and key.
+	IsGivenVerified bool
 
 	mu        sync.RWMutex
 	versions  map[string]uint64
@@ -86,19 +88,25 @@ func New(trust *identity.Trust) *Roster {
 
 // Reader returns the reader that keeps r up to date for one fleet, or bus.Any.
 func (r *Roster) Reader(fleet string, refused *tally.Tally, live func(bool)) bus.Reader {
+	return newReader(fleet, r.Apply, r.sweep, refused, live)
+}
+
+func newReader(
+	fleet string, apply func(key string, data []byte) error, sweep func(stored map[string]bool), refused *tally.Tally, live func(bool),
+) bus.Reader {
 	stored := map[string]bool{} // the keys so far; nil once all have been read
 	each := func(m bus.Stored) {
 		key := bus.KeyOf(m.Subject)
 		if stored != nil {
 			stored[key] = true
 		}
-		if err := r.Apply(key, m.Data); err != nil {
+		if err := apply(key, m.Data); err != nil {
 			refused.Note("roster record refused", fault.WithHint(err, "unless NATS was just restored, somebody is writing to it who should not"))
 		}
 	}
 	setLive := func(isLive bool) {
 		if isLive {
-			r.sweep(stored)
+			sweep(stored)
 			stored = nil
 		} else {
 			stored = map[string]bool{}
@@ -140,7 +148,7 @@ func (r *Roster) Apply(key string, data []byte) (err error) {
 	}
 	switch {
 	case version < seen && version > 0:
-		return fmt.Errorf("record %.400q was rolled back from version %d to %d", key, seen, version)
+		return rolledBack(key, seen, version)
 	case IsManifestKey(key):
 		err = r.applyManifest(key, data)
 	default:
@@ -152,13 +160,17 @@ func (r *Roster) Apply(key string, data []byte) (err error) {
 	return err
 }
 
+func rolledBack(key string, from, to uint64) error {
+	return fmt.Errorf("record %.400q was rolled back from version %d to %d", key, from, to)
+}
+
 // IsManifestKey reports whether a key of the roster is a manifest's, and not a member's.
 func IsManifestKey(key string) bool {
 	return strings.HasSuffix(key, ".manifest") && strings.Count(key, ".") == 2
 }
 
 func (r *Roster) applyManifest(key string, data []byte) error {
-	rec, err := record.Open[record.Manifest](r.Trust, key, data)
+	rec, err := open[record.Manifest](r, key, data)
 	if err != nil {
 		return err
 	}
@@ -184,16 +196,28 @@ func (r *Roster) forgetManifest(fleet string) {
 	delete(r.manifests, fleet)
 }
 
+func open[T any](r *Roster, key string, data []byte) (record.Record[T], error) {
+	if r.IsGivenVerified {
+		return record.Reopen[T](data)
+	}
+	return record.Open[T](r.Trust, key, data)
+}
+
+func (r *Roster) openMember(key string, data []byte) (record.Record[record.Member], error) {
+	rec, err := open[record.Member](r, key, data)
+	// The CA signs other records too, and versions count only within a key.
+	if err == nil && key != record.MemberKey(rec.Value.Name) {
+		err = fmt.Errorf("record %.400q is not a member's", key)
+	}
+	return rec, err
+}
+
 func (r *Roster) applyMember(key string, data []byte) error {
-	rec, err := record.Open[record.Member](r.Trust, key, data)
+	rec, err := r.openMember(key, data)
 	if err != nil {
 		return err
 	}
 	name := rec.Value.Name
-	// The CA signs other records too, and versions count only within a key.
-	if key != record.MemberKey(name) {
-		return fmt.Errorf("record %.400q is not a member's", key)
-	}
 	old := r.Member(name)
 	switch {
 	case !rec.Gone:

@@ -158,7 +158,7 @@ func (s *server) run(ctx context.Context, listener net.Listener, embedded *natsd
 		tasks.Go(s.everySecond("cannot keep the logins of NATS up", cluster.Refresh))
 	}
 	tasks.Go(s.everySecond("cannot keep the records up", s.maintain))
-	tasks.Go(keepMemoryLow, func(ctx context.Context) { s.warden.Run(ctx, meter) })
+	tasks.Go(func(ctx context.Context) { s.warden.Run(ctx, meter) })
 	tasks.Go(s.loops...)
 	advertiser := &advertiser{conn: conn, dir: s.Dir.Path, holdsNATS: embedded != nil, brokenWays: s.watch.BrokenWays}
 	if err := advertiser.answerRollCalls(); err != nil {

@@ -30,7 +30,7 @@ func quotaFlags(cmd *cobra.Command) quotaValues {
 	add(record.JobsQuota, "`number` of jobs a second", int64(first.Jobs))
 	add(record.RequestsQuota, "`number` of its minions' requests a second, at each gateway", int64(first.Requests))
 	add(record.InFlightQuota, "`size` of the jobs that have not expired", first.InFlight>>20)
-	add(record.StoredQuota, "`size` of the fleet's grains, mine, verdicts and presence", first.Stored>>20)
+	add(record.StoredQuota, "`size` of the fleet's grains, mine and verdicts", first.Stored>>20)
 	add(record.MessagesQuota, "`number` of messages a second that its bridges may send unasked", int64(first.Messages))
 	return values
 }

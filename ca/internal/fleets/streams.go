@@ -24,9 +24,14 @@ type madeFor struct {
 	limits  bus.Sizes
 }
 
+// presenceOfOne is room for a minion's sightings by eight gateways, which is as many as a reader keeps.
+const presenceOfOne = 8 * 320
+
 func (f fleet) sizes() bus.Sizes {
 	quotas := f.Quotas.OrDefaults()
-	return bus.Sizes{InFlight: quotas.InFlight, Stored: quotas.Stored, History: f.historyBytes()}
+	// A low quota of minions only stops enrolment. It must not push out the sightings of those that the fleet has.
+	minions := int64(max(quotas.Minions, record.UsualMinions))
+	return bus.Sizes{InFlight: quotas.InFlight, Stored: quotas.Stored, History: f.historyBytes(), Presence: minions * presenceOfOne}
 }
 
 // MakeStreams gives each fleet its own streams, within its quotas. It is called each second.

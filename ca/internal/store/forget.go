@@ -44,7 +44,7 @@ func Forget[T any](ctx context.Context, s *Store, key string, isDue func(record.
 func ForgetAll[T any](ctx context.Context, s *Store, prefix string, isDue func(record.Record[T]) bool) error {
 	for _, key := range s.Keys(prefix) {
 		known := s.newest(key)
-		if !isDue(record.Record[T]{Key: key, Version: known.version, Value: record.Unverified[T](known.data)}) {
+		if !isDue(record.Record[T]{Key: key, Version: known.version, Value: record.Unverified[T](known.data.Bytes())}) {
 			continue
 		}
 		if _, err := Forget(ctx, s, key, isDue); err != nil {

@@ -95,7 +95,7 @@ func (s *Store) FlushJournal() error {
 	for i, key := range keys {
 		unlock := s.learners.lock(key)
 		var err error
-		if data := s.newest(key).data; data != nil { // or it has been forgotten meanwhile
+		if data := s.newest(key).data.Bytes(); data != nil { // or it has been forgotten meanwhile
 			err = s.writeJournal(key, data)
 		}
 		unlock()

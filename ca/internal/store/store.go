@@ -54,8 +54,10 @@ type Store struct {
 
 // New returns an empty store.
 func New(journal Journal, trust *identity.Trust) *Store {
+	members := roster.New(trust)
+	members.IsGivenVerified = true // by learn
 	return &Store{
-		Roster: roster.New(trust), journal: journal,
+		Roster: members, journal: journal,
 		known: map[string]storedRecord{}, doubtful: map[string]bool{}, unwritten: map[string]bool{},
 	}
 }
@@ -77,7 +79,7 @@ func (s *Store) OnMember(listener func(old, now record.Member)) {
 
 type storedRecord struct {
 	version uint64
-	data    []byte
+	data    record.Kept
 }
 
 type keyLocks [64]sync.Mutex
@@ -106,7 +108,7 @@ var errBehind = errors.New("JetStream holds an older version")
 func (s *Store) learn(key string, data []byte, journal bool) (storedRecord, error) {
 	defer s.learners.lock(key)()
 	old := s.newest(key)
-	if len(data) > 0 && string(old.data) == string(data) {
+	if len(data) > 0 && string(old.data.Bytes()) == string(data) {
 		return old, nil
 	}
 	if len(data) == 0 {
@@ -123,7 +125,7 @@ func (s *Store) learn(key string, data []byte, journal bool) (storedRecord, erro
 		return storedRecord{}, s.drop(key, data)
 	}
 	var outvoted error
-	if revoked, undone := undoesRevocation(key, old.data, data); undone {
+	if revoked, undone := undoesRevocation(key, old.data.Bytes(), data); undone {
 		outvoted = errBehind
 		rec.Version = NextVersion(rec.Version)
 		data, err = record.Record[record.Member]{Key: key, Version: rec.Version, Value: revoked}.Sign(s.Signer())
@@ -137,7 +139,7 @@ func (s *Store) learn(key string, data []byte, journal bool) (storedRecord, erro
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.known[key] = storedRecord{rec.Version, data}
+	s.known[key] = storedRecord{rec.Version, record.Keep(data)}
 	s.newestVersion = max(s.newestVersion, rec.Version)
 	return s.known[key], errors.Join(err, s.tell(key, data), outvoted)
 }
@@ -182,7 +184,7 @@ func decode[T any](key string, c storedRecord) (record.Record[T], error) {
 	if c.version == 0 {
 		return record.Record[T]{Key: key}, nil
 	}
-	return record.Reopen[T](c.data)
+	return record.Reopen[T](c.data.Bytes())
 }
 
 // Get returns the record under key. Its Version is 0 if there is none.
@@ -196,7 +198,7 @@ func Get[T any](ctx context.Context, s *Store, key string) (record.Record[T], er
 
 // Cached is Get without asking NATS, so it may lag behind another replica.
 func Cached[T any](s *Store, key string) T {
-	return record.Unverified[T](s.newest(key).data) // learn verified it
+	return record.Unverified[T](s.newest(key).data.Bytes()) // learn verified it
 }
 
 func (s *Store) newest(key string) storedRecord {
@@ -206,7 +208,9 @@ func (s *Store) newest(key string) storedRecord {
 }
 
 // Has reports whether data is the version of key that this replica knows.
-func (s *Store) Has(key string, data []byte) bool { return bytes.Equal(s.newest(key).data, data) }
+func (s *Store) Has(key string, data []byte) bool {
+	return bytes.Equal(s.newest(key).data.Bytes(), data)
+}
 
 // NewestChange is when the newest of all records was written.
 func (s *Store) NewestChange() time.Time {
@@ -263,7 +267,7 @@ func (s *Store) mend(ctx context.Context, key string) error {
 	if err != nil || !behind || c.version == 0 {
 		return err
 	}
-	return s.replace(ctx, key, seq, c.data)
+	return s.replace(ctx, key, seq, c.data.Bytes())
 }
 
 // MendAll writes again whatever JetStream has lost or has wrong.

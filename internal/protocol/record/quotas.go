@@ -34,7 +34,7 @@ type Quotas struct {
 	Jobs        int   `msgpack:"jobs,omitempty" json:"jobs_per_second,omitempty"`
 	Requests    int   `msgpack:"requests,omitempty" json:"requests_per_second,omitempty" jsonschema:"Of its minions, at each gateway."`
 	InFlight    int64 `msgpack:"in_flight,omitempty" json:"in_flight_bytes,omitempty" jsonschema:"Jobs that have not expired."`
-	Stored      int64 `msgpack:"stored,omitempty" json:"stored_bytes,omitempty" jsonschema:"Grains, mine, verdicts and presence."`
+	Stored      int64 `msgpack:"stored,omitempty" json:"stored_bytes,omitempty" jsonschema:"Grains, mine and verdicts."`
 	Messages    int   `msgpack:"messages,omitempty" json:"nats_messages_per_second,omitempty" jsonschema:"That no minion has asked for."`
 }
 
@@ -52,11 +52,16 @@ func (q Quotas) Or(other Quotas) Quotas {
 	}
 }
 
-// OrDefaults returns the limits that hold.
+// UsualMinions is the default quota of minions.
+const UsualMinions = 100_000
+
+// OrDefaults returns the limits that hold. Those of connections and stored bytes grow with that of minions.
 func (q Quotas) OrDefaults() Quotas {
+	const usualStored = 1536 << 20
+	times := max(1, (q.Minions+UsualMinions-1)/UsualMinions)
 	return q.Or(Quotas{
-		Minions: 100_000, Connections: 120_000, Enrolments: 200, Jobs: 500, Requests: 20_000,
-		InFlight: 1280 << 20, Stored: 1664 << 20, Messages: 5000,
+		Minions: UsualMinions, Connections: times * 120_000, Enrolments: 200, Jobs: 500, Requests: 20_000,
+		InFlight: 1280 << 20, Stored: int64(times) * usualStored, Messages: 5000,
 	})
 }
 

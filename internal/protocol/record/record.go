@@ -4,11 +4,13 @@
 package record
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/x509"
 	"encoding/base64"
 	"fmt"
 	"time"
+	"unique"
 
 	"github.com/saltgate/saltgate/internal/base/pack"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
@@ -112,6 +114,27 @@ func Reopen[T any](data []byte) (Record[T], error) {
 func Unverified[T any](data []byte) T {
 	r, _ := Reopen[T](data)
 	return r.Value
+}
+
+// Kept is a signed record for keeping in memory. It shares the signer's certificate, which is most of it, with all others.
+type Kept struct {
+	own    string
+	signer unique.Handle[string]
+}
+
+// Keep copies data.
+func Keep(data []byte) Kept {
+	s, _ := pack.Decode[signed](data)
+	own, _ := bytes.CutSuffix(data, s.Signer)
+	return Kept{string(own), unique.Make(string(data[len(own):]))}
+}
+
+// Bytes returns what was given to Keep, or nil for the zero Kept.
+func (k Kept) Bytes() []byte {
+	if k == (Kept{}) {
+		return nil
+	}
+	return append([]byte(k.own), k.signer.Value()...)
 }
 
 // Token turns any id into one token of a key or a NATS subject.

@@ -48,12 +48,12 @@ func (s FleetStream) Subject(fleet, rest string) string {
 const MaxJobBytes = 256 << 20
 
 // Sizes is the bytes that a fleet's streams hold, or may hold.
-type Sizes struct{ InFlight, Stored, History int64 }
+type Sizes struct{ InFlight, Stored, History, Presence int64 }
 
 // config returns the stream's settings. One whose old messages are still needed refuses new ones when it is full.
 func (s FleetStream) config(fleet string, limits Sizes) jetstream.StreamConfig {
 	config := jetstream.StreamConfig{Name: string(s.Of(fleet)), Subjects: []string{s.Subject(fleet, ">")}}
-	part := limits.Stored / 13 // 8 for facts, 4 for the ledger and 1 for presence
+	part := limits.Stored / 3 // two for facts, and one for the ledger
 	jobBytes := min(limits.InFlight/5, MaxJobBytes)
 	switch s {
 	case JobStream:
@@ -63,12 +63,12 @@ func (s FleetStream) config(fleet string, limits Sizes) jetstream.StreamConfig {
 		config.MaxBytes, config.AllowMsgTTL, config.AllowDirect = limits.InFlight-jobBytes, true, true
 		config.MaxAge, config.Discard = MaxJobExpiry+time.Hour, jetstream.DiscardNew
 	case PresenceStream:
-		config.MaxBytes, config.MaxAge, config.MaxMsgsPerSubject = part, 30*24*time.Hour, 1
+		config.MaxBytes, config.MaxAge, config.MaxMsgsPerSubject = limits.Presence, 30*24*time.Hour, 1
 		config.PersistMode = jetstream.AsyncPersistMode // waiting for the disk would slow a storm of connections
 	case FactsStream:
-		config.MaxBytes, config.MaxMsgsPerSubject, config.Discard = 8*part, 1, jetstream.DiscardNew
+		config.MaxBytes, config.MaxMsgsPerSubject, config.Discard = 2*part, 1, jetstream.DiscardNew
 	case LedgerStream:
-		config.MaxBytes, config.MaxAge = 4*part, 2*MaxJobExpiry
+		config.MaxBytes, config.MaxAge = part, 2*MaxJobExpiry
 	case History:
 		config.MaxBytes, config.AllowMsgTTL = limits.History, true
 	case Events:
@@ -91,7 +91,7 @@ func (c *Conn) CreateFleetStreams(ctx context.Context, fleet string, replicas in
 
 // CreateGatewayStream makes the stream of the gateways' adverts. SplitStreams must have come first.
 func (c *Conn) CreateGatewayStream(ctx context.Context, replicas int) error {
-	return c.create(ctx, replicas, PresenceStream.config(identity.NoFleet, Sizes{Stored: 1 << 30}))
+	return c.create(ctx, replicas, PresenceStream.config(identity.NoFleet, Sizes{Presence: 64 << 20}))
 }
 
 // SizesOf returns what a fleet's streams hold.
@@ -106,8 +106,8 @@ func (c *Conn) SizesOf(ctx context.Context, fleet string) (Sizes, error) {
 			held[s] = int64(info.State.Bytes)
 		}
 	}
-	stored := held[FactsStream] + held[LedgerStream] + held[PresenceStream]
-	return Sizes{InFlight: held[JobStream] + held[PieceStream], Stored: stored, History: held[History]}, nil
+	stored := held[FactsStream] + held[LedgerStream]
+	return Sizes{InFlight: held[JobStream] + held[PieceStream], Stored: stored, History: held[History], Presence: held[PresenceStream]}, nil
 }
 
 // WouldLose reports whether NATS would drop waiting jobs, grains or mine data to bring a fleet within limits.

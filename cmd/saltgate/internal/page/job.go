@@ -27,7 +27,7 @@ type verdict struct {
 }
 
 func (v verdict) state() string                 { return string(v.Outcome()) }
-func (v verdict) appendText(text []byte) []byte { return append(text, v.ID...) }
+func (v verdict) appendText(text []byte) []byte { return append(text, strings.ToLower(v.ID)...) }
 
 type jobView struct {
 	admin.Job

@@ -15,7 +15,7 @@ const pageSize = 100
 // row is an item of a list.
 type row interface {
 	state() string
-	// appendText adds all that a search looks through.
+	// appendText adds all that a search looks through, in lower case.
 	appendText([]byte) []byte
 }
 
@@ -81,8 +81,7 @@ func matcher[R row](query string) func(R) bool {
 			return true
 		}
 		buffer = r.appendText(buffer[:0])
-		text := bytes.ToLower(buffer)
-		return !slices.ContainsFunc(words, func(word []byte) bool { return !bytes.Contains(text, word) })
+		return !slices.ContainsFunc(words, func(word []byte) bool { return !bytes.Contains(buffer, word) })
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
@@ -24,7 +25,7 @@ func (m minion) state() string { return m.Shown() }
 
 func (m minion) appendText(text []byte) []byte {
 	for _, field := range [...]string{m.ID, m.Fleet, m.State, m.Gateway, m.Address, m.Software, m.Salt, m.Notice, m.Health.Why} {
-		text = append(append(text, field...), ' ')
+		text = append(append(text, strings.ToLower(field)...), ' ')
 	}
 	return text
 }

@@ -3,17 +3,28 @@ package main
 import (
 	"context"
 	"io"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/common/expfmt"
 	"github.com/spf13/cobra"
 
+	"github.com/saltgate/saltgate/internal/base/retry"
+	"github.com/saltgate/saltgate/internal/base/task"
 	"github.com/saltgate/saltgate/internal/command/daemon"
 )
 
 // daemonCommand is daemon.Command with the usual process_ and go_ metrics.
 func daemonCommand(cmd *cobra.Command, check func() error, run func(context.Context, daemon.Life) error) *cobra.Command {
 	return daemon.Command(cmd, check, func(ctx context.Context, life daemon.Life) error {
+		setHeapGrowth(usualHeapGrowth)
+		defer runtime.KeepAlive(make([]byte, ballast))
+		tidying := task.NewGroup(ctx)
+		defer tidying.Stop()
+		tidying.Go(func(ctx context.Context) { retry.Every(ctx, time.Minute, debug.FreeOSMemory) })
 		life.Metrics.Include(func(w io.Writer) error {
 			families, err := prometheus.DefaultGatherer.Gather()
 			for i := 0; i < len(families) && err == nil; i++ {
@@ -23,4 +34,19 @@ func daemonCommand(cmd *cobra.Command, check func() error, run func(context.Cont
 		})
 		return run(ctx, life)
 	})
+}
+
+// usualHeapGrowth is half of Go's own. Nearly all of a part's heap is connections and records, which last. And those that
+// are made in a burst end up spread over the whole heap as it was then, whose pages Go can never give back.
+const usualHeapGrowth = 50
+
+// ballast counts as heap, and takes no memory as it is never written. Without it a part with few minions would collect
+// hundreds of times a second while a file passes through.
+const ballast = 64 << 20
+
+// setHeapGrowth sets by what percentage the heap grows between two collections, unless the user has.
+func setHeapGrowth(percent int) {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(percent)
+	}
 }

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
-	"runtime/debug"
 	"strings"
 	"sync"
 	"time"
@@ -55,7 +53,7 @@ func pageCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		keepMemoryLow()
+		setHeapGrowth(20) // nearly all of the page's heap is the roster, and its CPU is idle
 		watch := admin.Follow(ctx, o.natsURLs(keeper), keeper)
 		defer watch.Close()
 		stop, err := startPage(ctx, life, access, keeper, watch.Watch)
@@ -67,13 +65,6 @@ func pageCommand() *cobra.Command {
 		<-ctx.Done()
 		return nil
 	})
-}
-
-// keepMemoryLow collects garbage early. Nearly all of the page's heap is the roster, which lasts.
-func keepMemoryLow() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(20)
-	}
 }
 
 func pageLinkCommand() *cobra.Command {

@@ -34,7 +34,7 @@ RUFF_VERSION := 0.17.8
 MYPY_VERSION := 2.5.0
 LINTERS      := bin/tools/python-$(RUFF_VERSION)-$(MYPY_VERSION)
 
-.PHONY: salt salts salt-suite lint-python build dist test test-all race e2e e2e-all parity compat networks root-of-trust health chaos bench demo lint fuzz clean
+.PHONY: salt salts salt-suite lint-python build dist test test-all race e2e e2e-all parity compat networks root-of-trust health chaos bench bench-quick demo lint fuzz clean
 
 build:
 	$(GO) build -ldflags='-s -w' -o bin/ ./cmd/saltgate ./cmd/saltgate-shim
@@ -129,6 +129,10 @@ $(SUITE_DIR)/installed: e2e/saltsuite/requirements.txt
 bench: build salt
 	$(GO) build -C bench/peers -o ../../bin/peers .
 	$(GO) run ./bench $(BENCH)
+
+# The hot paths against the first release, for use before each change to one.
+bench-quick: build salt
+	$(GO) run ./bench -run hot
 
 demo: salt
 	$(GO) run ./e2e/demo

@@ -42,6 +42,13 @@ func (r results) checks() []check {
 	againstDirect := func(work, what string, limit float64) check {
 		return check{"far", work, "direct", "s", f("saltgate: s for " + what), f("direct: s for " + what), limit, false}
 	}
+	againstReleased := func(group, work, unit, figure string, limit float64) check {
+		return check{group, work, "released", unit, f(figure), f("released " + figure), limit, false}
+	}
+	againstFew := func(work, unit, what string) check {
+		return check{"million", work, "a roster of 15,000", unit, f("million: " + what), f("few: " + what), 2, false}
+	}
+	addedToRequest := func(by string) float64 { return f(by+"saltgate: ms a request") - f(by+"stock: ms a request") }
 	addedToPing := func(what string) float64 {
 		return (f("far: s to ping beside "+what) - f("far: s to ping")) / farRoundTrip.Seconds()
 	}
@@ -81,15 +88,31 @@ func (r results) checks() []check {
 			f("stock: bytes, first highstate"), 0.3, false,
 		},
 		{"host", "A second one's", stock, "B", f("saltgate: bytes, second highstate"), f("stock: bytes, second highstate"), 0.3, false},
-		{"host", "Time added to a request", "", "ms", f("saltgate: ms a request") - f("stock: ms a request"), 1, 2, false},
+		{"hot", "Time added to a request", "", "ms", addedToRequest(""), 1, 2, false},
+		{"hot", "The same", "released", "ms", addedToRequest(""), addedToRequest("released "), 0.5, false},
+		againstReleased("hot", "Bridge's CPU for each return of 6,000", "µs", "small: bridge us a return", 0.4),
+		againstReleased("hot", "A simulated shim's", "µs", "small: shims us a return", 0.5),
+		{
+			"hot", "First returns a second through a bridge on one core", "on two", "",
+			f("returns a second, cores: 1"), f("returns a second, cores: 2"), 1 / 1.6, false,
+		},
 		{"host", "Shim memory, idle", "", "MiB", f("shim: MiB"), 1, 15, true},
 		{"host", "Shim binary", "", "MB", f("shim: binary MB"), 1, 15, true},
 		{"host", "Shim CPU, idle", "", "% of a core", f("shim: idle percent"), 1, 0.1, true},
-		{"scale", "Time for a ping of 60,000 and its returns", "6,000", "s", f("large: s to ping"), f("small: s to ping"), 12, false},
+		{"scale", "Time for a ping of 60,000 and its returns", "6,000", "s", f("large: s to ping"), f("small: s to ping"), 11, false},
+		againstReleased("scale", "The same", "s", "large: s to ping", 0.4),
+		{"scale", "Shims that lost their connection meanwhile", "", "", f("large: shims dropped"), 1, 0, false},
 		{"scale", "Memory of the whole centre then", "6,000", "MiB", f("large: MiB"), f("small: MiB"), 12, false},
+		againstReleased("scale", "The same", "MiB", "large: MiB", 0.6),
+		againstReleased("scale", "A gateway's CPU with 15,000 idle", "cores", "large: idle cores, a gateway", 0.6),
 		{"scale", "Returns that came twice", "", "", f("large: repeats") + f("small: repeats"), 1, 0, false},
 		{"scale", "The status page's memory, at 60,000", "", "MiB", f("large: page MiB"), 1, 150, false},
 		{"scale", "A search there", "", "ms", f("large: ms to search the page"), 1, 100, false},
+		{"scale", "Minions that it does not count", "", "", f("large: minions that the page misses"), 1, 0, false},
+		againstFew("A gateway's memory with 15,000 of a roster of 1,000,000", "MiB", "gateway MiB"),
+		againstFew("Time until it is ready", "s", "s until a gateway is ready"),
+		againstFew("Time until they are all connected", "s", "s until all are connected"),
+		{"million", "Sightings that NATS has dropped", "", "", f("million: sightings lost"), 1, 0, false},
 		{"churn", "CA's memory, 5,000 live and 200,000 gone", fresh, "MiB", f("old: centre MiB"), f("new: centre MiB"), 1.5, false},
 		{"churn", "A gateway's", fresh, "MiB", f("old: gateway MiB"), f("new: gateway MiB"), 1.5, false},
 		{"churn", "A bridge's", fresh, "MiB", f("old: bridge MiB"), f("new: bridge MiB"), 1.5, false},

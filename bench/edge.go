@@ -36,6 +36,13 @@ type edge struct {
 	jobSize  int
 }
 
+func (r *run) compareGateways() {
+	r.gateways()
+	if r.groups.MatchString("hot") || r.groups.MatchString("scale") {
+		r.asReleased(r.gateways)
+	}
+}
+
 // gateways measures the rows that need no real master, on one growing roster.
 func (r *run) gateways() {
 	defer r.keepLabsInMemory()()
@@ -45,15 +52,16 @@ func (r *run) gateways() {
 		empty := s.lab.AddGateway()
 		e.emptyRSS = r.rss(empty.PID())
 		empty.Kill()
+		isEdge, isHot, isScale := r.groups.MatchString("edge") && !r.isReleased, r.groups.MatchString("hot"), r.groups.MatchString("scale")
 		for _, stage := range []struct {
-			group string
-			size  int
-			run   func()
+			isWanted bool
+			size     int
+			run      func()
 		}{
-			{"edge", 1500, e.small}, {"scale", 6000, func() { e.pingAll("small") }},
-			{"edge", 15_000, e.full}, {"scale", 60_000, func() { e.pingAll("large") }},
+			{isEdge, 1500, e.small}, {isHot || isScale, 6000, func() { e.pingAll("small") }}, {isHot && !r.isReleased, 6000, e.cores},
+			{isEdge, 15_000, e.full}, {isScale, 60_000, func() { e.pingAll("large") }},
 		} {
-			if r.groups.MatchString(stage.group) {
+			if stage.isWanted {
 				s.grow(r.size(stage.size))
 				stage.run()
 				r.save() // a later stage may fail
@@ -110,8 +118,8 @@ func (e *edge) fanOut(name string, pid int, c *clients, send func(count int)) {
 	e.record(name+": us in a burst", 1e6*repeat(e.rounds, func() float64 { return measure(burst) })/float64(burst*c.size))
 }
 
-func (e *edge) idleCores(pids ...int) float64 {
-	return cost(e.cpuOf(pids...), func() { e.rest(idleTime) }) / idleTime.Seconds()
+func (r *run) idleCores(pids ...int) float64 {
+	return cost(r.cpuOf(pids...), func() { r.rest(idleTime) }) / idleTime.Seconds()
 }
 
 // hold measures a gateway's traffic, and then its memory.

@@ -23,8 +23,8 @@ import (
 	"github.com/saltgate/saltgate/minionshim"
 )
 
-// host measures one real minion with its real shim.
-func (r *run) host() {
+// onHost runs do with one real minion and its real shim, and with a channel straight to the same master.
+func (r *run) onHost(do func(s *site, g *lab.Gateway, m *lab.Minion, stock *direct)) {
 	if !r.needsSalt() {
 		return
 	}
@@ -36,9 +36,22 @@ func (r *run) host() {
 		s.lab.Settle()
 		stock := s.accept(s.lab, s.master, "direct")[0]
 		s.check(stock.signIn())
-		returns := s.highstates(m)
-		s.roundTrips(m, stock)
+		do(s, g, m, stock)
+	})
+}
 
+func (r *run) compareRequests() {
+	measure := func() {
+		r.onHost(func(s *site, _ *lab.Gateway, m *lab.Minion, stock *direct) { s.roundTrips(m, stock) })
+	}
+	measure()
+	r.asReleased(measure)
+}
+
+// host measures the shim's size, and a highstate's on the link.
+func (r *run) host() {
+	r.onHost(func(s *site, g *lab.Gateway, m *lab.Minion, stock *direct) {
+		returns := s.highstates(m)
 		s.rest(idleTime)
 		const window = time.Minute
 		s.record("shim: idle percent", 100*cost(s.cpuOf(m.Shim.PID()), func() { s.rest(window) })/window.Seconds())

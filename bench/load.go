@@ -149,9 +149,7 @@ type clients struct {
 }
 
 func (r *run) connect(peer string, creds []*identity.Credential, urls ...string) *clients {
-	self, err := os.Executable()
-	r.check(err)
-	cmd := exec.CommandContext(r.ctx, self, loadCommand)
+	cmd := exec.CommandContext(r.ctx, r.load, loadCommand)
 	cmd.Stderr, cmd.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	in, err1 := cmd.StdinPipe()
 	out, err2 := cmd.StdoutPipe()

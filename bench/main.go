@@ -22,12 +22,18 @@ type run struct {
 	ctx      context.Context
 	programs lab.Programs
 	peers    string // the program
+	load     string // the program with the simulated shims
 	docs     string
 	rounds   int
 	scale    float64
 	groups   *regexp.Regexp
 	results  results
+
+	compares   bool // with the first release
+	isReleased bool // that is being measured
 }
+
+const groupNames = "edge, hot, scale, million, returns, files, host, churn, flood, idle, far, near"
 
 func main() {
 	if len(os.Args) == 2 && os.Args[1] == loadCommand {
@@ -36,10 +42,11 @@ func main() {
 	}
 	r := &run{results: results{Figures: map[string]float64{}}}
 	bin := flag.String("bin", "bin", "`directory` with saltgate, saltgate-shim and peers")
-	groups := flag.String("run", ".", "`regexp` of the groups to run: edge, scale, returns, files, host, churn, flood, idle, far, near")
+	groups := flag.String("run", ".", "`regexp` of the groups to run: "+groupNames)
 	flag.StringVar(&r.docs, "write", "", "`directory` of performance.md, to put the results in")
 	flag.IntVar(&r.rounds, "rounds", 3, "`number` of times that the slow measurements are made")
 	flag.Float64Var(&r.scale, "scale", 1, "`share` of the minions to use, for trying the benchmark itself; it then cannot pass")
+	flag.BoolVar(&r.compares, "released", true, "measure the first release too; without it, rows that need it are missed")
 	flag.Parse()
 	lab.Play(func(ctx context.Context, stage *lab.Stage) {
 		r.ctx, r.Stage = ctx, stage
@@ -51,7 +58,8 @@ func main() {
 			names []string
 			run   func()
 		}{
-			{[]string{"edge", "scale"}, r.gateways}, {[]string{"returns", "files"}, r.masters}, {[]string{"host"}, r.host},
+			{[]string{"edge", "scale", "hot"}, r.compareGateways}, {[]string{"hot"}, r.compareRequests}, {[]string{"million"}, r.million},
+			{[]string{"returns", "files"}, r.masters}, {[]string{"host"}, r.host},
 			{[]string{"churn"}, r.churn}, {[]string{"flood"}, r.flood}, {[]string{"idle"}, r.idle}, {[]string{"far"}, r.far}, {[]string{"near"}, r.near},
 		} {
 			if slices.ContainsFunc(g.names, r.groups.MatchString) {
@@ -70,6 +78,8 @@ func (r *run) check(err error) {
 
 func (r *run) findPrograms(bin string) {
 	bin, err := filepath.Abs(bin)
+	r.check(err)
+	r.load, err = os.Executable()
 	r.check(err)
 	r.peers = filepath.Join(bin, "peers")
 	built := lab.Programs{Saltgate: filepath.Join(bin, "saltgate"), Shim: filepath.Join(bin, "saltgate-shim"), Salts: []lab.Salt{{}}}
@@ -99,7 +109,7 @@ func (r *run) save() {
 func (r *run) finish() {
 	checks := slices.DeleteFunc(r.results.checks(), func(c check) bool { return !r.groups.MatchString(c.group) })
 	if len(checks) == 0 {
-		r.Fatalf("-run %q matches no group: pass edge, scale, returns, files, host, churn, flood, idle, far or near", r.groups)
+		r.Fatalf("-run %q matches no group: pass one of %s", r.groups, groupNames)
 	}
 	fmt.Print("\n", table(checks))
 	if r.scale != 1 {

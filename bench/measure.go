@@ -151,6 +151,9 @@ func (r *run) calm(share float64, meter func() float64) {
 }
 
 func (r *run) record(name string, value float64) {
+	if r.isReleased {
+		name = "released " + name
+	}
 	r.results.Figures[name] = value
 	fmt.Printf("%-34s %.4g\n", name, value)
 }

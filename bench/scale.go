@@ -41,9 +41,9 @@ func (e *edge) searchPage(name string) {
 		shown = tile.FindStringSubmatch(e.lab.Fetch(url))
 		return lab.Unless(shown != nil, "it has not")
 	})
-	commanded, err := strconv.ParseFloat(strings.ReplaceAll(shown[1], ",", ""), 64)
+	commanded, err := strconv.Atoi(strings.ReplaceAll(shown[1], ",", ""))
 	e.check(err)
-	e.record(name+": minions that the page calls fit", commanded)
+	e.record(name+": minions that the page misses", float64(len(e.creds)-commanded))
 	e.calm(0.25, e.cpuOf(page.PID()))
 	memory := 0.0
 	e.record(name+": ms to search the page", 1e3*repeat(quickRounds, func() float64 {
@@ -69,9 +69,9 @@ func (e *edge) pingAll(name string) {
 		pids, all = append(pids, g.PID()), append(all, c)
 		parts["gateways"], parts["shims"] = append(parts["gateways"], g.PID()), append(parts["shims"], c.cmd.Process.Pid)
 	}
-	repeats := 0
+	repeats, connected := 0, time.Now()
 	spent := map[string][]float64{}
-	e.record(name+": s to ping", repeat(e.rounds, func() (seconds float64) {
+	ping := func() (seconds float64) {
 		e.calm(0.25, e.centreCPU)
 		var jid string
 		e.shares(parts, spent, func() {
@@ -83,16 +83,30 @@ func (e *edge) pingAll(name string) {
 		e.calm(0.25, e.centreCPU)
 		e.sink.returns(jid, &repeats)
 		return seconds
-	}))
+	}
+	e.record(name+": s to ping first", ping()) // which is each shim's first request to this bridge
+	e.record(name+": bridge us a first return", 1e6*spent["bridge"][0]/float64(len(e.creds)))
+	clear(spent)
+	e.record(name+": s to ping", repeat(e.rounds, ping))
+	dropped := 0
+	for _, c := range all {
+		dropped += call[int](c, "Connected", connected)
+	}
+	e.record(name+": shims dropped", float64(dropped))
 	e.record(name+": repeats", float64(repeats))
 	for _, part := range slices.Sorted(maps.Keys(parts)) {
 		e.record(name+": "+part+" us a return", 1e6*median(spent[part])/float64(len(e.creds)))
 	}
-	e.record(name+": idle cores", e.idleCores(slices.Concat(pids, parts["shims"])...))
+	idle := map[string][]float64{}
+	e.shares(parts, idle, func() { e.rest(idleTime) })
+	e.record(name+": idle cores, a gateway", idle["gateways"][0]/gateways/idleTime.Seconds())
+	e.record(name+": idle cores, the shims", idle["shims"][0]/idleTime.Seconds())
 	e.record(name+": MiB", e.rss(pids...)/1024)
 	e.record(name+": centre MiB", e.rss(pids[0])/1024)
 	e.record(name+": bridge MiB", e.rss(pids[1])/1024)
-	e.searchPage(name)
+	if !e.isReleased && name == "large" {
+		e.searchPage(name)
+	}
 	for _, c := range all {
 		if troubles := call[map[string]uint64](c, "Troubles", true); len(troubles) > 0 {
 			fmt.Println("the shims noted:", troubles)

@@ -38,7 +38,9 @@ func (r *run) inSite(do func(*site), caFlags ...string) {
 func (s *site) startBridge() {
 	m := s.master
 	m.Bridge.Args = append(m.Bridge.Args, "--token", s.lab.Token("--role", "bridge", "--id", m.ID))
-	s.lab.Admin("ca", "fleet", m.Fleet, "--max-enrolments-per-second", "5000") // no row measures enrolment
+	if !s.isReleased {
+		s.lab.Admin("ca", "fleet", m.Fleet, "--max-enrolments-per-second", "5000") // no row measures enrolment
+	}
 	m.Bridge.Start()
 	s.awaitBridge()
 }
@@ -67,6 +69,9 @@ func (s *site) enrol(first, end int) []*identity.Credential {
 
 // grow enrols minions until there are n, and waits for the centre to digest that.
 func (s *site) grow(n int) {
+	if n == len(s.creds) {
+		return
+	}
 	s.creds = append(s.creds, s.enrol(len(s.creds), n)...)
 	s.until("the bridge has filed the keys", n, func() int {
 		files, _ := os.ReadDir(filepath.Dir(s.master.KeyFile("any")))

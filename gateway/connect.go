@@ -117,7 +117,7 @@ func (g *gateway) greet(conn *wire.Conn, chain []*x509.Certificate) (m roster.En
 	}
 	m, unread := g.lookUp(name)
 	if unread != nil {
-		return m, hello, unread
+		return m, hello, cmp.Or(g.roster.CheckFleet(name.Fleet), unread)
 	}
 	unadmitted := cmp.Or(m.Value.Admit(name, seal.PublicKeyOf(chain[0].PublicKey)), g.roster.CheckFleet(name.Fleet))
 	switch {

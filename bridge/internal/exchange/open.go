@@ -41,6 +41,9 @@ func (s *Server) begin(c call) (*message.Progress, error) {
 		return nil, errors.New("the request is sealed to a key that is retired")
 	}
 	secret, head, err := s.openHead(c, box)
+	if err != nil && c.step.InSession { // as after each restart
+		return gone("its session has ended"), nil
+	}
 	if err != nil {
 		return nil, fmt.Errorf("the request is %w", err)
 	}

@@ -30,7 +30,14 @@ const (
 // read uses a plain consumer with no acknowledgements, and gives up at the first gap. The library's ordered consumer
 // would resume by sequence number, and its fetch ends by the clock while a slow link is still delivering.
 func (c *Conn) read(ctx context.Context, r Reader, placeWithin time.Duration, caughtUp func() (goOn bool)) error {
-	reconnects := c.Stats().Reconnects
+	reconnects := c.Stats().Reconnects // first, as what Prepare learns does not outlast a break
+	if r.Prepare != nil {
+		after, err := r.Prepare(ctx)
+		if err != nil {
+			return err
+		}
+		r.After = after
+	}
 	consumer, err := c.createNear(ctx, r, placeWithin)
 	if err != nil {
 		return err

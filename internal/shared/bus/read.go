@@ -61,7 +61,7 @@ type Reader struct {
 	// Live, if set, is told when Each has seen all that was stored, and when
 	// that may no longer be so.
 	Live func(bool)
-	// Prepare, if set, runs each time before Tail starts to read, and returns the After for that time.
+	// Prepare, if set, runs each time before the reading starts, and returns the After for that time.
 	Prepare func(context.Context) (after uint64, err error)
 }
 
@@ -79,13 +79,7 @@ func (c *Conn) Tail(ctx context.Context, r Reader) {
 		return true
 	}
 	for range c.Linked.Whenever(ctx, c.IsConnected) {
-		var err error
-		if r.Prepare != nil {
-			r.After, err = r.Prepare(ctx)
-		}
-		if err == nil {
-			err = c.read(ctx, r, placementTime, caughtUp)
-		}
+		err := c.read(ctx, r, placementTime, caughtUp)
 		if ctx.Err() != nil {
 			return
 		}

@@ -2,9 +2,11 @@ package roster
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"sync"
@@ -34,10 +36,12 @@ const (
 type Archive struct {
 	path string
 
+	file   sync.Mutex // is taken before mu, which is never held while the disk is waited for
+	stored int        // records in the file
+
 	mu       sync.Mutex
 	versions map[string]uint64
 	unsaved  map[string][]byte
-	stored   int  // records in the file
 	isStale  bool // the file must be written anew, as when it ends in a part of a record
 }
 
@@ -126,24 +130,28 @@ func (a *Archive) each(visit func(data []byte) error) error {
 	}
 }
 
-// eachCurrent passes over the records that have been replaced. The caller holds mu.
+// eachCurrent passes over the records that have been replaced. The caller holds file.
 func (a *Archive) eachCurrent(visit func(head record.Head, data []byte)) {
+	a.mu.Lock()
+	versions, unsaved := maps.Clone(a.versions), maps.Clone(a.unsaved)
+	a.mu.Unlock()
 	visitCurrent := func(data []byte) error {
-		if head := record.Peek(data); head.Version > 0 && head.Version == a.versions[head.Key] {
+		if head := record.Peek(data); head.Version > 0 && head.Version == versions[head.Key] {
+			delete(versions, head.Key) // a record may be in the file twice
 			visit(head, data)
 		}
 		return nil
 	}
 	_ = a.each(visitCurrent) // the end may be torn
-	for _, data := range a.unsaved {
+	for _, data := range unsaved {
 		_ = visitCurrent(data)
 	}
 }
 
 // Select returns the current records whose version is wanted.
 func (a *Archive) Select(isWanted func(version uint64) bool) (records [][]byte) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
+	a.file.Lock()
+	defer a.file.Unlock()
 	a.eachCurrent(func(head record.Head, data []byte) {
 		if isWanted(head.Version) {
 			records = append(records, data)
@@ -154,33 +162,49 @@ func (a *Archive) Select(isWanted func(version uint64) bool) (records [][]byte) 
 
 // Save returns once all records are on disk.
 func (a *Archive) Save() error {
+	a.file.Lock()
+	defer a.file.Unlock()
 	a.mu.Lock()
-	defer a.mu.Unlock()
+	saving := maps.Clone(a.unsaved)
+	needsRewrite := a.isStale || a.stored+len(saving) > 2*len(a.versions)+slack
+	a.isStale = false
+	a.mu.Unlock()
+
 	var err error
 	switch {
-	case a.isStale, a.stored+len(a.unsaved) > 2*len(a.versions)+slack:
+	case needsRewrite:
 		err = a.rewrite()
-	case len(a.unsaved) > 0:
-		err = a.appendUnsaved()
+	case len(saving) > 0:
+		err = a.append(saving)
 	}
-	a.isStale = err != nil
-	if err == nil {
-		a.unsaved = map[string][]byte{}
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if err != nil {
+		a.isStale = true
+		return err
 	}
-	return err
+	later := map[string][]byte{} // a new map, as an old one never shrinks
+	for key, data := range a.unsaved {
+		if !bytes.Equal(data, saving[key]) {
+			later[key] = data
+		}
+	}
+	a.unsaved = later
+	return nil
 }
 
-func (a *Archive) appendUnsaved() error {
+func (a *Archive) append(records map[string][]byte) error {
 	file, err := os.OpenFile(a.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
 	writer := bufio.NewWriter(file)
 	encoder := msgpack.NewEncoder(writer)
-	for _, data := range a.unsaved {
+	for _, data := range records {
 		_ = encoder.EncodeBytes(data) // Flush reports it
 	}
-	a.stored += len(a.unsaved)
+	a.stored += len(records)
 	return errors.Join(writer.Flush(), file.Sync(), file.Close())
 }
 

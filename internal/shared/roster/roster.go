@@ -88,7 +88,13 @@ func New(trust *identity.Trust) *Roster {
 
 // Reader returns the reader that keeps r up to date for one fleet, or bus.Any.
 func (r *Roster) Reader(fleet string, refused *tally.Tally, live func(bool)) bus.Reader {
-	return newReader(fleet, r.Apply, r.sweep, refused, live)
+	sweep := func(stored map[string]bool) {
+		r.sweep(stored)
+		if r.Archive != nil {
+			r.Archive.sweep(stored)
+		}
+	}
+	return newReader(fleet, r.Apply, sweep, refused, live)
 }
 
 func newReader(
@@ -131,9 +137,6 @@ func (r *Roster) sweep(stored map[string]bool) {
 	for _, m := range gone {
 		r.forget(m.Name)
 		r.OnMember(m, record.Member{Name: m.Name})
-	}
-	if r.Archive != nil {
-		r.Archive.sweep(stored)
 	}
 }
 

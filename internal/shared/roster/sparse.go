@@ -44,10 +44,18 @@ type Entry = record.Record[record.Member]
 // Reader returns the reader that keeps s up to date. After a break it may have missed changes of minions, so the caller
 // looks up again those that it serves.
 func (s *Sparse) Reader(conn *bus.Conn, refused *tally.Tally, live func(bool)) bus.Reader {
-	reader := newReader(bus.Any, s.apply, s.sweep, refused, live)
+	readsAll := false
+	sweep := func(stored map[string]bool) {
+		s.sweep(stored)
+		if readsAll { // or it would forget versions that NATS may yet roll back
+			s.Archive.sweep(stored)
+		}
+	}
+	reader := newReader(bus.Any, s.apply, sweep, refused, live)
 	reader.Prepare = func(ctx context.Context) (uint64, error) {
 		last, err := conn.Last(ctx, bus.RosterStream, bus.Roster(bus.Any))
-		if err != nil || last.Seq <= s.Recent {
+		readsAll = last.Seq <= s.Recent
+		if err != nil || readsAll {
 			return 0, err
 		}
 		for _, filter := range bus.RosterParts() {
@@ -107,10 +115,15 @@ func (s *Sparse) LookUp(ctx context.Context, conn *bus.Conn, name identity.Name)
 	key := record.MemberKey(name)
 	last, err := conn.Last(ctx, bus.RosterStream, bus.Record(key))
 	<-s.lookups
-	if err != nil || last.Data == nil {
+	switch {
+	case err != nil:
 		return Entry{}, err
+	case last.Data != nil:
+		return s.learn(key, last.Data)
+	case s.Archive.version(key) > 0: // the host must not be told to enrol anew
+		return Entry{}, fmt.Errorf("NATS has lost the entry of %s, and the CA has yet to write it again", name)
 	}
-	return s.learn(key, last.Data)
+	return Entry{}, nil
 }
 
 // CheckCurrent returns ErrChanged if OnMember has been told of a later version, or is about to be.

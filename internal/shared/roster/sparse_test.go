@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"testing"
+	"time"
 
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/base/task"
@@ -78,5 +79,10 @@ func TestASparseRosterKnowsAllThatItHasNotRead(t *testing.T) {
 		if got, err := r.LookUp(t.Context(), conn, web); err == nil {
 			t.Errorf("%s gives %+v", why, got)
 		}
+	}
+	_, err = nats.AsCA.Request("$JS.API.STREAM.PURGE."+string(bus.RosterStream), nil, time.Minute)
+	check(t, err)
+	if _, err := r.LookUp(t.Context(), conn, web); err == nil {
+		t.Error("a member that NATS has lost passes for a stranger")
 	}
 }

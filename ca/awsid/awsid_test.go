@@ -17,6 +17,36 @@ func TestEveryBuiltInCertificateLoads(t *testing.T) {
 	}
 }
 
+// A certificate that was pasted under the wrong region would let one region's documents pass for another's.
+func TestOnlyAPartitionSharesACertificate(t *testing.T) {
+	regions := map[string]string{}
+	for region, certs := range signers() {
+		other := regions[string(certs[0].Raw)]
+		if other != "" && !strings.HasPrefix(region, "cn-") && !strings.HasPrefix(region, "us-gov-") {
+			t.Errorf("%s has the certificate of %s", region, other)
+		}
+		regions[string(certs[0].Raw)] = region
+	}
+	for _, region := range []string{"ap-southeast-5", "ap-southeast-6", "ap-southeast-7", "ap-east-2", "mx-central-1", "eusc-de-east-1"} {
+		if signers()[region] == nil {
+			t.Errorf("%s has no certificate", region)
+		}
+	}
+}
+
+func TestEachPartitionHasItsDomain(t *testing.T) {
+	for region, want := range map[string]string{
+		"us-east-1":      "https://ec2.us-east-1.amazonaws.com",
+		"us-gov-west-1":  "https://ec2.us-gov-west-1.amazonaws.com",
+		"cn-north-1":     "https://ec2.cn-north-1.amazonaws.com.cn",
+		"eusc-de-east-1": "https://ec2.eusc-de-east-1.amazonaws.eu",
+	} {
+		if got := Endpoint("ec2", region); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
 func TestOnlyAQueryOverTheChallengeGoesToSTS(t *testing.T) {
 	const good = "Action=GetCallerIdentity&X-Amz-SignedHeaders=host%3Bx-saltgate-challenge&X-Amz-Signature=00"
 	if _, err := parseQuery(good); err != nil {

@@ -1,6 +1,7 @@
 package awsid
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/xml"
@@ -16,6 +17,7 @@ import (
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
 )
@@ -37,14 +39,14 @@ type STS struct {
 	Challenge string
 }
 
+// Endpoint returns the URL of a service whose name starts its host's. The domain differs between AWS's partitions.
+func Endpoint(service, region string) string {
+	found, _ := sts.NewDefaultEndpointResolverV2().ResolveEndpoint(context.Background(), sts.EndpointParameters{Region: &region})
+	return "https://" + service + strings.TrimPrefix(found.URI.Host, "sts") // it fails only for what is no RegionForm
+}
+
 func (s STS) request(ctx context.Context, query url.Values) (*http.Request, error) {
-	endpoint := s.Endpoint
-	if endpoint == "" {
-		endpoint = "https://sts." + s.Region + ".amazonaws.com"
-		if strings.HasPrefix(s.Region, "cn-") {
-			endpoint += ".cn"
-		}
-	}
+	endpoint := cmp.Or(s.Endpoint, Endpoint("sts", s.Region))
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimRight(endpoint, "/")+"/?"+query.Encode(), nil)
 	if err == nil {
 		req.Header.Set(challengeHeader, s.Challenge)

@@ -35,6 +35,9 @@ type Queue struct {
 	AssumeRole      string   `yaml:"assume-role"`
 	Endpoint        string   `yaml:"endpoint"`
 	ScalingEndpoint string   `yaml:"autoscaling-endpoint"`
+	EC2Endpoint     string   `yaml:"ec2-endpoint"`
+	SNSEndpoint     string   `yaml:"sns-endpoint"`
+	CompareEvery    Duration `yaml:"compare-every"`
 }
 
 // AWSRule admits the instances of some groups, or of an account under a prefix.
@@ -108,7 +111,11 @@ func (q *Queue) settle() (err error) {
 	for _, account := range q.Accounts {
 		err = cmp.Or(err, checkAccount(account))
 	}
-	return cmp.Or(err, checkEndpoints(q.Endpoint, q.ScalingEndpoint))
+	q.CompareEvery.Duration = cmp.Or(q.CompareEvery.Duration, 5*time.Minute)
+	if q.CompareEvery.Duration < time.Second {
+		return fault.New("write it like 5m", "`compare-every` is below a second")
+	}
+	return cmp.Or(err, checkEndpoints(q.Endpoint, q.ScalingEndpoint, q.EC2Endpoint, q.SNSEndpoint))
 }
 
 func (r *AWSRule) settle(fed bool) error {

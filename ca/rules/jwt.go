@@ -14,13 +14,14 @@ import (
 
 // JWTRule admits the holders of an issuer's tokens.
 type JWTRule struct {
-	Grant    `yaml:",inline"`
-	Issuer   string            `yaml:"issuer"`
-	Audience string            `yaml:"audience"`
-	Claims   map[string]string `yaml:"claims"`
-	Keys     string            `yaml:"keys"` // a URL, a file, or "" to discover them
-	IssuerCA string            `yaml:"issuer-ca"`
-	Replace  *bool             `yaml:"replace"`
+	Grant     `yaml:",inline"`
+	Issuer    string            `yaml:"issuer"`
+	Audience  string            `yaml:"audience"`
+	Claims    map[string]string `yaml:"claims"`
+	Keys      string            `yaml:"keys"` // a URL, a file, or "" to discover them
+	IssuerCA  string            `yaml:"issuer-ca"`
+	KeysToken string            `yaml:"keys-token"` // a file, which is read each time
+	Replace   *bool             `yaml:"replace"`
 
 	Roots []*x509.Certificate `yaml:"-"` // from IssuerCA
 }
@@ -38,6 +39,9 @@ func (r *JWTRule) settle(dir string) (err error) {
 		err = CheckURL(cmp.Or(r.Keys, r.Issuer))
 	default:
 		r.Keys = beside(dir, r.Keys)
+	}
+	if r.KeysToken != "" {
+		r.KeysToken = beside(dir, r.KeysToken)
 	}
 	if err == nil {
 		r.Roots, err = readCertificates(dir, r.IssuerCA)

@@ -4,6 +4,10 @@ metadata:
   name: salt
   labels: {pod-security.kubernetes.io/enforce: baseline}
 ---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: saltgate-ca}
+---
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: saltgate-ca}
@@ -17,6 +21,7 @@ spec:
     metadata:
       labels: {app: saltgate-ca}
     spec:
+      serviceAccountName: saltgate-ca
       automountServiceAccountToken: false
       enableServiceLinks: false # their variables would start with SALTGATE_
       securityContext: {runAsNonRoot: true, fsGroup: 65532, fsGroupChangePolicy: OnRootMismatch, seccompProfile: {type: RuntimeDefault}}
@@ -53,7 +58,10 @@ spec:
             - {name: cluster, mountPath: /etc/cluster}
       volumes:
         - {name: rules, configMap: {name: saltgate-ca}}
-        - {name: cluster, configMap: {name: kube-root-ca.crt}}
+        # Any service account may read the keys that sign the cluster's tokens. This one has no other right.
+        - name: cluster
+          projected:
+            sources: [{configMap: {name: kube-root-ca.crt}}, {serviceAccountToken: {path: token}}]
   volumeClaimTemplates:
     - metadata: {name: state}
       spec:
@@ -84,10 +92,3 @@ spec:
             matchExpressions: [{key: app, operator: In, values: [saltgate-gateway, salt-master]}]
       ports: [{port: ca}, {port: nats}]
     - ports: [{port: metrics}]
----
-# Lets anybody read the public keys that sign service accounts' tokens.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: saltgate-issuer-discovery}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:service-account-issuer-discovery"}
-subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:unauthenticated"}]

@@ -26,6 +26,8 @@ type Adoptions struct {
 	Store   *store.Store
 	Policy  *policy.Watcher
 	Members *members.Registry
+	// Refund gives back the use of the token with which a member has enrolled.
+	Refund func(context.Context, record.Member) error
 }
 
 const (
@@ -158,7 +160,7 @@ func (s *Adoptions) ProveKey(ctx context.Context, c *api.Call, proof caapi.Minio
 
 // Leave takes an expired certificate too, and may be asked twice. A minion that
 // has been cut off cannot use it to get its own key back.
-func (s *Adoptions) Leave(ctx context.Context, c *api.Call, _ caapi.None) (caapi.LeaveResponse, error) {
+func (s *Adoptions) Leave(ctx context.Context, c *api.Call, req caapi.LeaveRequest) (caapi.LeaveResponse, error) {
 	name, err := s.Store.Roster.Trust.Issued(c.Chain)
 	if err != nil || name.Role != identity.Minion {
 		return caapi.LeaveResponse{}, refusal.New("pass the --dir of a shim of this installation", "only a minion can leave")
@@ -174,6 +176,9 @@ func (s *Adoptions) Leave(ctx context.Context, c *api.Call, _ caapi.None) (caapi
 	}
 	if why := was.Admit(name, c.Key()); why != nil && (was.Exit == "" || !was.Key.Equal(c.Key())) {
 		return caapi.LeaveResponse{}, refusal.Of(why)
+	}
+	if req.Refund && was.State == record.Active { // and so only once
+		s.Members.Tally.NoteError(ctx, "cannot give a token's use back", s.Refund(ctx, was))
 	}
 	wait, cancel := context.WithTimeout(ctx, handBackWait)
 	defer cancel()

@@ -52,6 +52,9 @@ func (j *Joiner) joinByDocument(
 	}
 	// The seat comes first: a termination that follows finds it, and bars that key.
 	taken := instances.Seat{Name: c.Audit.Name, Key: key, Taken: time.Now()}
+	if err := j.Instances.FreeIfRootReplaced(ctx, d, stored.Value, taken); err != nil {
+		return none, err
+	}
 	if _, err := store.Update(ctx, j.Store, stored.Key, func(i *instances.Instance) error { return i.TakeSeat(d, &taken) }); err != nil {
 		return none, err
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/saltgate/saltgate/ca/internal/api"
 	"github.com/saltgate/saltgate/ca/internal/certs"
+	"github.com/saltgate/saltgate/ca/internal/instances"
 	"github.com/saltgate/saltgate/ca/internal/members"
 	"github.com/saltgate/saltgate/ca/internal/policy"
 	"github.com/saltgate/saltgate/ca/internal/refusal"
@@ -34,6 +35,7 @@ type Joiner struct {
 	Certs     *certs.Service
 	Pending   *Pending
 	Adoptions *Adoptions
+	Instances *instances.Tracker
 	// RepeatWithin is how long a host whose reply was lost may ask again.
 	RepeatWithin time.Duration
 }

@@ -3,6 +3,7 @@ package admission
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 
@@ -45,7 +46,12 @@ func (j *Joiner) joinByJWT(ctx context.Context, c *api.Call, req caapi.JoinReque
 			err = refusal.New(rulesHint, "no rule admits the token's claim %s", claim)
 			continue
 		}
-		id, err := rule.ID.Expand(token.Value)
+		id, err := rule.ID.Expand(func(name string) string {
+			if name == "#key" { // for hosts whose tokens are all alike, as in a scale set of Azure's
+				return fmt.Sprintf("%.6x", sha256.Sum256(key))
+			}
+			return token.Value(name)
+		})
 		c.Audit.Name = identity.NewName(rule.Role, rule.Fleet, id)
 		if err == nil {
 			err = c.Audit.Name.Check()

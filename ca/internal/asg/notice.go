@@ -63,9 +63,11 @@ var changes = map[string]Change{
 	"autoscaling:EC2_INSTANCE_TERMINATING":    Ended,
 	"EC2 Instance Terminate Successful":       Ended,
 	"EC2 Instance-terminate Lifecycle Action": Ended,
+	"EC2 Instance Detach Successful":          Ended, // SNS words it as a termination
 
 	"autoscaling:EC2_INSTANCE_TERMINATE_ERROR": Nothing,
 	"EC2 Instance Terminate Unsuccessful":      Nothing,
+	"EC2 Instance Detach Unsuccessful":         Nothing,
 }
 
 func unwrap(text string) (b body, err error) {

@@ -35,9 +35,11 @@ const (
 // Queue is one SQS queue, and the Auto Scaling service of its region.
 type Queue struct {
 	rules.Queue
-	sqs     *sqs.Client
-	scaling *autoscaling.Client
-	tally   *tally.Tally
+	sqs         *sqs.Client
+	scaling     *autoscaling.Client
+	sts         *sts.Client
+	credentials aws.CredentialsProvider
+	tally       *tally.Tally
 }
 
 func endpoint(url string) *string {
@@ -53,12 +55,13 @@ func Open(ctx context.Context, q rules.Queue, stsEndpoint string, t *tally.Tally
 	if err != nil {
 		return nil, fault.WithHint(err, "check the CA's AWS configuration")
 	}
+	atEndpoint := func(o *sts.Options) { o.BaseEndpoint = endpoint(stsEndpoint) }
 	if q.AssumeRole != "" {
-		client := sts.NewFromConfig(conf, func(o *sts.Options) { o.BaseEndpoint = endpoint(stsEndpoint) })
+		client := sts.NewFromConfig(conf, atEndpoint)
 		conf.Credentials = aws.NewCredentialsCache(stscreds.NewAssumeRoleProvider(client, q.AssumeRole))
 	}
 	return &Queue{
-		Queue: q, tally: t,
+		Queue: q, tally: t, credentials: conf.Credentials, sts: sts.NewFromConfig(conf, atEndpoint),
 		sqs:     sqs.NewFromConfig(conf, func(o *sqs.Options) { o.BaseEndpoint = endpoint(q.Endpoint) }),
 		scaling: autoscaling.NewFromConfig(conf, func(o *autoscaling.Options) { o.BaseEndpoint = endpoint(q.ScalingEndpoint) }),
 	}, nil
@@ -113,6 +116,9 @@ func (q *Queue) readBatch(ctx context.Context, store func(context.Context, Notic
 }
 
 func (q *Queue) take(ctx context.Context, m types.Message, store func(context.Context, Notice) error) error {
+	if s, isOne := parseSubscription(aws.ToString(m.Body)); isOne {
+		return q.confirm(ctx, s)
+	}
 	n, err := Parse(aws.ToString(m.Body))
 	if err == nil && n.Change != Nothing && !slices.Contains(q.Accounts, n.Account) {
 		err = fault.New("add it to the queue's `accounts`, if it is yours", "it is about the account %s", n.Account)

@@ -28,7 +28,8 @@ import (
 // Tracker is safe for concurrent use.
 type Tracker struct {
 	members *members.Registry
-	hooked  store.Index[string, Instance] // those with a hook that waits, by record key
+	hooked  store.Index[string, Instance]   // those with a hook that waits, by record key
+	queues  store.Index[string, *asg.Queue] // that are being followed, by URL
 	bridges members.PartWatch
 }
 
@@ -72,22 +73,26 @@ func (t *Tracker) followQueue(ctx context.Context, config rules.Queue, sts strin
 	if err != nil {
 		return
 	}
-	take := func(ctx context.Context, n asg.Notice) error {
-		i, err := store.Update(ctx, t.members.Store, Key(n.Account, n.Instance), func(i *Instance) error { return i.hear(q.URL, n) })
-		if err != nil {
-			return err
-		}
-		if t.mayFinish(i) { // completeHooks removes its bridge once that has finished
-			return nil
-		}
-		return t.clearSeats(ctx, i)
-	}
-	var readers sync.WaitGroup
+	t.queues.Set(q.URL, q, true)
+	defer t.queues.Set(q.URL, nil, false)
+	var workers sync.WaitGroup
 	for range queueReaders {
-		readers.Go(func() { q.Read(ctx, take) })
+		workers.Go(func() { q.Read(ctx, func(ctx context.Context, n asg.Notice) error { return t.take(ctx, q, n) }) })
 	}
+	workers.Go(func() { t.compareWithGroups(ctx, q) })
 	t.completeHooks(ctx, q)
-	readers.Wait()
+	workers.Wait()
+}
+
+func (t *Tracker) take(ctx context.Context, q *asg.Queue, n asg.Notice) error {
+	i, err := store.Update(ctx, t.members.Store, Key(n.Account, n.Instance), func(i *Instance) error { return i.hear(q.URL, n) })
+	if err != nil {
+		return err
+	}
+	if t.mayFinish(i) { // completeHooks removes its bridge once that has finished
+		return nil
+	}
+	return t.clearSeats(ctx, i)
 }
 
 const (
@@ -100,7 +105,8 @@ const (
 type Instance struct {
 	Account string `msgpack:"account"`
 	ID      string `msgpack:"id"`
-	Group   string `msgpack:"group,omitempty"` // set once it is known to be launched
+	Group   string `msgpack:"group,omitempty"`  // set once it is known to be launched
+	Region  string `msgpack:"region,omitempty"` // from its document or its group; no notice has it
 	Warm    bool   `msgpack:"warm,omitempty"`
 	Ended   bool   `msgpack:"ended,omitempty"`
 	Seats   []Seat `msgpack:"seats,omitempty"`
@@ -124,7 +130,7 @@ func (i *Instance) TakeSeat(d awsid.Document, want *Seat) error {
 	case i.Ended:
 		return ErrorEnded(d)
 	case at < 0:
-		i.Account, i.ID = d.Account, d.Instance
+		i.Account, i.ID, i.Region = d.Account, d.Instance, d.Region
 		i.Seats = append(i.Seats, *want)
 		return nil
 	case !i.Seats[at].Key.Equal(want.Key):
@@ -188,7 +194,8 @@ func (t *Tracker) ForgetGone(ctx context.Context, _ time.Duration) error {
 	return store.ForgetAll(ctx, t.members.Store, instancePrefix, func(r record.Record[Instance]) bool {
 		i := r.Value
 		hasMember := slices.ContainsFunc(i.Seats, func(s Seat) bool { return t.members.Store.Roster.Member(s.Name).Origin.Instance == i.ID })
-		isGone := i.Ended || len(i.Seats) > 0
+		isListed := i.Group != "" && i.Region != "" // its group would bring it back, with its seats free
+		isGone := i.Ended || len(i.Seats) > 0 && !isListed
 		return isGone && !hasMember && len(i.Hooks) == 0 && time.Since(record.TimeOf(r.Version)) > keepFor
 	})
 }

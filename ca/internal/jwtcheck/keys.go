@@ -32,6 +32,7 @@ const (
 // Keys is an issuer's key set, fetched when it is needed.
 type Keys struct {
 	issuer, source string
+	tokenFile      string // has what the issuer wants to see first, if anything
 	transport      *http.Transport
 
 	mu             sync.Mutex
@@ -52,6 +53,7 @@ func KeysOf(r rules.JWTRule) *Keys {
 	return &Keys{
 		issuer:    r.Issuer,
 		source:    r.Keys,
+		tokenFile: r.KeysToken,
 		transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: trust, DisableKeepAlives: true},
 	}
 }
@@ -80,7 +82,7 @@ func (k *Keys) find(ctx context.Context, id string) ([]jose.JSONWebKey, error) {
 	case found != nil, asked && k.failure == nil:
 		return found, nil
 	case k.failure != nil:
-		return nil, fault.New("let the CA reach it, or set the rule's `keys` and `issuer-ca`", "get the keys of %s: %w", k.issuer, k.failure)
+		return nil, fault.New("let the CA reach it, or set the rule's `keys`, `keys-token` and `issuer-ca`", "get the keys of %s: %w", k.issuer, k.failure)
 	}
 	return nil, fault.New("it is tried again by itself", "the token names a key that %s did not have a moment ago", k.issuer)
 }
@@ -139,6 +141,13 @@ func (k *Keys) open(ctx context.Context, source string) (io.ReadCloser, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, source, nil)
 	if err != nil {
 		return nil, err
+	}
+	if k.tokenFile != "" {
+		token, err := textfile.Read(k.tokenFile) // Kubernetes renews it
+		if err != nil {
+			return nil, err
+		}
+		req.Header.Set("Authorization", "Bearer "+strings.TrimSpace(string(token)))
 	}
 	resp, err := k.transport.RoundTrip(req)
 	if err != nil {

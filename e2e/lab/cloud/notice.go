@@ -13,7 +13,7 @@ type Change struct{ event, detailType, description string }
 var (
 	Launch          = Change{"LAUNCH", "Launch Successful", "Launching a new EC2 instance"}
 	Terminate       = Change{"TERMINATE", "Terminate Successful", "Terminating EC2 instance"}
-	Detach          = Change{"TERMINATE", "Terminate Successful", "Detaching EC2 instance"}
+	Detach          = Change{"TERMINATE", "Detach Successful", "Detaching EC2 instance"}
 	Standby         = Change{"TERMINATE", "Terminate Successful", "Moving EC2 instance to Standby"}
 	FailedLaunch    = Change{"LAUNCH_ERROR", "Launch Unsuccessful", Launch.description}
 	FailedTerminate = Change{"TERMINATE_ERROR", "Terminate Unsuccessful", Terminate.description}

@@ -1,0 +1,51 @@
+package instances
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/saltgate/saltgate/ca/awsid"
+	"github.com/saltgate/saltgate/ca/internal/store"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+)
+
+// FreeIfRootReplaced frees the seat that want needs, if EC2 says that the instance has got a new root volume since that was
+// taken. Such an instance keeps its id, and has lost its key.
+func (t *Tracker) FreeIfRootReplaced(ctx context.Context, d awsid.Document, known Instance, want Seat) error {
+	isInTheWay := func(s Seat) bool { return s.Name.Role == want.Name.Role && !s.Key.Equal(want.Key) }
+	at := slices.IndexFunc(known.Seats, isInTheWay)
+	if at < 0 {
+		return nil
+	}
+	old := known.Seats[at]
+	if !t.rootAttached(ctx, d).After(old.Taken) {
+		return nil
+	}
+	err := t.members.Remove(ctx, old.Name, record.Removed, "its root volume was replaced", "EC2", func(m *record.Member) bool {
+		return m.State == record.Active && m.Origin.Account == d.Account && m.Origin.Instance == d.Instance
+	})
+	if err != nil {
+		return err
+	}
+	_, err = store.Update(ctx, t.members.Store, Key(d.Account, d.Instance), func(i *Instance) error {
+		i.Seats = slices.DeleteFunc(i.Seats, func(s Seat) bool { return s.Key.Equal(old.Key) })
+		return nil
+	})
+	return err
+}
+
+// rootAttached returns the zero time if it cannot find out.
+func (t *Tracker) rootAttached(ctx context.Context, d awsid.Document) time.Time {
+	for _, q := range t.queues.All() {
+		if !slices.Contains(q.Accounts, d.Account) {
+			continue
+		}
+		attached, err := q.RootAttached(ctx, d)
+		t.members.Tally.NoteError(ctx, "cannot ask EC2 about a root volume", err)
+		if !attached.IsZero() {
+			return attached
+		}
+	}
+	return time.Time{}
+}

@@ -125,7 +125,7 @@ func (t trial) moveMinion(ctx context.Context) error {
 		return err
 	}
 	t.Log.Info("restarting the minion behind the shim")
-	if err := restartMinion(ctx, t.settings.Adoption.Restart); err != nil {
+	if err := RestartMinion(ctx, t.settings.Adoption.Restart); err != nil {
 		return err
 	}
 	if err := t.minion.AwaitMinion(ctx); err != nil {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/netip"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -21,6 +22,7 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/tunnel"
 	"github.com/saltgate/saltgate/minionshim/internal/minionconf"
 	"github.com/saltgate/saltgate/minionshim/internal/redirect"
+	"github.com/saltgate/saltgate/minionshim/internal/route"
 	"github.com/saltgate/saltgate/minionshim/internal/state"
 )
 
@@ -54,6 +56,7 @@ type Joined struct {
 	Pending       string    // the fingerprint to compare, if a person has yet to accept it
 	PendingOn3008 string    // the same, as salt-key of Salt 3008 shows it
 	Deadline      time.Time // of an adoption that the shim has yet to carry out
+	IsUnused      bool      // the minion has never had a master, and runs no job
 }
 
 // joining is a join that has been checked, and has changed nothing yet.
@@ -91,6 +94,8 @@ func Join(ctx context.Context, config JoinConfig) (Joined, error) {
 		return Joined{}, err
 	}
 	joined, err := j.enrol(ctx)
+	_, noMaster := os.Stat(filepath.Join(j.minion.PKIDir(), "minion_master.pub"))
+	joined.IsUnused = noMaster != nil && !route.Running(filepath.Join(j.minion.CacheDir(), "proc"))
 	if urls := j.request().Route.Addresses; err != nil && len(urls) > 0 {
 		err = j.dialer.Diagnose(ctx, urls[0], err)
 	}

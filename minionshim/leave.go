@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"runtime"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
@@ -38,7 +36,16 @@ type Left struct {
 
 // Leave takes the host off the roster, and gives the minion its old configuration.
 // It can be run again after any failure.
-func Leave(ctx context.Context, config Config, force bool) (left Left, err error) {
+func Leave(ctx context.Context, config Config, force bool) (Left, error) {
+	return leave(ctx, config, force, caapi.LeaveRequest{})
+}
+
+// Withdraw undoes a join that has come to nothing. Its token can then be used again.
+func Withdraw(ctx context.Context, config Config) (Left, error) {
+	return leave(ctx, config, true, caapi.LeaveRequest{Refund: true})
+}
+
+func leave(ctx context.Context, config Config, force bool, request caapi.LeaveRequest) (left Left, err error) {
 	stored, err := state.Read(config.Dir)
 	if err != nil {
 		return left, err
@@ -52,7 +59,7 @@ func Leave(ctx context.Context, config Config, force bool) (left Left, err error
 		}
 	}
 	if _, err := identity.Load(config.Dir); !errors.Is(err, identity.ErrNone) {
-		left, err = tellCA(ctx, config)
+		left, err = tellCA(ctx, config, request)
 		if err != nil && !force {
 			return left, fault.New("try again; or pass --force, and run `saltgate ca revoke --hand-back` at the centre", "%s", err)
 		}
@@ -96,14 +103,14 @@ func awaitEmptyOutbox(ctx context.Context, dir string) error {
 	}
 }
 
-func tellCA(ctx context.Context, config Config) (Left, error) {
+func tellCA(ctx context.Context, config Config, request caapi.LeaveRequest) (Left, error) {
 	h, err := openHost(config)
 	if err != nil {
 		return Left{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, tellCATime)
 	defer cancel()
-	response, err := caapi.Leave.Call(ctx, h.identity.Client(), caapi.None{})
+	response, err := caapi.Leave.Call(ctx, h.identity.Client(), request)
 	return Left{Told: err == nil, HandedBack: response.HandedBack}, err
 }
 
@@ -120,13 +127,13 @@ func restoreMinion(ctx context.Context, dir string, s state.Settings, handedBack
 	if err := r.Undo(ctx, a != nil && !handedBack); err != nil || a == nil {
 		return nil, err
 	}
-	return restartMinion(ctx, a.Restart), ctx.Err()
+	return RestartMinion(ctx, a.Restart), ctx.Err()
 }
 
 // goBack undoes an adoption that has failed. The minion comes first, and needs no CA.
 func goBack(ctx context.Context, config Config, why error) error {
 	config.Log.Warn("going back to the old master", fault.Attr(why))
-	left, unheard := tellCA(ctx, config)
+	left, unheard := tellCA(ctx, config, caapi.LeaveRequest{})
 	stored, err := state.Read(config.Dir)
 	if err == nil && ctx.Err() == nil {
 		var unstarted error
@@ -146,18 +153,16 @@ func goBack(ctx context.Context, config Config, why error) error {
 		if ctx.Err() != nil || state.HasLeft(config.Dir) {
 			return nil
 		}
-		_, unheard = tellCA(ctx, config)
+		_, unheard = tellCA(ctx, config, caapi.LeaveRequest{})
 	}
 	return state.Forget(config.Dir, stored)
 }
 
-func restartMinion(ctx context.Context, command string) error {
+// RestartMinion runs a shell command that does so.
+func RestartMinion(ctx context.Context, command string) error {
 	ctx, cancel := context.WithTimeout(ctx, restartTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", command)
-	if runtime.GOOS == "windows" {
-		cmd = exec.CommandContext(ctx, "cmd", "/C", command)
-	}
+	cmd := shellCommand(ctx, command)
 	// A file, as a daemon that it starts would hold a pipe open, or die of its closing.
 	out, err := os.CreateTemp("", "saltgate-restart")
 	if err != nil {

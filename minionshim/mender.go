@@ -101,7 +101,7 @@ func (m *mender) restartIfLost(ctx context.Context) {
 		return
 	}
 	m.Log.Warn("restarting the minion, which has not come back to the shim")
-	err := restartMinion(ctx, m.RestartMinion)
+	err := RestartMinion(ctx, m.RestartMinion)
 	m.lastSeen = time.Now()
 	if err == nil {
 		err = m.setMayBeLost(ctx, false)

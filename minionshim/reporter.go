@@ -30,6 +30,7 @@ type statusReporter struct {
 	minion *local.Server
 	queue  *jobs.Queue
 	outbox *outbox.Outbox
+	client *uplink.Client
 }
 
 // status also returns the problem that the status describes.
@@ -39,6 +40,7 @@ func (r *statusReporter) status(ctx context.Context) (Status, error) {
 		Running: true, MinionConnected: r.minion.Runs(), Bridges: []string{}, WaitingJobs: r.queue.Size(), Counters: r.tally.Counts(),
 		OutboxMessages: held.Waiting, OutboxSetAside: held.SetAside, OutboxBytes: held.Bytes,
 		ClockSkew: r.view.Clock.Skew().Seconds(),
+		Version:   r.Software, Program: r.Program, ReachedBridge: r.client.HasReachedBridge(), MasterHeard: r.client.HasReachedMaster(),
 	}
 	now := r.view.State()
 	if now.Link != nil {

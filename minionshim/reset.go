@@ -8,6 +8,7 @@ import (
 
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/statedir"
+	"github.com/saltgate/saltgate/internal/protocol/caapi"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/minionshim/internal/redirect"
 	"github.com/saltgate/saltgate/minionshim/internal/state"
@@ -26,7 +27,7 @@ func Reset(ctx context.Context, config Config, isCopy bool) error {
 	}
 	defer release()
 	if _, err := identity.Load(config.Dir); !isCopy && !errors.Is(err, identity.ErrNone) {
-		if _, err := tellCA(ctx, config); err != nil {
+		if _, err := tellCA(ctx, config, caapi.LeaveRequest{}); err != nil {
 			return fault.New("try again; or pass --copy, and run `saltgate ca revoke` at the centre", "%s", err)
 		}
 	}

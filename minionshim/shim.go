@@ -37,6 +37,7 @@ type Config struct {
 	// RestartMinion is a command for the shell. With none, a minion that has lost its way is only reported.
 	RestartMinion string
 	Software      string
+	Program       string // the file that an upgrade replaces; only a shim under a Guard has it
 	Log           *slog.Logger
 	Metrics       *metrics.Registry
 	// Started is called, maybe again, when the minion's ports are open or the shim
@@ -82,7 +83,9 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer release()
 	statedir.Sweep(config.Dir)
-	_ = os.Remove(filepath.Join(config.Dir, state.StatusFile)) // that of the last run, if any
+	status := filepath.Join(config.Dir, state.StatusFile)
+	_ = os.Remove(status) // that of a run that was killed, if any
+	defer os.Remove(status)
 	if stored.Pending != nil {
 		config.Started()
 		err = awaitAcceptance(ctx, config, stored)

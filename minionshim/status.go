@@ -2,6 +2,7 @@ package minionshim
 
 import (
 	"cmp"
+	"context"
 	"crypto/ecdsa"
 	"errors"
 	"io/fs"
@@ -10,11 +11,13 @@ import (
 
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/pack"
+	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/statedir"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/shared/tunnel"
 	"github.com/saltgate/saltgate/minionshim/internal/state"
+	"github.com/saltgate/saltgate/minionshim/internal/upgrade"
 )
 
 var (
@@ -50,6 +53,15 @@ type Status struct {
 	OutboxSetAside  int               `json:"outbox_set_aside"`
 	OutboxBytes     int64             `json:"outbox_bytes"`
 	Counters        map[string]uint64 `json:"counters"`
+
+	// These are of the process that is running.
+	Version       string `json:"version,omitempty"`
+	Program       string `json:"program,omitempty"`
+	ReachedBridge bool   `json:"reached_bridge,omitempty"` // one has given a sealed answer
+	MasterHeard   bool   `json:"master_heard,omitempty"`   // one has taken a request of the minion's
+
+	Upgrading  bool   `json:"upgrading,omitempty"`
+	RolledBack string `json:"rolled_back,omitempty"` // says when and why, if the latest upgrade was
 }
 
 type storedStatus struct {
@@ -123,6 +135,31 @@ func ReadStatus(dir string) (Status, error) {
 	if joined.Adoption != nil {
 		status.Adopted, status.Trial = true, joined.Adoption.Deadline
 	}
+	latest := upgrade.Read(dir)
+	status.Upgrading, status.RolledBack = latest.IsUnderWay(), latest.RollBack()
 	status.ID, status.Fleet, status.Expires = cred.Name.ID, cred.Name.Fleet, cred.Chain[0].NotAfter
 	return status, nil
+}
+
+// AwaitMaster returns once a master has heard from the minion of the shim in dir, or else says why none has. A minion that
+// was served before has nothing to say, so for that one a ready master will do.
+func AwaitMaster(ctx context.Context, dir string, wasServed bool) error {
+	for {
+		s, err := ReadStatus(dir)
+		isHeard := s.MasterHeard || wasServed && s.ReachedBridge && len(s.Bridges) > 0
+		if err == nil && isHeard && s.MinionConnected {
+			return nil
+		}
+		retry.Sleep(ctx, statusEvery)
+		if ctx.Err() != nil {
+			why := cmp.Or(s.Problem, "the minion has asked nothing yet")
+			return cmp.Or(err, fault.New(cmp.Or(s.Hint, "see the minion's log"), "no master has heard from the minion: %s", why))
+		}
+	}
+}
+
+// HasJoined reports whether dir holds an identity, or a pending request for one.
+func HasJoined(dir string) bool {
+	_, err := ReadStatus(dir)
+	return !errors.Is(err, identity.ErrNone)
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/saltgate/saltgate/minionshim/internal/requests"
 	"github.com/saltgate/saltgate/minionshim/internal/route"
 	"github.com/saltgate/saltgate/minionshim/internal/state"
+	"github.com/saltgate/saltgate/minionshim/internal/upgrade"
 	"github.com/saltgate/saltgate/minionshim/internal/uplink"
 )
 
@@ -43,11 +44,13 @@ type shim struct {
 	facts     *facts.Store
 	status    *statusReporter
 	mender    *mender
+
+	rolledBack string // as in wire.Hello
 }
 
 // newShim opens the shim's files and the minion's ports, and connects the components.
 func newShim(h *host, jobLog *journal.Journal, tasks *task.Group) (*shim, error) {
-	s := &shim{host: h, tasks: tasks, journal: jobLog, queue: &jobs.Queue{}}
+	s := &shim{host: h, tasks: tasks, journal: jobLog, queue: &jobs.Queue{}, rolledBack: upgrade.Read(h.Dir).RollBack()}
 	s.uplink = h.newUplink(tasks, s.queue, s.hello)
 	s.client = uplink.NewClient(s.uplink)
 	if err := s.openStores(); err != nil {
@@ -71,7 +74,7 @@ func newShim(h *host, jobLog *journal.Journal, tasks *task.Group) (*shim, error)
 		OutageSince: s.minion.OutageSince, Ahead: readers,
 	})
 	s.mender = &mender{host: h, minion: s.minion}
-	s.status = &statusReporter{host: h, minion: s.minion, queue: s.queue, outbox: s.outbox}
+	s.status = &statusReporter{host: h, minion: s.minion, queue: s.queue, outbox: s.outbox, client: s.client}
 	s.ends = &jobs.EndWatch{
 		Journal: jobLog, Running: func() map[string]int { return route.PIDs(h.procDirs()...) },
 	}
@@ -124,7 +127,7 @@ func (s *shim) hello() wire.Hello {
 	}
 	return wire.Hello{
 		Software: s.host.Software, Cursor: cursor, MinionDown: !s.minion.Runs(), Reported: s.journal.AllReported(),
-		Notice: s.mender.notice(),
+		Notice: s.mender.notice(), RolledBack: s.rolledBack,
 	}
 }
 
@@ -132,7 +135,7 @@ func (s *shim) hello() wire.Hello {
 func (s *shim) start(stop context.CancelCauseFunc) {
 	h := s.host
 	s.tasks.Go(
-		s.minion.Run, h.identity.Run, s.uplink.Run, s.outbox.Run, s.status.Run, s.mender.Run, (&uplink.Timekeeper{Client: s.client}).Run,
+		s.minion.Run, h.identity.Run, s.uplink.Run, s.outbox.Run, s.status.Run, (&uplink.Timekeeper{Client: s.client}).Run,
 		s.ends.Run, s.watchOutages,
 		func(ctx context.Context) { s.uplink.ReportHost(ctx, s.minion, s.journal) },
 		func(ctx context.Context) { s.deliverer.Opener.PrefetchKeys(ctx, h.tally) },
@@ -142,6 +145,9 @@ func (s *shim) start(stop context.CancelCauseFunc) {
 		func(ctx context.Context) { s.facts.Run(ctx, factsFleet{h, s.client}) },
 		func(ctx context.Context) { retry.Every(ctx, time.Minute, h.tidy) },
 	)
+	if !upgrade.IsOnTrial() { // it rewrites the minion's files in this release's way
+		s.tasks.Go(s.mender.Run)
+	}
 	if !h.settings.Adoption.OnTrial() {
 		s.tasks.Go(s.deliverer.Run)
 		return

@@ -21,24 +21,34 @@ func program() *cobra.Command {
 		Long: `Connect this host's salt-minion to Saltgate.
 
 Every flag can also be set as SALTGATE_FLAG_NAME, or in the YAML file of --config.`,
-		Example: "  saltgate-shim join --token sg1_...\n  saltgate-shim service install",
+		Example: "  saltgate-shim setup --token sg1_...",
 	}
-	root.AddCommand(joinCommand(), runCommand(), serviceCommand(), statusCommand(), outboxCommand(),
+	root.AddCommand(setupCommand(), joinCommand(), runCommand(), serviceCommand(), upgradeCommand(), statusCommand(), outboxCommand(),
 		doctorCommand(), rekeyCommand(), leaveCommand(), resetCommand())
 	return root
 }
 
-// system is what differs between systems.
-type system struct{ dir, restartMinion string }
+// system is what differs between systems. All but dir are shell commands.
+type system struct{ dir, restartMinion, killMinion, enableMinion string }
 
 func defaults() system {
 	switch runtime.GOOS {
 	case "windows":
-		return system{filepath.Join(os.Getenv("ProgramData"), "Saltgate"), "net stop salt-minion & net start salt-minion"}
+		return system{dir: filepath.Join(os.Getenv("ProgramData"), "Saltgate"), restartMinion: "net stop salt-minion & net start salt-minion"}
 	case "darwin":
-		return system{"/Library/Application Support/Saltgate", "launchctl kickstart -k system/com.saltstack.salt.minion"}
+		return system{dir: "/Library/Application Support/Saltgate", restartMinion: "launchctl kickstart -k system/com.saltstack.salt.minion"}
 	}
-	return system{"/var/lib/saltgate-shim", "systemctl restart " + minionshim.MinionService()}
+	minion := minionshim.MinionService()
+	return system{"/var/lib/saltgate-shim", "systemctl restart " + minion, "systemctl kill -s KILL " + minion, "systemctl enable " + minion}
+}
+
+// ownProgram returns this program's file, and no link to it.
+func ownProgram() (string, error) {
+	path, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path)
 }
 
 func dirFlag(cmd *cobra.Command, p *string) {

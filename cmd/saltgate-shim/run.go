@@ -51,7 +51,14 @@ func runCommand() *cobra.Command {
 		"restart-command", "", "`command` that restarts a lost minion, if that is running (default: systemctl try-restart salt-minion)",
 	)
 	var c minionshim.Config
-	return daemon.Command(cmd, func() (err error) {
+	guard := func(ctx context.Context, ready func(), work func(context.Context) error) (err error) {
+		c.Program, err = ownProgram()
+		if err != nil {
+			return err
+		}
+		return minionshim.Guard(ctx, c.Dir, ready, work)
+	}
+	return daemon.KeptCommand(cmd, func() (err error) {
 		if *outbox <= 0 {
 			return fault.New("pass --outbox-mib 1 or more", "every return passes through the outbox")
 		}
@@ -60,7 +67,7 @@ func runCommand() *cobra.Command {
 			return err
 		}
 		return c.Check()
-	}, func(ctx context.Context, life daemon.Life) error {
+	}, guard, func(ctx context.Context, life daemon.Life) error {
 		c.OutboxSize, c.Metrics, c.Started = int64(*outbox)<<20, life.Metrics, life.Ready
 		c.RestartMinion = cmp.Or(*restart, minionshim.DefaultRestart(c.Dir))
 		return minionshim.Run(ctx, c)

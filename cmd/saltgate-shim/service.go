@@ -1,9 +1,10 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
@@ -36,8 +37,8 @@ func serviceCommand() *cobra.Command {
 func installCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "install", Short: "Start the shim as a service, now and at boot; from a newer program, upgrade it", Args: cobra.NoArgs,
-		Long: `Start the shim as a service, now and at boot. Unless a package has installed it, the
-service gets its own copy of this program; run this from a newer one to upgrade.
+		Long: `Start the shim as a service, now and at boot. The service gets its own copy of this
+program. If it runs another, that is an upgrade, which is rolled back unless it works.
 It reads the file of --config, if you name one. An upgrade keeps that and --dir.`,
 		Example: "  saltgate-shim service install\n  saltgate-shim service install --dry-run",
 	}
@@ -51,7 +52,7 @@ It reads the file of --config, if you name one. An upgrade keeps that and --dir.
 		case *dryRun:
 			fmt.Fprint(cmd.OutOrStdout(), service.Native().Describe(shim))
 		default:
-			err = service.Native().Install(cmd.Context(), shim)
+			err = install(cmd.Context(), shim)
 			if err == nil {
 				fmt.Fprintf(
 					cmd.OutOrStdout(),
@@ -65,21 +66,48 @@ It reads the file of --config, if you name one. An upgrade keeps that and --dir.
 	return cmd
 }
 
+// install upgrades a service that is running under its guard, and only then replaces its definition.
+func install(ctx context.Context, shim service.Shim) error {
+	native := service.Native()
+	now, _ := minionshim.ReadStatus(shim.Dir) // a shim that cannot say is not running
+	if native.IsProgram(now.Program) {
+		sum, err := minionshim.SumOf(shim.Program)
+		if err != nil {
+			return err
+		}
+		if _, err := minionshim.Upgrade(ctx, shim.Dir, shim.Program, sum, minionshim.DefaultUpgradeDeadline); err != nil {
+			return err
+		}
+	}
+	return native.Install(ctx, shim)
+}
+
+// serviceDir returns --dir, which is by default that of the installed service.
+func serviceDir(cmd *cobra.Command) (string, error) {
+	flag := cmd.Flag("dir")
+	if flag.Changed {
+		return filepath.Abs(flag.Value.String())
+	}
+	was, err := service.Native().Installed()
+	return cmp.Or(was.Dir, flag.Value.String()), err
+}
+
 func describeShim(cmd *cobra.Command) (s service.Shim, err error) {
 	was, err := service.Native().Installed()
 	if err != nil {
 		return s, err
 	}
-	dir, config := cmd.Flag("dir").Value.String(), cmd.Flag("config").Value.String()
-	if !cmd.Flag("dir").Changed && was.Dir != "" {
-		dir = was.Dir
+	dir, err := serviceDir(cmd)
+	if err != nil {
+		return s, err
 	}
+	config := cmd.Flag("config").Value.String()
 	s.Writes, err = minionshim.MinionDirs(cmd.Context(), dir)
 	if err != nil {
 		return s, err
 	}
 	var err1, err2, err3 error
-	s.Program, err1 = os.Executable()
+	s.Program, err1 = ownProgram()
 	s.Dir, err2 = filepath.Abs(dir)
 	if config != "" {
 		s.Config, err3 = filepath.Abs(config)

@@ -31,6 +31,15 @@ func statusCommand() *cobra.Command {
 			return cli.JSON(cmd.OutOrStdout(), s)
 		}
 		rows := [][]string{{"id", s.ID}, {"fleet", s.Fleet}, {"certificate expires", cli.Time(s.Expires)}}
+		if s.Version != "" {
+			rows = append(rows, []string{"version", s.Version})
+		}
+		if s.Upgrading {
+			rows = append(rows, []string{"upgrade", "under way"})
+		}
+		if s.RolledBack != "" {
+			rows = append(rows, []string{"upgrade", s.RolledBack})
+		}
 		if s.Pending != "" {
 			rows = append(rows, []string{"pending, with the key", s.Pending})
 		}

@@ -11,8 +11,6 @@ import (
 
 func makePrivate(dir string) error { return os.MkdirAll(dir, 0o700) }
 
-func replace(from, to string) error { return os.Rename(from, to) }
-
 // CheckOwner refuses another user's directory, who could not read what this one writes.
 func CheckOwner(dir string) error {
 	info, err := os.Stat(dir)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/windows"
@@ -56,18 +55,6 @@ func wrap(op, path string, err error) error {
 		return nil
 	}
 	return &os.PathError{Op: op, Path: path, Err: err}
-}
-
-// replace outwaits a reader or a virus scanner, whose open file cannot be replaced.
-func replace(from, to string) (err error) {
-	for range 40 {
-		err = os.Rename(from, to)
-		if !errors.Is(err, windows.ERROR_ACCESS_DENIED) && !errors.Is(err, windows.ERROR_SHARING_VIOLATION) {
-			break
-		}
-		time.Sleep(50 * time.Millisecond)
-	}
-	return err
 }
 
 // CheckOwner refuses a directory or file that is not SYSTEM's or the Administrators'.

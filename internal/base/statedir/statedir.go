@@ -40,7 +40,7 @@ func WriteFrom(path string, mode fs.FileMode, write func(io.Writer) error) error
 	}
 	err = errors.Join(write(f), f.Chmod(mode), f.Sync(), f.Close())
 	if err == nil {
-		err = replace(f.Name(), path)
+		err = Rename(f.Name(), path)
 	}
 	if err != nil {
 		_ = os.Remove(f.Name())

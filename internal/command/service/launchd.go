@@ -87,3 +87,7 @@ func (l launchd) Uninstall(ctx context.Context) error {
 	}
 	return l.unload(ctx)
 }
+
+func (l launchd) check() error { return checkRoot(l.root) }
+
+func (l launchd) removeProgram() error { return remove(l.program()) }

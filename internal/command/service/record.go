@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"os"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/statedir"
@@ -39,15 +40,39 @@ func (r Record) Keeping(s Shim) Shim {
 	return s
 }
 
-// Install refuses to take the service away from another shim.
-func (v Service) Install(ctx context.Context, s Shim) error {
+// Check reports why the shim in dir cannot be given the service, which is never taken away from another.
+func (v Service) Check(dir string) error {
 	was, err := v.Installed()
 	if err != nil {
 		return err
 	}
-	if was.Dir != "" && was.Dir != s.Dir {
+	if was.Dir != "" && was.Dir != dir {
 		return fault.New("run `service uninstall` first; for a second shim, make a service of another name from what --dry-run prints",
 			"the service runs the shim of %s", was.Dir)
+	}
+	return v.check()
+}
+
+// IsProgram reports whether path is the service's copy of the program.
+func (v Service) IsProgram(path string) bool {
+	own, err1 := os.Stat(v.program())
+	other, err2 := os.Stat(path)
+	return err1 == nil && err2 == nil && os.SameFile(own, other)
+}
+
+// Remove is Uninstall that leaves no program either, and takes a service that was only begun.
+func (v Service) Remove(ctx context.Context) error {
+	if err := v.Uninstall(ctx); err != nil && !errors.Is(err, errNotInstalled) {
+		return err
+	}
+	return v.removeProgram()
+}
+
+// Install starts the service, now and at boot.
+func (v Service) Install(ctx context.Context, s Shim) error {
+	err := v.Check(s.Dir)
+	if err != nil {
+		return err
 	}
 	err = makeParent(v.record())
 	if err == nil {

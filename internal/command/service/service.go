@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/statedir"
 )
 
 const (
@@ -38,10 +39,15 @@ type Shim struct {
 type manager interface {
 	// record is where a Record is kept.
 	record() string
+	// program is the service's own copy, which an upgrade replaces.
+	program() string
+	// check reports why nothing could be installed.
+	check() error
+	// removeProgram removes that copy, unless it is a package's.
+	removeProgram() error
 	// Describe returns what Install would set up.
 	Describe(Shim) string
-	// Install starts the service, now and at boot. One that runs is restarted, so
-	// this is also how to upgrade.
+	// Install starts the service, now and at boot. One that runs is restarted.
 	Install(context.Context, Shim) error
 	// Uninstall stops and removes the service, and leaves the shim's directory.
 	Uninstall(context.Context) error
@@ -70,7 +76,11 @@ func place(from, to string) error {
 	if old, _ := os.ReadFile(to); bytes.Equal(old, program) {
 		return nil
 	}
-	return fault.WithHint(cmp.Or(makeParent(to), replaceProgram(to, program)), adminHint)
+	err = cmp.Or(makeParent(to), statedir.Write(to+".new", program, 0o755))
+	if err == nil {
+		err = statedir.ReplaceProgram(to+".new", to)
+	}
+	return fault.WithHint(err, adminHint)
 }
 
 func makeParent(path string) error {

@@ -66,7 +66,7 @@ func (h host) wantCalls(want string) {
 func TestSystemdGetsAUnitAndThenThePackageTakesOver(t *testing.T) {
 	h := newHost(t)
 	d := systemd{h.root}
-	if err := d.Install(t.Context(), h.shim); err == nil || !strings.Contains(err.Error(), "does not run systemd") {
+	if err := (Service{d}).Install(t.Context(), h.shim); err == nil || !strings.Contains(err.Error(), "does not run systemd") {
 		t.Errorf("with no systemd: %v", err)
 	}
 	if err := d.Uninstall(t.Context()); !errors.Is(err, errNotInstalled) {
@@ -83,13 +83,13 @@ func TestSystemdGetsAUnitAndThenThePackageTakesOver(t *testing.T) {
 			t.Errorf("the unit lacks %s:\n%s", want, h.read(d.unit()))
 		}
 	}
-	if h.read(d.program()) != "v1" {
+	if h.read(d.program()) != "v1" || h.read(d.link()) != "v1" {
 		t.Error("the service has no copy of the program")
 	}
 
 	h.put("usr/lib/systemd/system/saltgate-shim.service", packagedUnit)
 	h.check(d.Install(t.Context(), h.shim))
-	if exists(d.unit()) || exists(d.program()) || !strings.Contains(h.read(d.dropIn()), "ExecStart=\nExecStart=\""+packagedProgram) {
+	if exists(d.unit()) || exists(d.link()) || !strings.Contains(h.read(d.dropIn()), "ExecStart=\nExecStart=\""+d.program()) {
 		t.Errorf("the package's unit is hidden, or has the drop-in:\n%s", h.read(d.dropIn()))
 	}
 	h.check(d.Uninstall(t.Context()))

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"os"
 	"os/exec"
 	"runtime"
 	"strings"
@@ -34,7 +35,13 @@ func Run(ctx context.Context, part func(ctx context.Context, ready func()) error
 	return part(ctx, sync.OnceFunc(tell(daemon.SdNotifyReady)))
 }
 
-func replaceProgram(path string, program []byte) error { return statedir.Write(path, program, 0o755) }
+// checkRoot passes for a test's own root directory.
+func checkRoot(root string) error {
+	if root == "/" && os.Geteuid() != 0 {
+		return fault.New(adminHint, "only root can install a service")
+	}
+	return nil
+}
 
 func write(path, text string) error {
 	return fault.WithHint(cmp.Or(makeParent(path), statedir.Write(path, []byte(text), 0o644)), adminHint)

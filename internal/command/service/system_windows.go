@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -16,7 +15,6 @@ import (
 
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/retry"
-	"github.com/saltgate/saltgate/internal/base/statedir"
 )
 
 // Native returns this system's.
@@ -70,19 +68,6 @@ func (h *handler) Execute(_ []string, requests <-chan svc.ChangeRequest, status 
 	}
 }
 
-// replaceProgram moves the old one aside, as a running program can only be renamed.
-func replaceProgram(path string, program []byte) error {
-	if err := statedir.Write(path+".new", program, 0o755); err != nil {
-		return err
-	}
-	if exists(path) {
-		if err := os.Rename(path, path+".old"); err != nil {
-			return err
-		}
-	}
-	return os.Rename(path+".new", path)
-}
-
 type scm struct{}
 
 func (scm) program() string {
@@ -91,6 +76,16 @@ func (scm) program() string {
 }
 
 func (m scm) record() string { return filepath.Join(filepath.Dir(m.program()), recordFile) }
+
+func (scm) check() error {
+	manager, err := mgr.Connect()
+	if err != nil {
+		return fault.New(adminHint, "open the service manager: %w", err)
+	}
+	return manager.Disconnect()
+}
+
+func (m scm) removeProgram() error { return remove(m.program()) }
 
 func (m scm) Describe(s Shim) string {
 	return windows.ComposeCommandLine(s.logging().command(m.program())) + "\n"
@@ -170,7 +165,6 @@ func (m scm) Install(ctx context.Context, s Shim) error {
 		if err != nil {
 			return err
 		}
-		_ = os.Remove(m.program() + ".old") // or the next upgrade replaces it
 		if state, err := settle(ctx, service); err != nil || state != svc.Running {
 			return cmp.Or(err, fault.New("see shim.log in "+s.Dir, "the service stopped at once"))
 		}

@@ -23,8 +23,7 @@ import (
 var packagedUnit string
 
 const (
-	packagedProgram = "/usr/bin/" + name
-	packagedConfig  = "/etc/saltgate/shim.yaml"
+	packagedConfig = "/etc/saltgate/shim.yaml"
 	// unitMark starts the units that are not a person's. The state saltgate.adopt has it too.
 	unitMark = "# Saltgate wrote this, and `saltgate-shim service install` replaces it.\n"
 )
@@ -41,8 +40,27 @@ func (d systemd) packaged() bool {
 // dropIn adds to the package's unit, which then still changes with the package.
 func (d systemd) dropIn() string { return filepath.Join(d.unit()+".d", "10-install.conf") }
 
-func (d systemd) program() string { return d.path("/usr/local/bin/" + name) }
-func (d systemd) record() string  { return d.path("/etc/saltgate/" + recordFile) }
+// program has a directory of its own, as the unit may write there. A package's file could not come back after a bad upgrade.
+func (d systemd) program() string { return d.path("/opt/saltgate/bin/" + name) }
+
+// link puts that program on PATH, where no package has.
+func (d systemd) link() string   { return d.path("/usr/local/bin/" + name) }
+func (d systemd) record() string { return d.path("/etc/saltgate/" + recordFile) }
+
+func (d systemd) check() error {
+	if !exists(d.path("/run/systemd/system")) {
+		return fault.New("run `saltgate-shim join`, and have the init system run `saltgate-shim run` as root, again after each failure",
+			"this host does not run systemd")
+	}
+	return checkRoot(d.root)
+}
+
+func (d systemd) removeProgram() error {
+	if d.packaged() {
+		return nil
+	}
+	return errors.Join(remove(d.link()), remove(d.program()))
+}
 
 // plain keeps systemd from reading specifiers into text.
 func plain(text string) string { return strings.ReplaceAll(text, "%", "%%") }
@@ -56,17 +74,13 @@ func words(mark string, all []string) string {
 }
 
 func (d systemd) Describe(s Shim) string {
-	program := d.program()
-	if d.packaged() {
-		program = packagedProgram
-	}
 	isDropIn := d.packaged() && !s.isSecond
 	if isDropIn {
 		s.Config = cmp.Or(s.Config, packagedConfig)
 	}
 	condition := "ConditionPathExists=" + plain(filepath.Join(s.Dir, "shim.json"))
-	start := "ExecStart=" + strings.ReplaceAll(words("", s.command(program)), "$", "$$")
-	writes := "ReadWritePaths=" + words("-", append([]string{s.Dir}, s.Writes...))
+	start := "ExecStart=" + strings.ReplaceAll(words("", s.command(d.program())), "$", "$$")
+	writes := "ReadWritePaths=" + words("-", append([]string{s.Dir, filepath.Dir(d.program())}, s.Writes...))
 	text := strings.Join([]string{"[Unit]", "ConditionPathExists=", condition, "", "[Service]", "ExecStart=", start, writes, ""}, "\n")
 	if !isDropIn {
 		text = packagedUnit
@@ -78,23 +92,31 @@ func (d systemd) Describe(s Shim) string {
 	return unitMark + text
 }
 
-func (d systemd) Install(ctx context.Context, s Shim) (err error) {
+func (d systemd) writeDropIn(s Shim) error {
+	if err := write(d.dropIn(), d.Describe(s)); err != nil {
+		return err
+	}
+	if old, _ := os.ReadFile(d.unit()); bytes.HasPrefix(old, []byte(unitMark)) { // these would hide the package's
+		return errors.Join(remove(d.unit()), remove(d.link()))
+	}
+	return nil
+}
+
+func (d systemd) writeUnit(s Shim) error {
+	if err := write(d.unit(), d.Describe(s)); err != nil {
+		return err
+	}
+	return cmp.Or(remove(d.dropIn()), makeParent(d.link()), remove(d.link()), os.Symlink(d.program(), d.link()))
+}
+
+func (d systemd) Install(ctx context.Context, s Shim) error {
+	err := place(s.Program, d.program())
 	switch {
-	case !exists(d.path("/run/systemd/system")):
-		return fault.New("have its init system run `saltgate-shim run` as root, and again after a failure", "this host does not run systemd")
+	case err != nil:
 	case d.packaged():
-		err = write(d.dropIn(), d.Describe(s))
-		if old, _ := os.ReadFile(d.unit()); err == nil && bytes.HasPrefix(old, []byte(unitMark)) { // these would hide the package's
-			err = errors.Join(remove(d.unit()), remove(d.program()))
-		}
+		err = d.writeDropIn(s)
 	default:
-		err = place(s.Program, d.program())
-		if err == nil {
-			err = write(d.unit(), d.Describe(s))
-		}
-		if err == nil {
-			err = remove(d.dropIn())
-		}
+		err = d.writeUnit(s)
 	}
 	for _, args := range [][]string{{"daemon-reload"}, {"reenable", name}, {"restart", name}} {
 		if err == nil {

@@ -30,7 +30,7 @@ func FindPython(known, configDir string) (string, error) {
 		}
 	}
 	return "", fault.New(
-		"install salt-minion, or name its Python with `saltgate-shim join --salt-python`",
+		"install salt-minion, as https://docs.saltproject.io/salt/install-guide shows, or name its Python with --salt-python",
 		"no Salt is installed that could be found",
 	)
 }

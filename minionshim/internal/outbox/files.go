@@ -110,5 +110,5 @@ func (d directory) write(f file, e Entry) error {
 }
 
 func (d directory) move(f file, to State) error {
-	return os.Rename(d.path(f), d.path(file{f.number, to}))
+	return statedir.Rename(d.path(f), d.path(file{f.number, to}))
 }

@@ -189,7 +189,7 @@ func HasLeft(dir string) bool {
 func Forget(dir string, s Settings) (err error) {
 	unsent := filepath.Join(dir, OutboxDir)
 	if failed := os.Remove(unsent); failed != nil && !errors.Is(failed, fs.ErrNotExist) {
-		err = os.Rename(unsent, unsent+".unsent-"+time.Now().UTC().Format("20060102T150405.000"))
+		err = statedir.Rename(unsent, unsent+".unsent-"+time.Now().UTC().Format("20060102T150405.000"))
 	}
 	for _, name := range []string{
 		identity.CertFile, identity.KeyFile, identity.NextKeyFile, OldMasterFile, OldSyndicFile, ManifestFile, JournalFile, StatusFile,

@@ -23,6 +23,8 @@ type Client struct {
 	uplink   *Uplink
 	counter  atomic.Uint64 // of the last request
 	sessions sessions
+
+	reachedBridge, reachedMaster atomic.Bool
 }
 
 // NewClient returns a client that calls through u.
@@ -36,6 +38,12 @@ func (c *Client) RoundTrip() time.Duration {
 	}
 	return link.RoundTrip()
 }
+
+// HasReachedBridge reports whether any has answered. A gateway cannot feign that.
+func (c *Client) HasReachedBridge() bool { return c.reachedBridge.Load() }
+
+// HasReachedMaster reports whether any has taken a request of the minion's.
+func (c *Client) HasReachedMaster() bool { return c.reachedMaster.Load() }
 
 // Request is something to ask of a bridge.
 type Request struct {
@@ -100,6 +108,10 @@ func (c *Client) Exchange(ctx context.Context, bridge wire.Bridge, r Request) (m
 		return reply, fmt.Errorf("bridge %.80q: %w", bridge.ID, err)
 	}
 	c.sessions.take(scope, reply)
+	c.reachedBridge.Store(true)
+	if reply.Status == message.OK && r.Kind == message.KindSalt {
+		c.reachedMaster.Store(true)
+	}
 	if reply.Status == message.Stale {
 		c.nextCounter(reply.Floor)
 	}

@@ -34,6 +34,7 @@ const (
 	journalDir   = "journal"
 	inboxDir     = "inbox"
 	natsDir      = "nats"
+	shimsDir     = "shims"
 	adminDir     = "admin"
 )
 

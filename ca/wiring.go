@@ -111,21 +111,24 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 		Store: s.store, Issuer: s.keys.issuer.Load, Fleets: s.fleets, Members: registry, Accounts: s.keys.accounts,
 		Grace: s.Grace, IsWarm: autoscaling.IsWarm, Hold: s.recovery.Hold, Tally: s.tally,
 	}
+	programs := s.Dir.shims()
 	byToken := &tokens.Service{
-		Store: s.store, Fleets: s.fleets, Policy: rules, Certs: certificates, RepeatWithin: s.Lifetime + s.Grace, Tally: s.tally,
+		Shims: programs, Store: s.store, Fleets: s.fleets, Policy: rules, Certs: certificates, RepeatWithin: s.Lifetime + s.Grace, Tally: s.tally,
 	}
 	byToken.Count()
 	s.recovery.CountUse = byToken.CountUse
 	forgetting := &retention.Service{
 		Store: s.store, Grace: s.Grace, OfMember: enrolments.Forget, Tally: s.tally,
 		Lifetime: func(role identity.Role) time.Duration { return s.keys.issuer.Load().LifetimeOf(role) },
-		Others:   []func(context.Context, time.Duration) error{byToken.ForgetExpired, deletions.ForgetDecided, autoscaling.ForgetGone},
+		Others: []func(context.Context, time.Duration) error{
+			byToken.ForgetExpired, deletions.ForgetDecided, autoscaling.ForgetGone, programs.ForgetExpired,
+		},
 	}
 	pending := admission.NewPending(registry, s.MaxPending, s.PendingExpiry, enrolments.Notify)
-	adoptions := &admission.Adoptions{Store: s.store, Policy: rules, Members: registry}
+	adoptions := &admission.Adoptions{Store: s.store, Policy: rules, Members: registry, Refund: byToken.Refund}
 	byProof := &admission.Joiner{
 		Store: s.store, StoreKey: storeKey, Policy: rules, Members: registry, Certs: certificates,
-		Pending: pending, Adoptions: adoptions, RepeatWithin: s.Lifetime + s.Grace,
+		Pending: pending, Adoptions: adoptions, Instances: autoscaling, RepeatWithin: s.Lifetime + s.Grace,
 	}
 	followRules := func(ctx context.Context) { rules.Run(ctx, autoscaling.Follow, s.Log, s.tally) }
 	s.loops = append(s.loops, absences.Run, enrolments.Run, forgetting.Run, followRules)
@@ -155,6 +158,8 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 
 	api.Handle(s.api, caapi.AskGap, api.Witnesses, s.recovery.Gap)
 	api.Handle(s.api, caapi.HandBack, api.Witnesses, s.recovery.HandBack)
+
+	api.Handle(s.api, caapi.GetShim, api.Gateways, programs.Get)
 
 	api.Handle(s.api, caapi.Settle, api.Minions, adoptions.Settle)
 	api.Handle(s.api, caapi.ProveKey, api.Minions, adoptions.ProveKey)

@@ -27,17 +27,17 @@ func (g *gateway) connect(w http.ResponseWriter, r *http.Request) {
 	if chain == nil {
 		protocol = wire.Nested
 	}
-	stream, socket := g.upgrade(w, r, protocol)
-	if stream == nil {
+	ws, isAccepted := g.upgrade(w, r, protocol)
+	if !isAccepted {
 		return
 	}
 	address := g.addressOf(r).String()
 	g.workers.Go(func() {
-		s, err := g.admit(stream, socket, chain, address)
+		s, err := g.admit(ws, chain, address)
 		if err != nil {
 			g.tally.Note("connection refused", err, "from", address)
 		} else if s != nil {
-			g.poller.Watch(socket.Socket, s)
+			g.poller.Watch(s.socket, s)
 		}
 	})
 }
@@ -55,17 +55,18 @@ func (g *gateway) ownChain(r *http.Request) []*x509.Certificate {
 }
 
 // admit returns no session for an admin, once it has served that.
-func (g *gateway) admit(stream net.Conn, socket *pendingConn, chain []*x509.Certificate, address string) (s *session, err error) {
+func (g *gateway) admit(ws webSocket, chain []*x509.Certificate, address string) (s *session, err error) {
+	var stream net.Conn = ws.Stream
 	if chain == nil {
 		inner := tls.Server(stream, g.tls)
 		if err := inner.Handshake(); err != nil { // pendingTime bounds it
-			socket.Close()
+			ws.Close()
 			return nil, fault.New("the shim's log names the cause", "TLS inside the WebSocket: %w", err)
 		}
 		stream, chain = inner, inner.ConnectionState().PeerCertificates
 	}
 	defer clear(chain) // TLS would keep them parsed, which is a third of a session's memory
-	conn := wire.NewConn(stream, socket)
+	conn := wire.NewConn(stream, ws)
 	defer conn.Release()
 	entry, hello, err := g.greet(conn, chain)
 	member := entry.Value
@@ -74,15 +75,15 @@ func (g *gateway) admit(stream net.Conn, socket *pendingConn, chain []*x509.Cert
 		g.recordRefusal(member.Name, address, err)
 	case err != nil:
 	case member.Name.Role == identity.Admin:
-		err = g.serveIdleTest(conn, socket, hello)
+		err = g.serveIdleTest(conn, ws.socket, hello)
 	case hello.Probe: // it stays pending, which bounds it in time and number
-		return newSession(g, socket.Socket, stream, member, address, hello), nil
+		return newSession(g, ws, stream, member, address, hello), nil
 	default:
-		s = newSession(g, socket.Socket, stream, member, address, hello)
+		s = newSession(g, ws, stream, member, address, hello)
 		s.hasMandate = identity.MandateIn(chain[0]) != ""
 		err = g.register(s, entry, hello.Cursor)
 		if err == nil {
-			socket.admit()
+			ws.socket.admit()
 			g.meters.connections.Add(1)
 		}
 	}

@@ -75,6 +75,7 @@ type gateway struct {
 	claims       openClaims
 	jobs         jobReaders
 	relays       *relayGate
+	downloads    *downloads
 	requestRates share.Rates
 	quiet        chan struct{}
 	workers      sync.WaitGroup
@@ -106,14 +107,15 @@ func runOn(ctx context.Context, config Config, listener net.Listener) error {
 
 func serve(ctx context.Context, config Config, listener net.Listener, failed func(error)) (err error) {
 	g := &gateway{
-		Config:  config,
-		boot:    rand.Text(),
-		started: time.Now(),
-		tally:   tally.New(config.Log),
-		roster:  roster.NewSparse(config.Identity.Current().Trust, roster.OpenArchive(config.Identity.Dir)),
-		relays:  newRelayGate(),
-		jobs:    jobReaders{memory: share.Pool{Size: maxLogBytes}},
-		fleets:  map[string]*fleet{},
+		Config:    config,
+		boot:      rand.Text(),
+		started:   time.Now(),
+		tally:     tally.New(config.Log),
+		roster:    roster.NewSparse(config.Identity.Current().Trust, roster.OpenArchive(config.Identity.Dir)),
+		relays:    newRelayGate(),
+		downloads: newDownloads(config.Identity.Client),
+		jobs:      jobReaders{memory: share.Pool{Size: maxLogBytes}},
+		fleets:    map[string]*fleet{},
 		calls: calls{
 			pending: map[string]*pendingCall{},
 			windows: map[string]*window{},
@@ -220,6 +222,7 @@ func (g *gateway) allSessions() (all []*session) {
 func (g *gateway) sweep() {
 	g.keepAlive()
 	g.reviewReaders()
+	g.downloads.dropUnused()
 	for _, f := range g.allFleets() {
 		f.dropExpiredJobs()
 		f.requests.sample()

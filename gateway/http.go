@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 
@@ -76,9 +77,11 @@ func (g *gateway) route(w http.ResponseWriter, r *http.Request) {
 		g.connect(w, r)
 	case is(wire.RelayPath):
 		g.relay(w, r)
+	case is(wire.ShimPath + path.Base(r.URL.Path)):
+		g.downloads.serve(g.life, w, r)
 	case is("/healthz"):
 		fmt.Fprintln(w, "alive")
-	case is("/readyz"):
+	case is("/readyz"), r.URL.Path == "/" && r.Header.Get("Upgrade") == "": // which some balancers probe, unless told otherwise
 		if err := g.whyNotReady(); err != nil {
 			fail(w, http.StatusServiceUnavailable, err)
 			return
@@ -101,7 +104,7 @@ func fail(w http.ResponseWriter, status int, err error) {
 }
 
 // upgrade accepts a WebSocket with the subprotocol, or answers why not.
-func (g *gateway) upgrade(w http.ResponseWriter, r *http.Request, protocol string) (*wspoll.Stream, *pendingConn) {
+func (g *gateway) upgrade(w http.ResponseWriter, r *http.Request, protocol string) (_ webSocket, isAccepted bool) {
 	const hint = "make the balancer pass WebSocket upgrades"
 	offered := strings.FieldsFunc(
 		strings.Join(r.Header.Values("Sec-WebSocket-Protocol"), ","),
@@ -123,9 +126,9 @@ func (g *gateway) upgrade(w http.ResponseWriter, r *http.Request, protocol strin
 		stream, err = wspoll.Accept(w, r, protocol)
 		if err == nil {
 			socket, _ := r.Context().Value(socketKey{}).(*pendingConn)
-			return stream, socket
+			return webSocket{stream, socket}, true
 		}
 	}
 	g.tally.Note("upgrade refused", fault.WithHint(err, hint), "from", g.addressOf(r))
-	return nil, nil
+	return webSocket{}, false
 }

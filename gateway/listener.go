@@ -117,3 +117,15 @@ func (s *pendingConn) Close() error {
 	}
 	return nil
 }
+
+// webSocket is a connection that has been upgraded.
+type webSocket struct {
+	*wspoll.Stream
+	socket *pendingConn
+}
+
+// Close waits for no answer.
+func (w webSocket) Close() error {
+	w.SayGoodbye()
+	return w.socket.Close()
+}

@@ -36,11 +36,11 @@ func (g *gateway) relay(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer ca.Close()
-	shim, socket := g.upgrade(w, r, wire.Relay)
-	if shim == nil {
+	shim, isAccepted := g.upgrade(w, r, wire.Relay)
+	if !isAccepted {
 		return
 	}
-	defer socket.Close()
+	defer shim.Close()
 	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
@@ -49,7 +49,7 @@ func (g *gateway) relay(w http.ResponseWriter, r *http.Request) {
 	}()
 	_, _ = io.CopyN(shim, ca, answerBytes)
 	// The shim closes first, so that no balancer cuts the answer short.
-	defer time.AfterFunc(2*time.Second, func() { socket.Close() }).Stop()
+	defer time.AfterFunc(2*time.Second, func() { shim.Close() }).Stop()
 	<-sent
 }
 

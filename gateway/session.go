@@ -44,7 +44,8 @@ type session struct {
 	g        *gateway
 	fleet    *fleet
 	socket   *wspoll.Socket
-	stream   io.ReadWriter // of frames, over socket
+	ws       *wspoll.Stream
+	stream   io.ReadWriter // of frames, over ws
 	name     identity.Name
 	key      seal.PublicKey
 	listed   target.Key
@@ -71,13 +72,13 @@ type session struct {
 	closeReason  error // why it is being closed
 }
 
-func newSession(g *gateway, socket *wspoll.Socket, stream io.ReadWriter, m record.Member, address string, hello wire.Hello) *session {
+func newSession(g *gateway, ws webSocket, stream io.ReadWriter, m record.Member, address string, hello wire.Hello) *session {
 	s := &session{
-		g: g, fleet: g.fleet(m.Name.Fleet), socket: socket, stream: stream, pace: rate.NewLimiter(frameRate, frameRate),
+		g: g, fleet: g.fleet(m.Name.Fleet), socket: ws.socket.Socket, ws: ws.Stream, stream: stream, pace: rate.NewLimiter(frameRate, frameRate),
 		name: m.Name, key: m.Key, listed: target.KeyOf(m.Name.ID), admitted: m.Changed,
 		info: bus.Connection{
 			Instance: short(hello.Instance), Address: address, Since: time.Now(),
-			Software: short(hello.Software),
+			Software: short(hello.Software), RolledBack: fmt.Sprintf("%.200s", hello.RolledBack),
 		},
 		control: [][]byte{g.welcome().Encode()}, credit: wire.JobWindow, probe: hello.Probe,
 	}
@@ -182,8 +183,19 @@ func (s *session) closeFor(why error) error {
 	s.closeReason = cmp.Or(s.closeReason, why)
 	why = s.closeReason
 	s.mu.Unlock()
-	s.socket.Close()
+	s.hangUp()
 	return why
+}
+
+// hangUp writes only to a socket that is the poller's, as that never waits.
+func (s *session) hangUp() {
+	s.mu.Lock()
+	hasBegun := s.begun
+	s.mu.Unlock()
+	if hasBegun {
+		s.ws.SayGoodbye()
+	}
+	s.socket.Close()
 }
 
 // keepAlive sends the heartbeats that are due, and closes the sessions that have
@@ -232,7 +244,7 @@ func (s *session) dismiss(why error) {
 	s.mu.Unlock()
 	if isFirst {
 		s.write(nil) // on a busy gateway, the line for a writer could outlast the connection
-		time.AfterFunc(linger, func() { s.socket.Close() })
+		time.AfterFunc(linger, s.hangUp)
 	}
 }
 

@@ -24,7 +24,7 @@ func caCommand() *cobra.Command {
 	cmd.AddCommand(initCommand(), serveCommand(), rotateCommand(), requestCommand(), installCommand(), fingerprintCommand(), natsConfigCommand(),
 		tokenCommand(), tokensCommand(), revokeTokenCommand(), issueCommand(), listCommand(), inspectCommand(), revokeCommand(), restoreCommand(),
 		verdictCommand(caapi.Accept, "Enrol a minion whose request is pending"), verdictCommand(caapi.Reject, "Turn a pending request down"),
-		fleetCommand(), deletionsCommand(), purgeCommand(), auditCommand())
+		fleetCommand(), deletionsCommand(), purgeCommand(), auditCommand(), importShimsCommand())
 	return cmd
 }
 

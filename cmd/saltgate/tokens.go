@@ -2,21 +2,26 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/saltgate/saltgate/cmd/saltgate/internal/joinline"
+	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/command/cli"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/shared/enrol"
 )
 
 func tokenCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "token", Short: "Print a token with which a minion, gateway, bridge or person enrols", Args: cobra.NoArgs,
-		Example: "  saltgate ca token --id web1\n  saltgate ca token --id-pattern 'web-*' --uses 100 --ttl 7d\n  saltgate ca token --role bridge",
+		Example: "  saltgate ca token --command\n  saltgate ca token --id web1\n" +
+			"  saltgate ca token --id-pattern 'web-*' --uses 100 --ttl 7d\n  saltgate ca token --role bridge",
 	}
 	var req caapi.TokenRequest
 	o, name := personFlags(cmd), nameFlags(cmd, "minion, gateway, bridge, admin, operator or viewer")
@@ -27,6 +32,7 @@ func tokenCommand() *cobra.Command {
 	cli.Duration(cmd, (*time.Duration)(&req.Ephemeral), "ephemeral", 0, "remove a holder once it has been gone for this long")
 	mandateFlag(cmd, &req.Mandate)
 	cli.CommandLineOnly(cmd, "replace")
+	chosenForm := formFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		req.Name, err = name()
 		if err != nil {
@@ -34,6 +40,11 @@ func tokenCommand() *cobra.Command {
 		}
 		if cmd.Flags().Lookup("fleet").Value.String() == "" { // the CA knows whose is meant
 			req.Fleet = ""
+		}
+		form := chosenForm()
+		req.WithShims = form != nil
+		if req.WithShims && req.Role != identity.Minion {
+			return fault.New("leave --role out", "only a minion's host is set up by a line")
 		}
 		resp, err := ask(o, caapi.NewToken, req)
 		if err != nil {
@@ -43,10 +54,44 @@ func tokenCommand() *cobra.Command {
 			fmt.Fprintf(cmd.ErrOrStderr(), "This has made the fleet %s. The nearest other is %s; if you meant that, run:\n  %s\n",
 				resp.NewFleet, resp.NearestFleet, cli.Next("fleets", "delete", resp.NewFleet, "--yes", "--dir", o.dir))
 		}
-		fmt.Fprintln(cmd.OutOrStdout(), resp.Token)
+		text := resp.Token
+		if form != nil {
+			text, err = form(resp)
+		}
+		if err != nil {
+			return errors.Join(err, revokeToken(o, resp.ID))
+		}
+		fmt.Fprintln(cmd.OutOrStdout(), text)
 		return nil
 	}
 	return cmd
+}
+
+// tokenForm writes a token into what sets a new host up.
+type tokenForm func(caapi.TokenResponse) (string, error)
+
+// formFlags returns what gives the form that was asked for, or nil for a bare token.
+func formFlags(cmd *cobra.Command) func() tokenForm {
+	flags := cmd.Flags()
+	command := flags.Bool("command", false, "print one line to paste on a new Linux or macOS host, as root")
+	windows := flags.Bool("windows", false, "print that line for PowerShell")
+	cloudInit := flags.Bool("cloud-init", false, "print it as user data for cloud-init")
+	state := flags.Bool("salt-state", false, "print it as a Salt state, for salt-ssh or salt-call --local")
+	cli.CommandLineOnly(cmd, "command", "windows", "cloud-init", "salt-state")
+	cmd.MarkFlagsMutuallyExclusive("windows", "cloud-init", "salt-state")
+	return func() tokenForm {
+		switch {
+		case *windows:
+			return joinline.PowerShell
+		case *cloudInit:
+			return joinline.CloudInit
+		case *state:
+			return joinline.SaltState
+		case *command:
+			return joinline.Shell
+		}
+		return nil
+	}
 }
 
 func tokensCommand() *cobra.Command {

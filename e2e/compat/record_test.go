@@ -1,6 +1,7 @@
 package compat
 
 import (
+	"context"
 	"encoding/json"
 	"flag"
 	"net/http"
@@ -42,7 +43,7 @@ func (t *tap) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	t.Check(err)
 	gateway, err := tunnel.Dialer{}.Connect(r.Context(), t.URL, credential(t.Lab, "minion1-shim"))
 	t.Check(err)
-	stream := tunnel.Stream(ws)
+	stream := websocket.NetConn(context.Background(), ws, websocket.MessageBinary)
 	shim := wire.NewConn(stream, stream)
 	pass := func(from, to *wire.Conn) {
 		defer to.Close()

@@ -85,7 +85,7 @@ func checkResumption(t *testing.T, l *lab.Lab, g *lab.Gateway, cred *identity.Cr
 		if resp.TLS.DidResume {
 			t.Error("the gateway resumed a TLS session")
 		}
-		socket := tunnel.Stream(ws)
+		socket := websocket.NetConn(context.Background(), ws, websocket.MessageBinary)
 		c := &client{Lab: l, Link: &tunnel.Link{Conn: wire.NewConn(socket, socket)}}
 		t.Cleanup(c.Close)
 		l.Check(c.Send(wire.Frame{Hello: &wire.Hello{Version: wire.Version}}))

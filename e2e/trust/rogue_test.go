@@ -25,7 +25,6 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/shared/bus"
 	"github.com/saltgate/saltgate/internal/shared/roster"
-	"github.com/saltgate/saltgate/internal/shared/tunnel"
 )
 
 // rogue is a gateway with a true certificate that does as the test says. It
@@ -109,7 +108,7 @@ func (r *rogue) serve(w http.ResponseWriter, req *http.Request) {
 	if err != nil {
 		return
 	}
-	socket := tunnel.Stream(ws)
+	socket := websocket.NetConn(context.Background(), ws, websocket.MessageBinary)
 	inner := tls.Server(socket, testca.Source(r.cred).ServerTLS())
 	conn := wire.NewConn(inner, socket)
 	defer conn.Close()

@@ -22,6 +22,7 @@ const (
 	Witnesses Rights = "witnesses" // whoever has a gateway's or a bridge's certificate, on the roster or not
 	Minions   Rights = "minions"
 	Bridges   Rights = "bridges"
+	Gateways  Rights = "gateways"
 	Admins    Rights = "admins"
 	Operators Rights = "operators" // in their own fleet, and admins
 	Viewers   Rights = "viewers"   // and operators, in their own fleet, and admins
@@ -32,6 +33,7 @@ func (r Rights) Roles() []identity.Role {
 	return map[Rights][]identity.Role{
 		Minions:   {identity.Minion},
 		Bridges:   {identity.Bridge},
+		Gateways:  {identity.Gateway},
 		Admins:    {identity.Admin},
 		Operators: {identity.Admin, identity.Operator},
 		Viewers:   {identity.Admin, identity.Operator, identity.Viewer},

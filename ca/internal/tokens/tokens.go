@@ -16,6 +16,7 @@ import (
 	"github.com/saltgate/saltgate/ca/internal/members"
 	"github.com/saltgate/saltgate/ca/internal/policy"
 	"github.com/saltgate/saltgate/ca/internal/refusal"
+	"github.com/saltgate/saltgate/ca/internal/shims"
 	"github.com/saltgate/saltgate/ca/internal/signing"
 	"github.com/saltgate/saltgate/ca/internal/store"
 	"github.com/saltgate/saltgate/ca/rules"
@@ -35,6 +36,7 @@ type Service struct {
 	Fleets *fleets.Service
 	Policy *policy.Watcher
 	Certs  *certs.Service
+	Shims  *shims.Shelf
 	// RepeatWithin is how long a host whose reply was lost may ask again.
 	RepeatWithin time.Duration
 	Tally        *tally.Tally
@@ -99,6 +101,10 @@ func (s *Service) New(ctx context.Context, c *api.Call, req caapi.TokenRequest) 
 	if err == nil && c.Caller.Role.InFleet() {
 		err = s.checkRoom(req.Fleet)
 	}
+	var programs []caapi.Shim
+	if err == nil && req.WithShims {
+		programs, err = s.Shims.Offer(time.Now().Add(req.TTL.Duration()))
+	}
 	var isNewFleet bool
 	if err == nil && req.Role.InFleet() {
 		isNewFleet, err = s.Fleets.Ensure(ctx, req.Fleet)
@@ -126,7 +132,7 @@ func (s *Service) New(ctx context.Context, c *api.Call, req caapi.TokenRequest) 
 	if t.Mandate != "" {
 		c.Audit.Detail += ", mandate " + string(t.Mandate)
 	}
-	resp := caapi.TokenResponse{Token: pasted.Encode(), ID: id}
+	resp := caapi.TokenResponse{Token: pasted.Encode(), ID: id, Shims: programs}
 	if isNewFleet {
 		resp.NewFleet, resp.NearestFleet = req.Fleet, s.Fleets.Nearest(req.Fleet)
 		c.Audit.Detail += "; it has made the fleet"
@@ -207,6 +213,22 @@ func (s *Service) CountUse(ctx context.Context, m record.Member) error {
 		}
 	}
 	return nil
+}
+
+// Refund gives back the use of a member that has just left.
+func (s *Service) Refund(ctx context.Context, m record.Member) error {
+	keys := s.Store.Keys(tokenPrefix + m.Token)
+	if len(m.Token) != tokenIDSize || len(keys) != 1 {
+		return nil
+	}
+	_, err := store.Update(ctx, s.Store, keys[0], func(t *token) error {
+		if t.Used == 0 {
+			return store.ErrUnchanged
+		}
+		t.Used--
+		return nil
+	})
+	return err
 }
 
 // ForgetExpired drops the tokens that expired so long ago.

@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/gobwas/ws"
 )
@@ -24,6 +26,8 @@ type Stream struct {
 	open    bool  // frame has been parsed, and not yet read to its end
 	state   ws.State
 	control []byte
+
+	hasSaidGoodbye atomic.Bool
 }
 
 // Accept upgrades a request that offers protocol, or answers why not and closes.
@@ -88,6 +92,7 @@ func (s *Stream) readHead() (err error) {
 	case s.frame.OpCode == ws.OpText:
 		return errors.New("WebSocket: a message is text")
 	case s.frame.OpCode == ws.OpClose:
+		s.SayGoodbye()
 		return io.EOF
 	case s.frame.OpCode.IsControl():
 		s.control = make([]byte, s.frame.Length)
@@ -127,7 +132,23 @@ func (s *Stream) Write(b []byte) (int, error) {
 	return len(b), nil
 }
 
+// SayGoodbye sends the WebSocket's Close, once. A balancer logs an error for a connection that ends without one.
+func (s *Stream) SayGoodbye() {
+	isFirst := s.hasSaidGoodbye.CompareAndSwap(false, true)
+	if !isFirst {
+		return
+	}
+	// A peer that takes nothing has no use for it.
+	_ = s.SetWriteDeadline(time.Now().Add(goodbyeTime))
+	_ = s.send(ws.OpClose, ws.NewCloseFrameBody(ws.StatusNormalClosure, ""))
+}
+
+const goodbyeTime = time.Second
+
 func (s *Stream) send(op ws.OpCode, payload []byte) error {
+	if op != ws.OpClose && s.hasSaidGoodbye.Load() {
+		return net.ErrClosed
+	}
 	buffer := scratch.Get().(*bytes.Buffer) //nolint:errcheck // the pool holds nothing else
 	defer scratch.Put(buffer)
 	buffer.Reset()

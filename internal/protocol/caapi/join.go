@@ -20,8 +20,8 @@ const (
 
 // For minions.
 const (
-	Settle Method[None, None]          = "/v1/settle" // ends an adoption's trial
-	Leave  Method[None, LeaveResponse] = "/v1/leave"
+	Settle Method[None, None]                  = "/v1/settle" // ends an adoption's trial
+	Leave  Method[LeaveRequest, LeaveResponse] = "/v1/leave"
 	// ProveKey shows that the caller holds a salt-minion's own key, so that bridges may replace it on their masters.
 	ProveKey Method[MinionProof, None] = "/v1/prove-key"
 )
@@ -101,6 +101,12 @@ func (p *MinionProof) Verify(binding string) (*rsa.PublicKey, error) {
 		return nil, err
 	}
 	return key, seal.VerifyRSA(key, minionLabel, p.signed(binding), p.Sig)
+}
+
+// LeaveRequest is of a minion that leaves.
+type LeaveRequest struct {
+	// Refund gives its token the use back, as the host could not be set up.
+	Refund bool `json:"refund,omitempty"`
 }
 
 // LeaveResponse answers a minion that leaves.

@@ -25,6 +25,8 @@ type TokenRequest struct {
 
 	Ephemeral Seconds          `json:"ephemeral_seconds,omitempty" jsonschema:"A holder is removed once it has been gone for this long."`
 	Mandate   identity.Mandate `json:"mandate,omitempty"`
+
+	WithShims bool `json:"with_shims,omitempty" jsonschema:"Also lists the shims, which the gateways then serve until the token expires."`
 }
 
 // Scope implements Scoped.
@@ -37,6 +39,19 @@ type TokenResponse struct {
 	// NewFleet is set if the fleet has begun with this token. NearestFleet is then the one that may have been meant.
 	NewFleet     string `json:"new_fleet,omitempty"`
 	NearestFleet string `json:"nearest_fleet,omitempty"`
+
+	Shims []Shim `json:"shims,omitempty"`
+}
+
+// GetShim is for gateways. It takes a SHA-256, and returns nothing if this replica has no such program.
+const GetShim Method[string, []byte] = "/v1/shim"
+
+// Shim is the program saltgate-shim, for one system.
+type Shim struct {
+	OS     string `json:"os" jsonschema:"linux, darwin or windows."`
+	Arch   string `json:"arch" jsonschema:"amd64 or arm64."`
+	SHA256 string `json:"sha256" jsonschema:"The gateways serve it at /v1/shim/ and this."`
+	Size   int64  `json:"size"`
 }
 
 // Token is a token that can still be used, without its secret.

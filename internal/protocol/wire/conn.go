@@ -95,7 +95,7 @@ type Conn struct {
 	writing sync.Mutex
 }
 
-// NewConn sends frames over stream. Closing socket must end it without waiting.
+// NewConn sends frames over stream. Closing socket must end it within a second or so.
 func NewConn(stream io.ReadWriter, socket io.Closer) *Conn {
 	c := &Conn{stream: stream, socket: socket}
 	c.silence = time.AfterFunc(Silence, func() { c.fail(ErrSilent) })

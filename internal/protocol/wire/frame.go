@@ -20,6 +20,7 @@ import (
 const (
 	ConnectPath = "/v1/connect"
 	RelayPath   = "/v1/ca"
+	ShimPath    = "/v1/shim/" // and a program's SHA-256
 
 	Direct = "saltgate.v1.direct" // the gateway ended TLS and saw the client's certificate
 	Nested = "saltgate.v1.nested" // mutual TLS 1.3 runs inside the WebSocket
@@ -91,6 +92,8 @@ type Hello struct {
 	Skew time.Duration `msgpack:"skew,omitempty"`
 	// Notice is what an operator should know of the host, although it works.
 	Notice string `msgpack:"notice,omitempty"`
+	// RolledBack says when and why the shim's latest upgrade was rolled back, if it was.
+	RolledBack string `msgpack:"rolled_back,omitempty"`
 	// Probe is a doctor's: it gets no job, is not the minion's presence, and ends soon.
 	Probe bool `msgpack:"probe,omitempty"`
 	// Quiet is an admin's: for this many seconds the gateway sends nothing, and

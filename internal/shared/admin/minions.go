@@ -31,6 +31,8 @@ type Minion struct {
 	Skew   float64 `json:"clock_skew_seconds,omitempty"` // how far its clock is ahead
 	Notice string  `json:"notice,omitempty"`             // what its shim says of the host
 
+	RolledBack string `json:"rolled_back,omitempty" jsonschema:"When and why its shim's latest upgrade was rolled back."`
+
 	Health health.Health `json:"health" jsonschema:"It is down also if no master could command it."`
 }
 
@@ -46,7 +48,7 @@ func (m Minion) Note() string {
 	case m.Skew != 0:
 		return "its clock is " + timespan.Skew(time.Duration(m.Skew*float64(time.Second)))
 	}
-	return cmp.Or(m.Why, m.Health.Why)
+	return cmp.Or(m.Why, m.Health.Why, m.RolledBack)
 }
 
 // Minions yields those that match, in order. The zero request matches all but those that were removed or have left.
@@ -84,7 +86,7 @@ func (f *feed) showMinion(member record.Member, path health.Health) Minion {
 	m := Minion{
 		ID: member.Name.ID, Fleet: member.Name.Fleet, State: "disconnected", Gateway: p.Gateway, Address: p.Address,
 		Software: p.Software, Salt: p.Salt, Since: timespan.Plain(p.Since), LastSeen: timespan.Plain(p.LastSeen),
-		Why: p.Why, Clones: p.Clones,
+		Why: p.Why, Clones: p.Clones, RolledBack: p.RolledBack,
 		Health: f.judge(member, p).Behind(path),
 	}
 	switch {

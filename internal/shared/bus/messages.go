@@ -208,6 +208,8 @@ type Connection struct {
 	Skew    time.Duration `msgpack:"skew,omitempty"`    // as in wire.Hello
 	Notice  string        `msgpack:"notice,omitempty"`  // as in wire.Hello
 
+	RolledBack string `msgpack:"rolled_back,omitempty"` // as in wire.Hello
+
 	Changed int64 `msgpack:"changed,omitempty"` // the Unix time at which the host last fell ill or recovered
 }
 

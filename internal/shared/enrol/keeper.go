@@ -164,7 +164,7 @@ func (k *Keeper) renew(ctx context.Context, rekey bool) error {
 		return err
 	}
 	if rekey {
-		if err := errors.Join(os.Rename(next, filepath.Join(k.Dir, identity.KeyFile)), statedir.Sync(k.Dir)); err != nil {
+		if err := errors.Join(statedir.Rename(next, filepath.Join(k.Dir, identity.KeyFile)), statedir.Sync(k.Dir)); err != nil {
 			return err
 		}
 	}

@@ -146,6 +146,7 @@ type attempt struct {
 	passed     []doctor.Finding
 
 	chain   []*x509.Certificate // of the innermost TLS
+	tcp     net.Conn
 	ws      *websocket.Conn
 	stream  net.Conn
 	carrier io.ReadWriter
@@ -225,6 +226,7 @@ func (a *attempt) try(ctx context.Context, left int) error {
 	if err != nil {
 		return a.orProxy(err)
 	}
+	a.tcp = conn
 	ctx, cancel = share(ctx, min(left, 2))
 	defer cancel()
 	keep := context.AfterFunc(ctx, func() { conn.Close() })

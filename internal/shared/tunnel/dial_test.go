@@ -1,6 +1,7 @@
 package tunnel_test
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -53,7 +54,7 @@ func echo(protocol string, inner *identity.Credential) http.HandlerFunc {
 		if err != nil {
 			return
 		}
-		conn := tunnel.Stream(ws)
+		conn := websocket.NetConn(context.Background(), ws, websocket.MessageBinary)
 		defer conn.Close()
 		if inner != nil {
 			config := testca.Source(inner).ServerTLS()

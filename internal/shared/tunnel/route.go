@@ -11,7 +11,6 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
-	"syscall"
 
 	"github.com/saltgate/saltgate/internal/base/doctor"
 	"github.com/saltgate/saltgate/internal/base/fault"
@@ -131,7 +130,7 @@ func (a *attempt) route(ctx context.Context) (string, error) {
 		return "", err
 	}
 	conn, err := d.DialContext(ctx, "udp", a.address.String())
-	if errors.Is(err, syscall.EADDRNOTAVAIL) && a.options.Source != "" {
+	if errors.Is(err, errNoSuchAddress) && a.options.Source != "" {
 		return "", fault.Source.New(sourceHint, "%s is no address of this host", a.options.Source)
 	}
 	if err != nil {
@@ -161,7 +160,7 @@ func (a *attempt) connect(ctx context.Context) (net.Conn, error) {
 	case err == nil:
 		a.pass(doctor.TCP, "%s accepts", a.address)
 		return conn, nil
-	case errors.Is(err, syscall.ECONNREFUSED):
+	case errors.Is(err, errRefused):
 		return nil, fault.Refused.New("check the URL's port, and that the balancer runs; a firewall may refuse in its name",
 			"%s refuses a connection %s", a.address, from)
 	case ctx.Err() != nil, timeout != nil && timeout.Timeout():

@@ -2,24 +2,28 @@ package tunnel
 
 import (
 	"context"
+	"io"
 	"net"
+	"time"
 
 	"github.com/coder/websocket"
 )
 
-// Stream returns the bytes of ws's binary messages as a connection.
-func Stream(ws *websocket.Conn) net.Conn {
-	return stream{websocket.NetConn(context.Background(), ws, websocket.MessageBinary), ws}
-}
+// goodbyeTime bounds the closing handshake, which a dead peer never ends.
+const goodbyeTime = time.Second
 
+// stream is the bytes of a WebSocket's binary messages. It ends with the WebSocket's Close, as a balancer
+// logs an error for a connection that ends without one.
 type stream struct {
 	net.Conn
-	ws *websocket.Conn
+	socket io.Closer
 }
 
-// Close skips the closing handshake, which a dead peer would make us wait for.
+func newStream(ws *websocket.Conn, socket io.Closer) stream {
+	return stream{websocket.NetConn(context.Background(), ws, websocket.MessageBinary), socket}
+}
+
 func (s stream) Close() error {
-	err := s.ws.CloseNow()
-	s.Conn.Close()
-	return err
+	defer time.AfterFunc(goodbyeTime, func() { s.socket.Close() }).Stop()
+	return s.Conn.Close()
 }

@@ -9,7 +9,6 @@ import (
 	"net"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/doctor"
@@ -126,7 +125,7 @@ func (a *attempt) broken(ctx context.Context, what string, err error) error {
 	case ctx.Err() != nil:
 		return fault.Stalled.New("look for a firewall that inspects traffic, a balancer whose gateways hang, or a path that drops large packets",
 			"%s took the connection, and fell silent during %s", a.peer(), what)
-	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, errReset), errors.Is(err, errBroken):
 		return fault.NoGateway.New(
 			"check /readyz on the gateways, and that they have --proxy-protocol if the balancer sends it; "+
 				"a firewall that filters by name does the same",

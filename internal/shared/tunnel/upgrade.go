@@ -48,7 +48,7 @@ func (a *attempt) upgrade(ctx context.Context, conn net.Conn) error {
 	case err != nil:
 		return explain(resp)
 	}
-	a.ws, a.stream = ws, Stream(ws)
+	a.ws, a.stream = ws, newStream(ws, a.tcp)
 	a.carrier = a.stream
 	if ws.Subprotocol() == "" {
 		return fault.UpgradeStripped.New(

@@ -24,7 +24,7 @@ func (m minion) Shown() string {
 func (m minion) state() string { return m.Shown() }
 
 func (m minion) appendText(text []byte) []byte {
-	for _, field := range [...]string{m.ID, m.Fleet, m.State, m.Gateway, m.Address, m.Software, m.Salt, m.Notice, m.Health.Why} {
+	for _, field := range [...]string{m.ID, m.Fleet, m.State, m.Gateway, m.Address, m.Software, m.Salt, m.Notice, m.RolledBack, m.Health.Why} {
 		text = append(append(text, strings.ToLower(field)...), ' ')
 	}
 	return text

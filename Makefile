@@ -29,12 +29,13 @@ SUITE_DIR := bin/salt-suite/$(NEWEST)
 # step-ca is of the release whose library the CA uses.
 STEP_CA := bin/tools/step-ca-0.30.2
 MOTO    := bin/tools/moto-5.2.7
+KUBE    := bin/kubernetes
 
 RUFF_VERSION := 0.17.8
 MYPY_VERSION := 2.5.0
 LINTERS      := bin/tools/python-$(RUFF_VERSION)-$(MYPY_VERSION)
 
-.PHONY: salt salts salt-suite lint-python build dist test test-all race e2e e2e-all parity compat networks root-of-trust health chaos bench bench-quick demo lint fuzz clean
+.PHONY: salt salts salt-suite lint-python build dist test test-all race e2e e2e-all parity compat networks root-of-trust clouds windows arm64 clean-host health chaos bench bench-quick demo lint fuzz clean
 
 build:
 	$(GO) build -ldflags='-s -w' -o bin/ ./cmd/saltgate ./cmd/saltgate-shim
@@ -92,6 +93,24 @@ networks:
 
 root-of-trust: $(STEP_CA)/step-ca $(MOTO)/bin/moto_server
 	PATH=$(CURDIR)/$(STEP_CA):$(CURDIR)/$(MOTO)/bin:$$PATH SALTGATE_E2E_LONG=1 CI=1 $(TEST) -v ./e2e/rootoftrust
+
+clouds: $(MOTO)/bin/moto_server $(KUBE)/bin/kube-apiserver
+	PATH=$(CURDIR)/$(MOTO)/bin:$(CURDIR)/$(KUBE)/bin:$$PATH SALTGATE_E2E_LONG=1 CI=1 $(TEST) -v ./e2e/clouds
+
+# It needs Debian's wine, wine64, wixl and gcc-mingw-w64-x86-64.
+windows:
+	SALTGATE_E2E_LONG=1 CI=1 $(TEST) -v ./e2e/windows
+
+# It needs qemu-user.
+arm64: salt
+	SALTGATE_E2E_LONG=1 CI=1 $(TEST) -v -run '^TestOnArm64$$' ./e2e
+
+# It needs root, mmdebstrap and a mirror of Debian.
+clean-host: salt
+	SALTGATE_E2E_LONG=1 CI=1 $(TEST) -v -run '^TestOneLine' ./e2e
+
+$(KUBE)/bin/kube-apiserver:
+	micromamba create -y -q -p $(CURDIR)/$(KUBE) -c conda-forge kubernetes-server=1.34.3 etcd
 
 $(STEP_CA)/step-ca:
 	GOBIN=$(CURDIR)/$(STEP_CA) $(GO) install -tags nobadger,nomysql,nopgx,noazurekms \

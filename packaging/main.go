@@ -23,28 +23,34 @@ import (
 // root is the repository, as seen from this directory.
 const root = ".."
 
+const signatureFile = "SHA256SUMS.sig"
+
 type release struct {
 	version string // like v1.2.3
 	time    time.Time
 	scratch string
 	files   map[string][]byte // by name
+	shims   []target          // which the centre's packages carry
 }
 
 // target is one program, built for one system.
 type target struct{ program, os, arch, path string }
 
+func (t target) name() string { return t.program + "_" + t.os + "_" + t.arch }
+
 func main() {
 	out := flag.String("out", filepath.Join(root, "dist"), "`directory` to write to")
 	version := flag.String("version", "", "`version` like v1.2.3 (default: the commit's tag, or its time and hash)")
 	systems := flag.String("targets", "linux/amd64,linux/arm64,darwin/amd64,darwin/arm64,windows/amd64,windows/arm64", "`list` of systems")
+	key := flag.String("key", "", "SSH private key `file` with which to sign SHA256SUMS")
 	flag.Parse()
 	log.SetFlags(0)
-	if err := run(*out, *version, strings.Split(*systems, ",")); err != nil {
+	if err := run(*out, *version, *key, strings.Split(*systems, ",")); err != nil {
 		log.Fatal("error: ", err)
 	}
 }
 
-func run(out, version string, systems []string) error {
+func run(out, version, key string, systems []string) error {
 	r, err := describe(version)
 	if err != nil {
 		return err
@@ -54,17 +60,21 @@ func run(out, version string, systems []string) error {
 		return err
 	}
 	defer os.RemoveAll(r.scratch)
-	for _, system := range systems {
-		goos, arch, _ := strings.Cut(system, "/")
-		programs := []string{"saltgate-shim"}
-		if goos == "linux" {
-			programs = append(programs, "saltgate")
+	built, err := r.buildAll(systems)
+	if err != nil {
+		return err
+	}
+	r.shims = slices.DeleteFunc(slices.Clone(built), func(t target) bool { return t.program != "saltgate-shim" })
+	for _, t := range built {
+		if err := r.pack(t); err != nil {
+			return fmt.Errorf("pack %s: %w", t.name(), err)
 		}
-		for _, program := range programs {
-			if err := r.make(target{program: program, os: goos, arch: arch}); err != nil {
-				return fmt.Errorf("%s for %s: %w", program, system, err)
-			}
-		}
+	}
+	if err := r.sbom(built); err != nil {
+		return err
+	}
+	if err := r.seal(key); err != nil {
+		return err
 	}
 	return r.write(out)
 }
@@ -105,35 +115,75 @@ func describe(version string) (release, error) {
 	return r, nil
 }
 
-func (r release) make(t target) error {
-	t.path = filepath.Join(r.scratch, t.program)
-	if t.os == "windows" {
-		t.path += ".exe"
+func (r release) buildAll(systems []string) (built []target, err error) {
+	for _, system := range systems {
+		goos, arch, _ := strings.Cut(system, "/")
+		programs := []string{"saltgate-shim"}
+		if goos == "linux" {
+			programs = append(programs, "saltgate")
+		}
+		for _, program := range programs {
+			t := target{program: program, os: goos, arch: arch}
+			t.path = filepath.Join(r.scratch, t.name(), program)
+			if goos == "windows" {
+				t.path += ".exe"
+			}
+			if err := r.build(t); err != nil {
+				return nil, fmt.Errorf("build %s: %w", t.name(), err)
+			}
+			built = append(built, t)
+		}
 	}
+	return built, nil
+}
+
+func (r release) build(t target) error {
 	build := exec.Command("go", "build", "-C", root, "-trimpath", "-buildvcs=false", "-tags=nobadger,nobbolt,nomysql,nopgx", "-o", t.path,
 		"-ldflags=-s -w -X github.com/saltgate/saltgate/internal/command/cli.release="+r.version, "./cmd/"+t.program)
 	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+t.os, "GOARCH="+t.arch, "GOAMD64=v1", "GOARM64=v8.0")
 	build.Stderr = os.Stderr
-	if err := build.Run(); err != nil {
+	return build.Run()
+}
+
+func (r release) pack(t target) error {
+	if err := r.archive(t); err != nil {
 		return err
 	}
-	if err := r.archive(t); err != nil || t.os != "linux" {
-		return err
+	switch {
+	case t.os == "linux":
+		return r.packages(t)
+	case t.os == "windows" && t.arch == "amd64": // wixl knows no arm64
+		return r.msi(t)
 	}
-	return r.packages(t)
+	return nil
+}
+
+// seal adds the checksums, and their signature if there is a key.
+func (r release) seal(key string) error {
+	var sums bytes.Buffer
+	for _, name := range slices.Sorted(maps.Keys(r.files)) {
+		fmt.Fprintf(&sums, "%x  %s\n", sha256.Sum256(r.files[name]), name)
+	}
+	r.files["SHA256SUMS"] = sums.Bytes()
+	if key == "" {
+		return nil
+	}
+	sign := exec.Command("ssh-keygen", "-q", "-Y", "sign", "-n", "saltgate-release", "-f", key)
+	sign.Stdin, sign.Stderr = bytes.NewReader(sums.Bytes()), os.Stderr
+	signature, err := sign.Output()
+	if err != nil {
+		return fmt.Errorf("sign with ssh-keygen, which needs the key's absolute path: %w", err)
+	}
+	r.files[signatureFile] = signature
+	return nil
 }
 
 func (r release) write(out string) error {
 	if err := os.MkdirAll(out, 0o755); err != nil { //nolint:gosec // it is for publishing
 		return err
 	}
-	var sums bytes.Buffer
-	names := slices.Sorted(maps.Keys(r.files))
-	for _, name := range names {
-		fmt.Fprintf(&sums, "%x  %s\n", sha256.Sum256(r.files[name]), name)
-	}
-	r.files["SHA256SUMS"] = sums.Bytes()
-	for _, name := range append(names, "SHA256SUMS") {
+	_ = os.Remove(filepath.Join(out, signatureFile)) // an earlier run's would be of other sums
+	for _, name := range slices.Sorted(maps.Keys(r.files)) {
 		if err := os.WriteFile(filepath.Join(out, name), r.files[name], 0o644); err != nil { //nolint:gosec // as above
 			return err
 		}

@@ -18,6 +18,7 @@ type contents struct {
 	summary string
 	units   []string
 	configs []string
+	scripts string // the ending of their names
 }
 
 var packaged = map[string]contents{
@@ -25,8 +26,9 @@ var packaged = map[string]contents{
 		"Gateway, bridge and CA that run stock Salt through any HTTP load balancer",
 		[]string{"deploy/systemd/saltgate", "deploy/systemd/saltgate-ca", "deploy/systemd/saltgate-gateway", "deploy/systemd/saltgate-bridge"},
 		[]string{"up", "ca", "gateway", "bridge"},
+		"",
 	},
-	"saltgate-shim": {"Connects a stock salt-minion to Saltgate", []string{"internal/command/service/saltgate-shim"}, []string{"shim"}},
+	"saltgate-shim": {"Connects a stock salt-minion to Saltgate", []string{"internal/command/service/saltgate-shim"}, []string{"shim"}, "-shim"},
 }
 
 func (r release) packages(t target) error {
@@ -72,6 +74,11 @@ func (r release) info(t target) (*nfpm.Info, error) {
 	}
 	add(t.path, "/usr/bin/"+t.program, "", "root", 0o755)
 	add(filepath.Join(root, "LICENSE"), "/usr/share/doc/"+t.program+"/copyright", "", "root", 0o644)
+	if t.program == "saltgate" {
+		for _, shim := range r.shims {
+			add(shim.path, "/usr/share/saltgate/shims/"+shim.name(), "", "root", 0o644)
+		}
+	}
 	var units []string
 	for _, unit := range has.units {
 		units = append(units, filepath.Base(unit)+".service")
@@ -86,7 +93,7 @@ func (r release) info(t target) (*nfpm.Info, error) {
 	}
 	add("", "/etc/saltgate", files.TypeDir, "root", 0o755)
 	for name, path := range map[string]*string{"postinstall": &info.Scripts.PostInstall, "preremove": &info.Scripts.PreRemove} {
-		text, err := os.ReadFile(filepath.Join("scripts", name))
+		text, err := os.ReadFile(filepath.Join("scripts", name+has.scripts))
 		*path = filepath.Join(r.scratch, name)
 		if err == nil {
 			err = os.WriteFile(*path, bytes.ReplaceAll(text, []byte("@UNITS@"), []byte(strings.Join(units, " "))), 0o600)

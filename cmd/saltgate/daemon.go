@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"os"
-	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -21,7 +20,7 @@ import (
 func daemonCommand(cmd *cobra.Command, check func() error, run func(context.Context, daemon.Life) error) *cobra.Command {
 	return daemon.Command(cmd, check, func(ctx context.Context, life daemon.Life) error {
 		setHeapGrowth(usualHeapGrowth)
-		defer runtime.KeepAlive(make([]byte, ballast))
+		ballast = make([]byte, ballastSize)
 		tidying := task.NewGroup(ctx)
 		defer tidying.Stop()
 		tidying.Go(func(ctx context.Context) { retry.Every(ctx, time.Minute, debug.FreeOSMemory) })
@@ -42,7 +41,15 @@ const usualHeapGrowth = 50
 
 // ballast counts as heap, and takes no memory as it is never written. Without it a part with few minions would collect
 // hundreds of times a second while a file passes through.
-const ballast = 64 << 20
+var ballast []byte //nolint:unused // it only has to stay reachable
+
+const ballastSize = 64 << 20
+
+// keepHeapTight is for a part through which no files pass, and whose CPU is idle.
+func keepHeapTight() {
+	ballast = nil
+	setHeapGrowth(20)
+}
 
 // setHeapGrowth sets by what percentage the heap grows between two collections, unless the user has.
 func setHeapGrowth(percent int) {

@@ -53,7 +53,7 @@ func pageCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		setHeapGrowth(20) // nearly all of the page's heap is the roster, and its CPU is idle
+		keepHeapTight()
 		watch := admin.Follow(ctx, o.natsURLs(keeper), keeper)
 		defer watch.Close()
 		stop, err := startPage(ctx, life, access, keeper, watch.Watch)

@@ -5,6 +5,7 @@ package presence
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"sync"
@@ -52,7 +53,9 @@ type heard struct {
 	at     time.Time
 }
 
-func (h heard) alive() bool { return !h.advert.Gone && time.Since(h.at) < bus.AdvertLife }
+func (h heard) alive() bool { return h.aliveAt(time.Now()) }
+
+func (h heard) aliveAt(now time.Time) bool { return !h.advert.Gone && now.Sub(h.at) < bus.AdvertLife }
 
 // Hear takes in a gateway's advert as it arrives.
 func (t *Table) Hear(data []byte) {
@@ -217,7 +220,7 @@ func (t *Table) Of(name identity.Name) Minion {
 	defer t.mu.Unlock()
 	var best Minion
 	var refused time.Time
-	instances, cloned := map[string]string{}, false
+	cloned := false
 	now := time.Now()
 	for _, s := range t.sightings[name] {
 		if s.Refused && s.Left.After(refused) {
@@ -227,9 +230,9 @@ func (t *Table) Of(name identity.Name) Minion {
 			m := Minion{Connection: c, Gateway: s.gateway, LastSeen: s.Left, AwayBy: s.Left, Why: s.Why, Cause: s.Cause}
 			switch {
 			case !s.Left.IsZero():
-			case t.gateways[s.Boot].alive():
+			case t.gateways[s.Boot].aliveAt(now):
 				m.Connected, m.LastSeen, m.AwayBy = true, now, now
-				instances[c.Instance], cloned = c.Address, cloned || c.Cloned
+				cloned = cloned || c.Cloned
 			default:
 				m.AwayBy = t.deadBy(s.gateway, s.Boot)
 				m.LastSeen, m.Why = cmp.Or(t.lastWord[s.Boot], c.Since), "its gateway stopped without notice"
@@ -240,13 +243,27 @@ func (t *Table) Of(name identity.Name) Minion {
 		}
 	}
 	best.Refused = refused
-	if cloned && len(instances) > 1 {
-		for _, address := range instances {
-			best.Clones = append(best.Clones, address)
-		}
-		slices.Sort(best.Clones)
+	if cloned {
+		best.Clones = t.clonesOf(name, now)
 	}
 	return best
+}
+
+// clonesOf returns the addresses of the hosts that are connected under a name, if there are several.
+func (t *Table) clonesOf(name identity.Name, now time.Time) []string {
+	instances := map[string]string{}
+	for _, s := range t.sightings[name] {
+		if !s.Left.IsZero() || !t.gateways[s.Boot].aliveAt(now) {
+			continue
+		}
+		for _, c := range s.Connections {
+			instances[c.Instance] = c.Address
+		}
+	}
+	if len(instances) < 2 {
+		return nil
+	}
+	return slices.Sorted(maps.Values(instances))
 }
 
 func (m Minion) outranks(other Minion) bool {

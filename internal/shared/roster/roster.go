@@ -38,8 +38,7 @@ type Roster struct {
 	IsGivenVerified bool
 
 	mu        sync.RWMutex
-	versions  map[string]uint64
-	members   map[identity.Name]record.Member
+	members   map[identity.Name]entry
 	parts     map[identity.Name]bool // the members that are no minions
 	manifests map[string]Manifest
 	fleets    map[string]fleetSummary // of those that have a member
@@ -81,7 +80,7 @@ func places(m record.Member) int {
 func New(trust *identity.Trust) *Roster {
 	return &Roster{
 		Trust: trust, OnMember: func(_, _ record.Member) {}, OnManifest: func(Manifest) {},
-		versions: map[string]uint64{}, members: map[identity.Name]record.Member{}, manifests: map[string]Manifest{},
+		members: map[identity.Name]entry{}, manifests: map[string]Manifest{},
 		parts: map[identity.Name]bool{}, fleets: map[string]fleetSummary{},
 	}
 }
@@ -128,8 +127,8 @@ func newReader(
 func (r *Roster) sweep(stored map[string]bool) {
 	var gone []record.Member
 	r.mu.RLock()
-	for name, m := range r.members {
-		if m.State != record.Active && !stored[record.MemberKey(name)] {
+	for name, e := range r.members {
+		if m := e.member(name); m.State != record.Active && !stored[record.MemberKey(name)] {
 			gone = append(gone, m)
 		}
 	}
@@ -142,7 +141,7 @@ func (r *Roster) sweep(stored map[string]bool) {
 
 // Apply takes in one record. It may not be called concurrently with itself.
 func (r *Roster) Apply(key string, data []byte) (err error) {
-	version, seen := record.Peek(data).Version, r.versions[key]
+	version, seen := record.Peek(data).Version, r.versionOf(key)
 	if version == seen && seen > 0 {
 		return nil
 	}
@@ -161,6 +160,24 @@ func (r *Roster) Apply(key string, data []byte) (err error) {
 		r.Archive.add(data)
 	}
 	return err
+}
+
+// versionOf returns that of the record under key, or 0.
+func (r *Roster) versionOf(key string) uint64 {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	parts := strings.Split(key, ".")
+	switch {
+	case len(parts) == 3 && key == record.ManifestKey(parts[1]):
+		return r.manifests[parts[1]].Version
+	case len(parts) != 4:
+		return 0
+	}
+	name := identity.Name{Role: identity.Role(parts[2]), Fleet: parts[1], ID: record.Untoken(parts[3])}
+	if key != record.MemberKey(name) {
+		return 0
+	}
+	return r.members[name].version
 }
 
 func rolledBack(key string, from, to uint64) error {
@@ -186,7 +203,7 @@ func (r *Roster) applyManifest(key string, data []byte) error {
 	}
 	m := Manifest{rec, data}
 	r.mu.Lock()
-	r.versions[key], r.manifests[rec.Value.Fleet] = rec.Version, m
+	r.manifests[rec.Value.Fleet] = m
 	r.mu.Unlock()
 	r.OnManifest(m)
 	return nil
@@ -195,7 +212,6 @@ func (r *Roster) applyManifest(key string, data []byte) error {
 func (r *Roster) forgetManifest(fleet string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.versions, record.ManifestKey(fleet))
 	delete(r.manifests, fleet)
 }
 
@@ -236,8 +252,8 @@ func (r *Roster) applyMember(key string, data []byte) error {
 func (r *Roster) put(old record.Member, rec record.Record[record.Member]) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	name := rec.Value.Name
-	r.versions[rec.Key], r.members[name] = rec.Version, rec.Value
+	name := interned(rec.Value.Name)
+	r.members[name] = newEntry(rec.Version, rec.Value)
 	if name.Role != identity.Minion {
 		r.parts[name] = true
 	}
@@ -267,11 +283,11 @@ func (r *Roster) put(old record.Member, rec record.Record[record.Member]) {
 func (r *Roster) forget(name identity.Name) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.versions, record.MemberKey(name))
+	old := r.members[name].member(name)
 	summary := r.fleets[name.Fleet]
 	summary.members--
-	summary.minions -= places(r.members[name])
-	summary.active.add(r.members[name], -1)
+	summary.minions -= places(old)
+	summary.active.add(old, -1)
 	delete(summary.cut, name)
 	delete(r.members, name)
 	delete(r.parts, name)
@@ -285,7 +301,7 @@ func (r *Roster) forget(name identity.Name) {
 func (r *Roster) Member(name identity.Name) record.Member {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.members[name]
+	return r.members[name].member(name)
 }
 
 // Has reports whether name has an entry.
@@ -309,7 +325,7 @@ func (r *Roster) Select(match identity.Name) []record.Member {
 	var found []record.Member
 	for name := range names {
 		if name.Matches(match) {
-			found = append(found, r.members[name])
+			found = append(found, r.members[name].member(name))
 		}
 	}
 	r.mu.RUnlock()
@@ -335,9 +351,9 @@ func (r *Roster) Minions() map[string]bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	ids := make(map[string]bool, len(r.members))
-	for name, m := range r.members {
+	for name, e := range r.members {
 		if name.Role == identity.Minion {
-			ids[name.ID] = m.State == record.Active
+			ids[name.ID] = e.member(name).State == record.Active
 		}
 	}
 	return ids
@@ -403,7 +419,7 @@ func (r *Roster) Cuts(fleet string, at time.Time) []byte {
 	defer r.mu.RUnlock()
 	sum := sha256.New()
 	for _, name := range slices.SortedFunc(maps.Keys(r.fleets[fleet].cut), identity.Name.Compare) {
-		m := r.members[name]
+		m := r.members[name].member(name)
 		if m.LastCut.After(at) {
 			m.Cuts--
 		}

@@ -1,0 +1,57 @@
+package roster
+
+import (
+	"reflect"
+	"time"
+	"unique"
+
+	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
+)
+
+// entry holds a member in a quarter of its size, as most of a Member's fields are empty for nearly all.
+type entry struct {
+	version           uint64
+	key               seal.PublicKey
+	changed, enrolled time.Time
+	common            unique.Handle[common]
+	whole             *record.Member // if the rest does not say it all
+}
+
+// common is what many members have alike.
+type common struct {
+	state record.State
+	token string
+	by    record.Way
+}
+
+func newEntry(version uint64, m record.Member) entry {
+	e := entry{version: version, key: m.Key, changed: m.Changed, enrolled: m.Enrolled}
+	e.common = unique.Make(common{m.State, m.Token, m.Origin.By})
+	if !reflect.DeepEqual(e.member(m.Name), m) {
+		e.whole = new(m)
+	}
+	return e
+}
+
+func (e entry) exists() bool { return e.common != unique.Handle[common]{} }
+
+// member returns the zero Member for the zero entry.
+func (e entry) member(name identity.Name) (m record.Member) {
+	if e.whole != nil {
+		return *e.whole
+	}
+	if e.exists() {
+		c := e.common.Value()
+		m.Name, m.Key, m.Changed, m.Enrolled = name, e.key, e.changed, e.enrolled
+		m.State, m.Token, m.Origin.By = c.state, c.token, c.by
+	}
+	return m
+}
+
+// interned returns a name that shares its role and its fleet with all others. A lookup then compares them at no cost.
+func interned(name identity.Name) identity.Name {
+	name.Role, name.Fleet = unique.Make(name.Role).Value(), unique.Make(name.Fleet).Value()
+	return name
+}

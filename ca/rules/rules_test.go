@@ -44,6 +44,8 @@ func TestMistakesAreNamed(t *testing.T) {
 		queue + "  - {account: 011122223333, group: g, ephemeral: 5}":                             "not a length of time",
 		queue + "  - {account: 444455556666, prefix: p, role: gateway}":                           "needs `group`",
 		queue + "  - {account: 444455556666, prefix: a}\n  - {account: 777788889999, prefix: ab}": "one starts the other",
+		strings.Replace(queue, "}]", ", compare-every: 10ms}]", 1):                                "below a second",
+		strings.Replace(queue, "}]", ", ec2-endpoint: 'http://e'}]", 1):                           "not a safe URL",
 		jwt + "id: x}":                              "needs `claims`",
 		jwt + "claims: {sub: s}}":                   "is empty",
 		jwt + "claims: {sub: s}, id: '{sub'}":       "stray brace",

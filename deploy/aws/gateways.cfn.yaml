@@ -156,7 +156,9 @@ Resources:
       Roles: [!Ref CaRole]
       PolicyDocument:
         Version: "2012-10-17"
-        Statement: [{Effect: Allow, Action: ["sqs:ReceiveMessage", "sqs:DeleteMessage"], Resource: !GetAtt Queue.Arn}]
+        Statement:
+          - {Effect: Allow, Action: ["sqs:ReceiveMessage", "sqs:DeleteMessage"], Resource: !GetAtt Queue.Arn}
+          - {Effect: Allow, Action: ["autoscaling:DescribeAutoScalingGroups", "autoscaling:DescribeWarmPool", "ec2:DescribeInstances"], Resource: "*"}
 
 Outputs:
   BalancerName:

@@ -33,6 +33,8 @@ func notices() map[string]Notice {
 		raw(`"LifecycleTransition":"autoscaling:EC2_INSTANCE_LAUNCHING",` + action):                              is(Launched, false, "h", "t"),
 		bridged("EC2 Instance Launch Successful", `"Cause":""`):                                                  is(Launched, false, "", ""),
 		bridged("EC2 Instance-terminate Lifecycle Action", action):                                               is(Ended, false, "h", "t"),
+		bridged("EC2 Instance Detach Successful", `"Cause":""`):                                                  is(Ended, false, "", ""),
+		bridged("EC2 Instance Detach Unsuccessful", `"Cause":""`):                                                {},
 		bridged("EC2 Instance Terminate Unsuccessful", `"Cause":""`):                                             {},
 		`{"Event":"autoscaling:TEST_NOTIFICATION"}`:                                                              {},
 		`{"Event":"autoscaling:EC2_INSTANCE_LAUNCH_ERROR","EC2InstanceId":""}`:                                   {},

@@ -32,15 +32,10 @@ func (q *Queue) confirm(ctx context.Context, s subscription) error {
 		return nil
 	}
 	form := url.Values{"Action": {"ConfirmSubscription"}, "Version": {"2010-03-31"}, "TopicArn": {s.TopicArn}, "Token": {s.Token}}
-	status, _, err := q.post(ctx, "sns", topic.Region, cmp.Or(q.SNSEndpoint, awsid.Endpoint("sns", topic.Region)), form)
-	switch {
-	case err != nil:
-		return err
-	case status >= http.StatusInternalServerError:
-		return fault.New("it is tried again by itself", "SNS answered %d to a confirmation", status)
-	case status != http.StatusOK:
-		q.tally.Note("SNS subscription not confirmed", fault.New("subscribe the queue again, as the queue's own account",
-			"SNS answered %d for the topic %.300q", status, s.TopicArn), "queue", q.URL)
+	status, answer, err := q.post(ctx, "sns", topic.Region, cmp.Or(q.SNSEndpoint, awsid.Endpoint("sns", topic.Region)), form)
+	if err == nil && status != http.StatusOK {
+		q.tally.Note("SNS subscription not confirmed", fault.New("check that the CA may sns:ConfirmSubscription, and subscribe the queue again",
+			"SNS answered %d for the topic %.300q: %.300q", status, s.TopicArn, answer), "queue", q.URL)
 	}
-	return nil
+	return err
 }

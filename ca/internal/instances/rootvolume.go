@@ -2,10 +2,13 @@ package instances
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/saltgate/saltgate/ca/awsid"
+	"github.com/saltgate/saltgate/ca/internal/asg"
+	"github.com/saltgate/saltgate/ca/internal/refusal"
 	"github.com/saltgate/saltgate/ca/internal/store"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 )
@@ -19,11 +22,13 @@ func (t *Tracker) FreeIfRootReplaced(ctx context.Context, d awsid.Document, know
 		return nil
 	}
 	old := known.Seats[at]
-	if !t.rootAttached(ctx, d).After(old.Taken) {
-		return nil
+	attached, err := t.rootAttached(ctx, d)
+	if err != nil || !attached.After(old.Taken) {
+		return err
 	}
-	err := t.members.Remove(ctx, old.Name, record.Removed, "its root volume was replaced", "EC2", func(m *record.Member) bool {
-		return m.State == record.Active && m.Origin.Account == d.Account && m.Origin.Instance == d.Instance
+	err = t.members.Remove(ctx, old.Name, record.Removed, "its root volume was replaced", "EC2", func(m *record.Member) bool {
+		isOfTheOldVolume := m.Enrolled.Before(attached) // another request may have enrolled the new one meanwhile
+		return isOfTheOldVolume && m.State == record.Active && m.Origin.Account == d.Account && m.Origin.Instance == d.Instance
 	})
 	if err != nil {
 		return err
@@ -35,8 +40,9 @@ func (t *Tracker) FreeIfRootReplaced(ctx context.Context, d awsid.Document, know
 	return err
 }
 
-// rootAttached returns the zero time if it cannot find out.
-func (t *Tracker) rootAttached(ctx context.Context, d awsid.Document) time.Time {
+// rootAttached returns the zero time if it cannot find out, and an error only if that is worth another try.
+func (t *Tracker) rootAttached(ctx context.Context, d awsid.Document) (time.Time, error) {
+	var busy error
 	for _, q := range t.queues.All() {
 		if !slices.Contains(q.Accounts, d.Account) {
 			continue
@@ -44,8 +50,11 @@ func (t *Tracker) rootAttached(ctx context.Context, d awsid.Document) time.Time 
 		attached, err := q.RootAttached(ctx, d)
 		t.members.Tally.NoteError(ctx, "cannot ask EC2 about a root volume", err)
 		if !attached.IsZero() {
-			return attached
+			return attached, nil
+		}
+		if errors.Is(err, asg.ErrBusy) {
+			busy = refusal.Postpone("if this lasts, see the CA's log", "EC2 is too busy to say whether %s has a new root volume", d.Instance)
 		}
 	}
-	return time.Time{}
+	return time.Time{}, busy
 }

@@ -31,13 +31,24 @@ func TestShippedFiles(t *testing.T) {
 		return string(text)
 	}
 
-	// The doubles refuse every other action, so the other tests show that these are enough.
+	// The doubles refuse every other action, and so does moto in e2e/clouds. That shows that these are enough.
 	var actions []string
 	for _, statement := range lab.Decode[policy](s.Lab, read("ca-policy.json")).Statement {
 		actions = append(actions, statement.Action...)
 	}
-	if want := []string{"sqs:ReceiveMessage", "sqs:DeleteMessage", "autoscaling:CompleteLifecycleAction"}; !slices.Equal(actions, want) {
+	always := []string{
+		"sqs:ReceiveMessage", "sqs:DeleteMessage", "autoscaling:DescribeAutoScalingGroups", "autoscaling:DescribeWarmPool", "ec2:DescribeInstances",
+	}
+	want := slices.Concat(always, []string{"autoscaling:CompleteLifecycleAction", "sns:ConfirmSubscription"})
+	slices.Sort(actions)
+	slices.Sort(want)
+	if !slices.Equal(actions, want) {
 		t.Errorf("the CA may %v, want %v", actions, want)
+	}
+	for _, action := range always { // the stack has no hook, and no other account's topic
+		if !strings.Contains(read("gateways.cfn.yaml"), action) {
+			t.Errorf("the stack does not let the CA %s", action)
+		}
 	}
 	senders := lab.Decode[policy](s.Lab, read("queue-policy.json")).Statement
 	for _, statement := range senders {

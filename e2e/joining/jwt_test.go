@@ -3,6 +3,9 @@ package joining
 import (
 	"crypto/rand"
 	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
 	"testing"
 	"time"
 
@@ -11,6 +14,7 @@ import (
 	"github.com/saltgate/saltgate/e2e/lab"
 	"github.com/saltgate/saltgate/e2e/lab/cloud"
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
+	"github.com/saltgate/saltgate/internal/protocol/identity"
 )
 
 const audience = "saltgate"
@@ -63,6 +67,9 @@ func TestJWT(t *testing.T) {
 		`  - {issuer: %q, keys: %q, issuer-ca: provider.pem, audience: saltgate,
      claims: {google/compute_engine/project_id: shop}, id: "{google/compute_engine/instance_name}"}
   - {issuer: %q, keys: keys.json, audience: saltgate, claims: {xms_mirid: "/subscriptions/shop/*"}, id: "{xms_mirid:last}"}
+  - {issuer: %[3]q, keys: keys.json, audience: saltgate, claims: {xms_az_rid: "/subscriptions/farm/*/virtualMachines/*"}, id: "{xms_az_rid:last}"}
+  - {issuer: %[3]q, keys: keys.json, audience: saltgate, claims: {xms_az_rid: "/subscriptions/farm/*/virtualMachineScaleSets/*"},
+     id: "{xms_az_rid:last}-{#key}"}
 `,
 		google,
 		provider.URL+"/keys",
@@ -129,6 +136,38 @@ func TestJWT(t *testing.T) {
 		s.Admin("ca", "revoke", "gcp-1", "--reason", "stolen")
 		s.awaitEvent("gcp-1", "removed", map[string]string{"by": "jwt", "issuer": google, "reason": "stolen"})
 		s.wantEventsOnce()
+	})
+
+	s.step(t, "Azure machines that share an identity", func(t *testing.T, s *site) {
+		flags := func(machine string) []string {
+			const providers = "/subscriptions/farm/resourcegroups/web/providers/"
+			return []string{"--azure", "--audience", audience, "--metadata-url", provider.Azure(cloud.Claims{
+				Claims:   jwt.Claims{Issuer: tenant, Subject: "object-of-the-identity"},
+				Resource: providers + "Microsoft.ManagedIdentity/userAssignedIdentities/shared",
+				Machine:  providers + "Microsoft.Compute/" + machine,
+			})}
+		}
+		s.joined(s.host("vm-1"), flags("virtualMachines/vm-1")...)
+		s.joined(s.host("vm-2"), flags("virtualMachines/vm-2")...)
+
+		alike := flags("virtualMachineScaleSets/set")
+		idAfterJoin := func(m *lab.Minion) string {
+			r := s.join(m, alike...)
+			id := regexp.MustCompile(`"set-[0-9a-f]{12}"`).FindString(r.Out)
+			if r.Status != 0 || id == "" {
+				t.Fatalf("%+v", r)
+			}
+			return id
+		}
+		first, second := s.host("first"), s.host("second")
+		id := idAfterJoin(first)
+		if idAfterJoin(second) == id {
+			t.Errorf("both are %s", id)
+		}
+		s.Check(os.Remove(filepath.Join(first.ShimDir, identity.CertFile))) // as if the reply had been lost
+		if again := idAfterJoin(first); again != id {
+			t.Errorf("a retry turned %s into %s", id, again)
+		}
 	})
 
 	s.step(t, "a pod whose node has rebooted", func(t *testing.T, s *site) {

@@ -151,11 +151,13 @@ func bootBeforeNotice(t *testing.T, s *site) {
 }
 
 func endedBeforeBoot(t *testing.T, s *site) {
-	for n, change := range []cloud.Change{cloud.Terminate, cloud.Detach, cloud.FailedLaunch} {
-		i := s.web()
-		s.tell(shapes[n](cloud.Notice{Change: change, Of: i}))
-		s.tell(launch(i).SNS())
-		labtest.Refused(t, s.tryAs(i), ended)
+	for _, change := range []cloud.Change{cloud.Terminate, cloud.Detach, cloud.FailedLaunch} {
+		for _, shape := range shapes {
+			i := s.web()
+			s.tell(shape(cloud.Notice{Change: change, Of: i}))
+			s.tell(launch(i).SNS())
+			labtest.Refused(t, s.tryAs(i), ended)
+		}
 	}
 }
 

@@ -45,15 +45,16 @@ func newSite(l *lab.Lab) *site {
 	return s
 }
 
-// awsRules is an admission file that names only the doubles.
+// awsRules is an admission file that names only the doubles. An endpoint that it left out would be the real one.
 func (s *site) awsRules(rules ...string) string {
 	return fmt.Sprintf(`aws:
   certificates: aws.pem
   sts-endpoint: %s
   queues:
-    - {url: %q, endpoint: %q, autoscaling-endpoint: %q, hooks: [%s, %s]}
+    - {url: %q, endpoint: %q, autoscaling-endpoint: %q, ec2-endpoint: %q, sns-endpoint: %[5]q, hooks: [%s, %s]}
   rules: [%s]
-`, s.aws.STS.Endpoint, s.aws.Queue.URL, s.aws.Queue.Endpoint, s.aws.Scaling.Endpoint, launchHook, terminateHook, strings.Join(rules, ", "))
+`, s.aws.STS.Endpoint, s.aws.Queue.URL, s.aws.Queue.Endpoint, s.aws.Scaling.Endpoint, s.aws.Failing.Endpoint,
+		launchHook, terminateHook, strings.Join(rules, ", "))
 }
 
 func (s *site) rulesFile() string { return s.Path("admission.yaml") }

@@ -10,6 +10,7 @@ import (
 	"encoding/xml"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"time"
 )
 
@@ -43,7 +44,8 @@ type AWS struct {
 	Queue       *Queue
 	Scaling     *Scaling
 	STS         *STS
-	Certificate string // in PEM, of the key that signs identity documents
+	Failing     *Failing // stands for EC2 and SNS, whose good answers come from moto in e2e/clouds
+	Certificate string   // in PEM, of the key that signs identity documents
 
 	t        T
 	key      *rsa.PrivateKey
@@ -58,10 +60,28 @@ func NewAWS(t T, account string) *AWS {
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	check(t, err)
 	return &AWS{
-		Queue: newQueue(t, account), Scaling: newScaling(t), STS: newSTS(t),
+		Queue: newQueue(t, account), Scaling: newScaling(t), STS: newSTS(t, account), Failing: newFailing(t),
 		Certificate: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})),
 		t:           t, key: key, metadata: newMetadata(t),
 	}
+}
+
+// Failing is a service that denies every call, or is too busy for it.
+type Failing struct {
+	Endpoint string
+	Busy     atomic.Bool
+}
+
+func newFailing(t T) *Failing {
+	f := &Failing{}
+	f.Endpoint = serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if f.Busy.Load() {
+			queryError(w, http.StatusServiceUnavailable, "RequestLimitExceeded", "request limit exceeded")
+			return
+		}
+		queryError(w, http.StatusForbidden, "AccessDenied", "not authorized")
+	}))
+	return f
 }
 
 // queryError is a failure in AWS's query protocol.

@@ -26,9 +26,8 @@ type Instance struct {
 	Session        string    // the name of its session in that role; its id, by default
 	WrongSecret    bool      // its credentials have a secret that STS did not issue
 
-	// Boot sets these.
-	ID          string
-	MetadataURL string
+	ID          string // Boot makes one up, if there is none
+	MetadataURL string // Boot sets it
 }
 
 // metadata serves many instances, each under a path of its own.
@@ -46,7 +45,7 @@ func newMetadata(t T) *metadata {
 // Boot gives i an id and a metadata service. It sends no notice.
 func (a *AWS) Boot(i Instance) *Instance {
 	n := a.metadata.booted.Add(1)
-	i.ID = fmt.Sprintf("i-%017x", n)
+	i.ID = cmp.Or(i.ID, fmt.Sprintf("i-%017x", n))
 	document, err := json.MarshalIndent(map[string]string{
 		"accountId": i.Account, "instanceId": i.ID, "region": Region, "availabilityZone": Region + "a",
 		"privateIp": fmt.Sprintf("10.0.%d.%d", n/256, n%256), "imageId": "ami-0abcdef1234567890", "instanceType": "t3.micro",

@@ -30,6 +30,7 @@ type Claims struct {
 	Kubernetes map[string]map[string]string `json:"kubernetes.io,omitempty"`
 	Google     map[string]map[string]string `json:"google,omitempty"`
 	Resource   string                       `json:"xms_mirid,omitempty"`
+	Machine    string                       `json:"xms_az_rid,omitempty"`
 }
 
 // NewIssuer starts one. All name their keys alike, so only a signature tells them apart.

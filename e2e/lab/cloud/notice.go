@@ -106,6 +106,14 @@ func TestNotice(account, group string) string {
 	return encode(fields{Service: "AWS Auto Scaling", Time: now(), Event: "autoscaling:TEST_NOTIFICATION", Account: account, Group: group})
 }
 
+// Confirmation is what SNS sends to a queue that another account has subscribed to topic.
+func Confirmation(topic string) string {
+	return encode(map[string]string{
+		"Type": "SubscriptionConfirmation", "MessageId": rand.Text(), "TopicArn": topic, "Token": rand.Text(), "Timestamp": now(),
+		"Message": "You have chosen to subscribe to the topic " + topic, "SubscribeURL": "https://sns.invalid/confirm",
+	})
+}
+
 // Wrap puts a message in SNS's envelope, with a signature that means nothing.
 func Wrap(message string) string {
 	return encode(map[string]string{

@@ -9,14 +9,16 @@ import (
 	"sync"
 )
 
-// Scaling is the part of EC2 Auto Scaling that completes lifecycle actions.
+// Scaling is the part of EC2 Auto Scaling that completes lifecycle actions, and lists one group.
 type Scaling struct {
 	Endpoint string
 
-	mu      sync.Mutex
-	actions []Action
-	results map[Action]string
-	unknown int
+	mu       sync.Mutex
+	actions  []Action
+	results  map[Action]string
+	unknown  int
+	listing  Listing   // that is being given
+	listings []Listing // that are to come
 }
 
 // Action is a lifecycle hook's hold on one instance.
@@ -53,19 +55,25 @@ func (s *Scaling) Unknown() int {
 
 func (s *Scaling) answer(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, 1<<16)
-	if r.FormValue("Action") != "CompleteLifecycleAction" ||
-		!strings.Contains(r.Header.Get("Authorization"), "/"+Region+"/autoscaling/aws4_request") {
+	answer := map[string]http.HandlerFunc{
+		"CompleteLifecycleAction": s.complete, "DescribeAutoScalingGroups": s.describeGroups, "DescribeWarmPool": s.describeWarmPool,
+	}[r.FormValue("Action")]
+	if answer == nil || !strings.Contains(r.Header.Get("Authorization"), "/"+Region+"/autoscaling/aws4_request") {
 		queryError(w, http.StatusForbidden, "AccessDenied", "not authorized")
 		return
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	answer(w, r)
+}
+
+func (s *Scaling) complete(w http.ResponseWriter, r *http.Request) {
 	named := Action{
 		r.FormValue("AutoScalingGroupName"),
 		r.FormValue("InstanceId"),
 		r.FormValue("LifecycleHookName"),
 		r.FormValue("LifecycleActionToken"),
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	i := slices.IndexFunc(s.actions, func(a Action) bool {
 		return a == named || named == Action{a.Group, a.Instance, a.Hook, ""} || named == Action{a.Group, "", a.Hook, a.Token}
 	})

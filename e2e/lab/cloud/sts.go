@@ -17,6 +17,7 @@ import (
 type STS struct {
 	Endpoint string
 
+	account  string // of the CA
 	mu       sync.Mutex
 	sessions map[string]credentials // by access key
 }
@@ -32,8 +33,8 @@ type credentials struct {
 	account, arn string
 }
 
-func newSTS(t T) *STS {
-	s := &STS{sessions: map[string]credentials{}}
+func newSTS(t T, account string) *STS {
+	s := &STS{account: account, sessions: map[string]credentials{}}
 	s.Endpoint = serve(t, http.HandlerFunc(s.answer))
 	return s
 }
@@ -50,6 +51,10 @@ func (s *STS) assume(account, role, session string) credentials {
 }
 
 func (s *STS) answer(w http.ResponseWriter, r *http.Request) {
+	if r.Method == http.MethodPost { // the CA asks whose its own credentials are
+		callerIs(w, s.account, "arn:aws:iam::"+s.account+":user/ca")
+		return
+	}
 	query := r.URL.Query()
 	key, scope, _ := strings.Cut(query.Get("X-Amz-Credential"), "/")
 	s.mu.Lock()
@@ -66,12 +71,16 @@ func (s *STS) answer(w http.ResponseWriter, r *http.Request) {
 		query.Get("X-Amz-Signature") != signature(r, c.SecretAccessKey, scope):
 		queryError(w, http.StatusForbidden, "SignatureDoesNotMatch", "the signature is wrong or has expired")
 	default:
-		_ = xml.NewEncoder(w).Encode(struct {
-			XMLName xml.Name `xml:"https://sts.amazonaws.com/doc/2011-06-15/ GetCallerIdentityResponse"`
-			ARN     string   `xml:"GetCallerIdentityResult>Arn"`
-			Account string   `xml:"GetCallerIdentityResult>Account"`
-		}{ARN: c.arn, Account: c.account})
+		callerIs(w, c.account, c.arn)
 	}
+}
+
+func callerIs(w http.ResponseWriter, account, arn string) {
+	_ = xml.NewEncoder(w).Encode(struct {
+		XMLName xml.Name `xml:"https://sts.amazonaws.com/doc/2011-06-15/ GetCallerIdentityResponse"`
+		ARN     string   `xml:"GetCallerIdentityResult>Arn"`
+		Account string   `xml:"GetCallerIdentityResult>Account"`
+	}{ARN: arn, Account: account})
 }
 
 // signature is Signature Version 4 of a request with no body.

@@ -39,7 +39,7 @@ func checkServes(dir string, needsMinion bool) error {
 	case err != nil:
 		return err
 	case !s.Running:
-		return errors.New("it had not started")
+		return upgrade.ErrNotStarted
 	case !s.Connected || !s.ReachedBridge:
 		return errors.New("it had not reached a bridge" + strings.TrimSuffix(": "+s.Problem, ": "))
 	case needsMinion && !s.MinionConnected:

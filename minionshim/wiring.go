@@ -135,7 +135,7 @@ func (s *shim) hello() wire.Hello {
 func (s *shim) start(stop context.CancelCauseFunc) {
 	h := s.host
 	s.tasks.Go(
-		s.minion.Run, h.identity.Run, s.uplink.Run, s.outbox.Run, s.status.Run, (&uplink.Timekeeper{Client: s.client}).Run,
+		h.identity.Run, s.uplink.Run, s.outbox.Run, s.status.Run, (&uplink.Timekeeper{Client: s.client}).Run,
 		s.ends.Run, s.watchOutages,
 		func(ctx context.Context) { s.uplink.ReportHost(ctx, s.minion, s.journal) },
 		func(ctx context.Context) { s.deliverer.Opener.PrefetchKeys(ctx, h.tally) },
@@ -149,10 +149,10 @@ func (s *shim) start(stop context.CancelCauseFunc) {
 		s.tasks.Go(s.mender.Run)
 	}
 	if !h.settings.Adoption.OnTrial() {
-		s.tasks.Go(s.deliverer.Run)
+		s.tasks.Go(s.serveMinion)
 		return
 	}
-	s.tasks.Go(func(ctx context.Context) {
+	s.tasks.Go(s.minion.Run, func(ctx context.Context) {
 		err := trial{host: h, minion: s.minion, handler: s.handler, deliverer: s.deliverer, tasks: s.tasks}.run(ctx)
 		if err != nil {
 			stop(fmt.Errorf("%w: %w", errLapsed, err))
@@ -201,4 +201,13 @@ func (f factsFleet) Relinked() <-chan struct{} { return f.host.view.Changed() }
 func (f factsFleet) Send(ctx context.Context, signed message.SignedFacts, bridge string) error {
 	_, err := f.client.AskBridge(ctx, bridge, message.KindFacts, signed)
 	return err
+}
+
+// serveMinion closes the minion's ports only after the deliverer has stopped. A job that is in the journal is never
+// tried again, so one that met a closed port would be lost.
+func (s *shim) serveMinion(ctx context.Context) {
+	ports := task.NewGroup(context.WithoutCancel(ctx))
+	defer ports.Stop()
+	ports.Go(s.minion.Run)
+	s.deliverer.Run(ctx)
 }

@@ -19,10 +19,13 @@ func statusCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		Example: "  saltgate-shim status",
 	}
-	var dir string
-	dirFlag(cmd, &dir)
+	dirFlag(cmd, new(string))
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		dir, err := serviceDir(cmd)
+		if err != nil {
+			return err
+		}
 		s, err := minionshim.ReadStatus(dir)
 		if err != nil {
 			return err

@@ -26,6 +26,8 @@ saltgate-binary:
     - mode: '0755'
     - makedirs: True
     - show_changes: False
+    # A program that is in use is replaced only by saltgate.upgrade, which can roll it back.
+    - replace: {{ not salt['file.file_exists'](state_dir ~ '/cert.pem') }}
     - require:
       - test: saltgate-pillar
 

@@ -164,6 +164,8 @@ type idling struct {
 
 func (c *idling) Write(b []byte) (int, error) { return c.wrote.Write(b) }
 
+func (c *idling) SetWriteDeadline(time.Time) error { return nil }
+
 func (c *idling) Read(b []byte) (int, error) {
 	switch {
 	case len(c.data) == 0:
@@ -200,9 +202,13 @@ func TestAStreamResumesAnywhere(t *testing.T) {
 			{1},
 		},
 	} {
+		answer := "\x8a\x06there?"
+		if len(frames) > 4 { // a Close is answered with one
+			answer += "\x88\x02\x03\xe8"
+		}
 		for seed := range uint64(50) {
 			got, wrote, err := readAll(bytes.Join(frames, nil), seed)
-			if !bytes.Equal(got, long) || !errors.Is(err, io.EOF) || string(wrote) != "\x8a\x06there?" {
+			if !bytes.Equal(got, long) || !errors.Is(err, io.EOF) || string(wrote) != answer {
 				t.Fatalf("seed %d: %d bytes came, %v, and the answer was %q", seed, len(got), err, wrote)
 			}
 		}

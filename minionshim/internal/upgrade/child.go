@@ -73,7 +73,11 @@ func (c *child) stop() {
 	select {
 	case <-c.ended:
 	case <-time.After(stopWithin):
-		_ = c.cmd.Process.Kill() // it may have ended this moment
+		c.kill()
 		<-c.ended
 	}
+}
+
+func (c *child) kill() {
+	_ = c.cmd.Process.Kill() // it may have ended this moment
 }

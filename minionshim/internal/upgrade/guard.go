@@ -14,8 +14,15 @@ import (
 	"github.com/saltgate/saltgate/internal/base/task"
 )
 
-// holdFor is how long a new program must stay well, so that one which crashes as it connects does not pass.
-const holdFor = 2 * time.Second
+const (
+	// holdFor is how long a new program must stay well, so that one which crashes as it connects does not pass.
+	holdFor = 2 * time.Second
+	// startWithin is less than the 15 s for which Salt tries to send a return. Nobody takes one until a program has started.
+	startWithin = 10 * time.Second
+)
+
+// ErrNotStarted is Check's answer while no program has opened the minion's ports.
+var ErrNotStarted = errors.New("it had not started")
 
 // Guard runs a shim, and the trials of its upgrades.
 type Guard struct {
@@ -120,6 +127,9 @@ func (g Guard) try(ctx context.Context, r Record) error {
 		return fmt.Errorf("it cannot be started: %w", errors.Unwrap(err))
 	}
 	err = g.watch(ctx, c, r)
+	if errors.Is(err, ErrNotStarted) {
+		c.kill()
+	}
 	c.stop()
 	if err != nil {
 		return err
@@ -129,7 +139,8 @@ func (g Guard) try(ctx context.Context, r Record) error {
 
 func (g Guard) watch(ctx context.Context, c *child, r Record) error {
 	deadline := time.Now().Add(r.Deadline)
-	lastUnwell := time.Now()
+	lastUnwell, startLimit := time.Now(), max(startWithin, r.Deadline/5)
+	startBy := time.Now().Add(startLimit)
 	for {
 		select {
 		case <-c.ended:
@@ -143,6 +154,8 @@ func (g Guard) watch(ctx context.Context, c *child, r Record) error {
 		case why == nil && time.Since(lastUnwell) >= holdFor:
 			return nil
 		case why == nil:
+		case errors.Is(why, ErrNotStarted) && time.Now().After(startBy):
+			return fmt.Errorf("after %s, %w", startLimit, why)
 		case time.Now().After(deadline):
 			return fmt.Errorf("after %s, %w", r.Deadline, why)
 		default:

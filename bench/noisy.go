@@ -48,7 +48,7 @@ func (s *site) yield(pid int) {
 
 func (s *site) enrolIn(fleet string, n int) []*identity.Credential {
 	keeper := s.admin()
-	creds, err := loadgen.Enrol(s.ctx, keeper.Client(), keeper.Current().Trust, fleet, 0, n, func() {})
+	creds, err := loadgen.Enrol(s.ctx, loadgen.IssuerAt(keeper.Client()), keeper.Current().Trust, fleet, 0, n, func() {})
 	s.check(err)
 	return creds
 }

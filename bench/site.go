@@ -61,7 +61,11 @@ func (s *site) enrol(first, end int) []*identity.Credential {
 	keeper := s.admin()
 	var done atomic.Int64
 	stop := cli.Progress("enrol", end-first, func() int { return int(done.Load()) })
-	creds, err := loadgen.Enrol(s.ctx, keeper.Client(), keeper.Current().Trust, identity.DefaultFleet, first, end, func() { done.Add(1) })
+	issue := loadgen.IssuerAt(keeper.Client())
+	if s.isReleased {
+		issue = releasedIssuer(keeper.Client())
+	}
+	creds, err := loadgen.Enrol(s.ctx, issue, keeper.Current().Trust, identity.DefaultFleet, first, end, func() { done.Add(1) })
 	stop()
 	s.check(err)
 	return creds

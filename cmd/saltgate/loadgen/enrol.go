@@ -25,21 +25,24 @@ const (
 // to the roster only once.
 func ID(n int) string { return fmt.Sprintf("saltgate-bench-%06d", n+1) }
 
+// Issuer has a CA enrol one key.
+type Issuer func(context.Context, caapi.IssueRequest) (caapi.Grant, error)
+
 // Enrol puts the minions from first up to end on a fleet's roster, on an admin's word.
 // It calls done for each, and returns those that it got even if it fails.
 func Enrol(
-	ctx context.Context, ca caapi.Client, trust *identity.Trust, fleet string, first, end int, done func(),
+	ctx context.Context, issue Issuer, trust *identity.Trust, fleet string, first, end int, done func(),
 ) ([]*identity.Credential, error) {
 	creds := make([]*identity.Credential, end-first)
 	err := each(ctx, len(creds), func(ctx context.Context, i int) (err error) {
-		creds[i], err = enrolOne(ctx, ca, trust, identity.NewName(identity.Minion, fleet, ID(first+i)))
+		creds[i], err = enrolOne(ctx, issue, trust, identity.NewName(identity.Minion, fleet, ID(first+i)))
 		done()
 		return err
 	})
 	return slices.DeleteFunc(creds, func(c *identity.Credential) bool { return c == nil }), err
 }
 
-func enrolOne(ctx context.Context, ca caapi.Client, trust *identity.Trust, name identity.Name) (*identity.Credential, error) {
+func enrolOne(ctx context.Context, issue Issuer, trust *identity.Trust, name identity.Name) (*identity.Credential, error) {
 	key, err := identity.NewKey()
 	if err != nil {
 		return nil, err
@@ -48,7 +51,7 @@ func enrolOne(ctx context.Context, ca caapi.Client, trust *identity.Trust, name 
 	if err != nil {
 		return nil, err
 	}
-	grant, err := issue(ctx, ca, caapi.IssueRequest{Name: name, CSR: csr, Replace: true, Ephemeral: caapi.Seconds(forgetAfter)})
+	grant, err := issue(ctx, caapi.IssueRequest{Name: name, CSR: csr, Replace: true, Ephemeral: caapi.Seconds(forgetAfter)})
 	if err != nil {
 		return nil, fmt.Errorf("enrol %s: %w", name, err)
 	}
@@ -59,13 +62,15 @@ func enrolOne(ctx context.Context, ca caapi.Client, trust *identity.Trust, name 
 	return &identity.Credential{Name: name, Trust: trust, Key: key, Chain: chain, Addresses: grant.Addresses, Enrolled: grant.Enrolled}, nil
 }
 
-// issue waits out the fleet's quota of enrolments a second, as a joining host does.
-func issue(ctx context.Context, ca caapi.Client, request caapi.IssueRequest) (caapi.Grant, error) {
-	backoff := retry.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
-	for began := time.Now(); ; backoff.Wait(ctx) {
-		grant, err := caapi.Issue.Call(ctx, ca, request)
-		if !errors.Is(err, caapi.ErrBusy) || time.Since(began) > time.Minute {
-			return grant, err
+// IssuerAt waits out the fleet's quota of enrolments a second, as a joining host does.
+func IssuerAt(ca caapi.Client) Issuer {
+	return func(ctx context.Context, request caapi.IssueRequest) (caapi.Grant, error) {
+		backoff := retry.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
+		for began := time.Now(); ; backoff.Wait(ctx) {
+			grant, err := caapi.Issue.Call(ctx, ca, request)
+			if !errors.Is(err, caapi.ErrBusy) || time.Since(began) > time.Minute {
+				return grant, err
+			}
 		}
 	}
 }

@@ -65,7 +65,7 @@ func (t Trial) Run(ctx context.Context) (o Outcome, err error) {
 	o = Outcome{Minions: t.Minions, Counters: map[string]uint64{}}
 	var creds []*identity.Credential
 	err = t.count(&o, "enrol", t.Minions, func(done func()) (err error) {
-		creds, err = Enrol(ctx, t.CA, t.Trust, t.Fleet, 0, t.Minions, done)
+		creds, err = Enrol(ctx, IssuerAt(t.CA), t.Trust, t.Fleet, 0, t.Minions, done)
 		return err
 	})
 	if err == nil {

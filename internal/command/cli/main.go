@@ -57,7 +57,7 @@ func (p Program) Commands() *cobra.Command {
 	for _, shell := range completion.Commands() {
 		shell.Example = fmt.Sprintf("  %s completion %s > FILE", root.Name(), shell.Name())
 	}
-	refuseUnknownCommands(root)
+	explainArguments(root)
 	return root
 }
 
@@ -87,7 +87,7 @@ func Main(p Program) int {
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := fill(cmd)
 		if err == nil {
-			err = errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups(), startLog(cmd, &level))
+			err = errors.Join(checkRequiredFlags(cmd), cmd.ValidateFlagGroups(), startLog(cmd, &level))
 		}
 		running = err == nil
 		if running && isDaemon(cmd) {
@@ -115,15 +115,4 @@ func Main(p Program) int {
 		fmt.Fprintln(os.Stderr, "hint:", Printable(hint))
 	}
 	return status
-}
-
-// refuseUnknownCommands is needed as cobra prints help, and succeeds, for a
-// misspelt command below the top level.
-func refuseUnknownCommands(cmd *cobra.Command) {
-	for _, sub := range cmd.Commands() {
-		if sub.HasSubCommands() && !sub.Runnable() {
-			sub.Args, sub.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
-			refuseUnknownCommands(sub)
-		}
-	}
 }

@@ -34,11 +34,13 @@ func demo() *cobra.Command {
 	}
 
 	fail := &cobra.Command{Use: "fail", RunE: func(*cobra.Command, []string) error { return fault.New("mend it", "one\ntwo \x1b[2J") }}
+	fail.Example = "  demo group fail --uses 1"
 	fail.Flags().Int("uses", 0, "")
 	_ = fail.MarkFlagRequired("uses")
 	root, group := &cobra.Command{Use: "demo"}, &cobra.Command{Use: "group"}
 	group.AddCommand(fail)
-	root.AddCommand(show, group)
+	open := &cobra.Command{Use: "open FILE", Args: cobra.ExactArgs(1), Example: "  demo open notes", Run: func(*cobra.Command, []string) {}}
+	root.AddCommand(show, open, group)
 	return root
 }
 

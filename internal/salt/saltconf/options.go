@@ -98,7 +98,8 @@ func LoadWithout(dir, name, omitted string) (Options, error) {
 		return nil, err
 	}
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
-		return nil, fault.New("pass the directory that holds Salt's `"+name+"` file, such as /etc/salt", "%s is not a directory", dir)
+		hint := fmt.Sprintf("install salt-%s, or pass the directory that holds its `%[1]s` file as --%[1]s-config", name)
+		return nil, fault.New(hint, "%s is not a directory", dir)
 	}
 	path := filepath.Join(dir, name)
 	main, err := ReadFile(path)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/rsa"
 	"errors"
+	"fmt"
 	"io/fs"
 	"log/slog"
 	"net/netip"
@@ -111,6 +112,9 @@ func Read(dir string) (Settings, error) {
 	s, err := statedir.ReadJSON[Settings](filepath.Join(dir, settingsFile))
 	if err == nil {
 		err = CheckListen(s.Listen)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("this host has not joined: %w", err)
 	}
 	return s, fault.WithHint(err, JoinHint)
 }

@@ -1,6 +1,7 @@
 package minionshim
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/minionshim/internal/local"
+	"github.com/saltgate/saltgate/minionshim/internal/minionconf"
 	"github.com/saltgate/saltgate/minionshim/internal/redirect"
 	"github.com/saltgate/saltgate/minionshim/internal/route"
 	"github.com/saltgate/saltgate/minionshim/internal/state"
@@ -52,8 +54,7 @@ func (m *mender) Run(ctx context.Context) {
 func (m *mender) mendFiles(ctx context.Context) error {
 	text, isThere := m.home.ReadDropIn()
 	if isThere {
-		m.text = text
-		return m.moveToZeroMQ(ctx)
+		return errors.Join(m.migrate(text), m.moveToZeroMQ(ctx))
 	}
 	if stored, err := state.Read(m.Dir); err != nil || stored.Leaving || stored.Left || stored.Adoption.OnTrial() {
 		return nil //nolint:nilerr // it is meant to be missing
@@ -71,6 +72,15 @@ func (m *mender) mendFiles(ctx context.Context) error {
 	m.restored.Store(&now)
 	m.tally.Note("the minion's drop-in was put back", fault.New("exclude it from the state that cleans that directory", "%s", m.notice()))
 	return m.setMayBeLost(ctx, true)
+}
+
+// migrate restarts nothing. The minion reads the file at its next start.
+func (m *mender) migrate(text []byte) error {
+	m.text = minionconf.Migrated(text)
+	if bytes.Equal(m.text, text) {
+		return nil
+	}
+	return m.home.RestoreDropIn(m.text)
 }
 
 // moveToZeroMQ is for a host that joined on tcp or ws. Its daemon is served as it is until it next starts.

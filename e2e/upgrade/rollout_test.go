@@ -24,10 +24,10 @@ func TestARolloutStopsAtTheFirstRollBack(t *testing.T) {
 		dirs += "  " + h.ID + ": " + h.ShimDir + "\n"
 	}
 	l.SetPillar(labtest.Fleet, "{% load_yaml as lab %}\n"+dirs+"{% endload %}\n"+
-		"saltgate:\n  binary: "+l.Shim+"\n  dir: {{ lab.minion_dirs[grains.id] }}\n")
+		"saltgate:\n  binary: "+l.Shim+"\n  dir: {{ lab.minion_dirs.get(grains.id) }}\n")
 	rollOut := func(master *lab.Master, name, program string) lab.Result {
 		l.Write(filepath.Join(served, name), program)
-		const settings = `pillar={"saltgate": {"batch": 1, "source": "salt://`
+		const settings = `pillar={"rollout": {"batch": 1, "source": "salt://`
 		return master.Try("salt-run", "state.orchestrate", "saltgate.rollout", settings+name+`"}}`)
 	}
 

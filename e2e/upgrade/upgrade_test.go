@@ -173,3 +173,15 @@ func TestAGoodProgramStaysAndNoJobIsLostOrRepeated(t *testing.T) {
 		labtest.Refused(s, s.Try(h.upgrade(crashes)...), "no running shim")
 	})
 }
+
+func TestADropInOfTheFirstReleaseTurnsSaltsMonitorOff(t *testing.T) {
+	s, _, h := newSite(t)
+	dropIn := filepath.Join(h.Dir, "minion.d", "zz-saltgate.conf")
+	current := labtest.Read(dropIn)
+	released, _, _ := strings.Cut(current, "# With the monitor")
+	s.Write(dropIn, released)
+	s.Until("it is migrated", func() error {
+		text := labtest.Read(dropIn)
+		return lab.Unless(text == current && strings.HasSuffix(text, "zmq_monitor: False"), "it is %s", text)
+	})
+}

@@ -1,6 +1,7 @@
 # An orchestration: applies saltgate.upgrade to a fleet in batches, and stops at the first roll-back.
 
-{%- set settings = salt['pillar.get']('saltgate', {}) %}
+{#- The master's own pillar may have a key saltgate, which must not override its minions'. #}
+{%- set settings = salt['pillar.get']('rollout', {}) %}
 
 saltgate-rollout:
   salt.state:

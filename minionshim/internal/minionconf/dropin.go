@@ -129,7 +129,7 @@ func (h *Home) PlanDropIn(ctx context.Context, shim Shim) (DropIn, error) {
 	}
 	needed := h.needs(current, shim)
 	var text strings.Builder
-	text.WriteString("# Written by `saltgate-shim join`. The minion's master is the shim on this host.\n")
+	text.WriteString(heading)
 	for _, kv := range needed {
 		fmt.Fprintf(&text, "%s: %s\n", kv[0], kv[1])
 	}
@@ -294,4 +294,18 @@ random_reauth_delay: 1
 recon_default: 250
 recon_max: 1000
 recon_randomize: False
+` + noMonitor
+
+const noMonitor = `# With the monitor, Salt 3007 and 3008 reload everything when the job port closes, and drop the returns of that moment.
+zmq_monitor: False
 `
+
+const heading = "# Written by `saltgate-shim join`. The minion's master is the shim on this host.\n"
+
+// Migrated returns a drop-in's text with what the first release did not write.
+func Migrated(text []byte) []byte {
+	if !bytes.HasPrefix(text, []byte(heading)) || bytes.Contains(text, []byte("zmq_monitor")) {
+		return text
+	}
+	return slices.Concat(bytes.TrimSpace(text), []byte("\n"+noMonitor))
+}

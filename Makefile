@@ -73,7 +73,7 @@ test-all: salts
 	for lines in 3008,3006,3007 3007,3008,3006 3006,3007,3008; do \
 		SALTGATE_SALT=$$lines SALTGATE_E2E_USER=salt SALTGATE_E2E_LONG=1 $(TEST) -v -run '^TestMainJob' ./e2e || exit; \
 	done
-	$(MIXED) $(TEST) -v -p 1 -timeout 90m ./e2e/stock ./e2e/onesalt ./e2e/customers ./e2e/parity ./e2e/kinds ./e2e/shortcuts
+	$(MIXED) $(TEST) -v -p 1 -timeout 90m ./e2e/stock ./e2e/onesalt ./e2e/customers ./e2e/parity ./e2e/kinds ./e2e/shortcuts ./e2e/upgrade
 
 e2e: salt
 	SALTGATE_E2E_REAL=1 SALTGATE_E2E_LONG=1 $(TEST) -v -run '^TestMainJob' ./e2e
@@ -105,9 +105,9 @@ windows:
 arm64: salt
 	SALTGATE_E2E_LONG=1 CI=1 $(TEST) -v -run '^TestOnArm64$$' ./e2e
 
-# It needs root, mmdebstrap and a mirror of Debian.
+# It needs root, mmdebstrap, ssh-keygen and a mirror of Debian.
 clean-host: salt
-	SALTGATE_E2E_LONG=1 CI=1 $(TEST) -v -run '^TestOneLine' ./e2e
+	SALTGATE_E2E_LONG=1 CI=1 $(TEST) -v -run '^Test(OneLine|ASignedDist)' ./e2e
 
 $(KUBE)/bin/kube-apiserver:
 	micromamba create -y -q -p $(CURDIR)/$(KUBE) -c conda-forge kubernetes-server=1.34.3 etcd

@@ -14,21 +14,21 @@ import (
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
-// container is a throw-away copy of this machine under a real systemd. It has only loopback.
+// container is a throw-away copy of a root directory under a real systemd. It has only loopback.
 type container struct {
 	*lab.Lab
 	pid string // of its systemd
 }
 
-// boot takes a directory, a name for its cgroups, and flags of systemd-nspawn. The
+// boot takes a directory, the root to copy, a name for its cgroups, and flags of systemd-nspawn. The
 // overlay lives in a mount namespace of its own, and goes with it.
 const boot = `set -e
-dir=$1 name=$2; shift 2
+dir=$1 lower=$2 name=$3; shift 3
 for tree in /sys/fs/cgroup /sys/fs/cgroup/systemd /sys/fs/cgroup/unified; do
 	if [ -e $tree/cgroup.procs ]; then mkdir $tree/$name; echo $$ >$tree/$name/cgroup.procs; fi
 done
 mkdir $dir; mount -t tmpfs none $dir; cd $dir; mkdir upper work root
-mount -t overlay none -o lowerdir=/,upperdir=upper,workdir=work root
+mount -t overlay none -o lowerdir=$lower,upperdir=upper,workdir=work root
 rm -rf root/etc/salt root/etc/saltgate root/var/lib/saltgate* root/etc/systemd/system/*.wants
 echo 127.0.0.1 localhost salt.example.com >root/etc/hosts
 exec systemd-nspawn -q -D root -M $name --register=no --keep-unit --link-journal=no --resolv-conf=off \
@@ -36,12 +36,12 @@ exec systemd-nspawn -q -D root -M $name --register=no --keep-unit --link-journal
 
 // newContainer shows it the lab's directory as /lab, and those of dist and Salt. With a
 // neighbour, it shares that one's loopback.
-func newContainer(t *testing.T, l *lab.Lab, dist string, neighbour *container) *container {
+func newContainer(t *testing.T, l *lab.Lab, root, dist string, neighbour *container) *container {
 	name, network := filepath.Base(l.Dir)+"a", "--private-network"
 	if neighbour != nil {
 		name, network = name+"b", "--network-namespace-path=/proc/"+neighbour.pid+"/ns/net"
 	}
-	nspawn := l.Daemon(name, "unshare", "--mount", "sh", "-c", boot, "boot", l.Path(name), name, network,
+	nspawn := l.Daemon(name, "unshare", "--mount", "sh", "-c", boot, "boot", l.Path(name), root, name, network,
 		"--bind-ro="+dist+":/root/dist", "--bind-ro="+l.Dir+":/lab:norbind",
 		"--bind-ro="+filepath.Dir(l.Salts[0].Dir)+":/salt:norbind").Start()
 	c := &container{Lab: l}
@@ -99,10 +99,10 @@ func (c *container) installSalt(role, config string) {
 	installed := c.Salts[0]
 	launcher := "/salt/" + filepath.Base(installed.Dir)
 	// The scripts of a virtual environment name its Python by a path that the container may lack, such as one in /tmp.
-	if filepath.Dir(installed.Python()) == installed.Dir {
+	if _, err := os.Stat(filepath.Join(installed.Dir, "..", "pyvenv.cfg")); err == nil {
 		launcher += "/python3 " + launcher
 	}
-	c.run(fmt.Sprintf(`mkdir /etc/salt; printf %[2]q >/etc/salt/%[1]s
+	c.run(fmt.Sprintf(`mkdir -p /etc/salt /opt/saltstack; ln -sT /salt /opt/saltstack/salt; printf %[2]q >/etc/salt/%[1]s
 for name in salt salt-call salt-%[1]s; do
 	printf '#!/bin/sh\nexec %[3]s/%%s -c /etc/salt "$@"\n' $name >/usr/local/bin/$name; chmod +x /usr/local/bin/$name
 done

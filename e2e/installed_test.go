@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"sync"
@@ -20,11 +21,11 @@ const (
 )
 
 // dist runs `make dist` for this machine.
-func dist(l *lab.Lab, tree, version, out string) {
+func dist(l *lab.Lab, tree, version, out string, flags ...string) {
 	l.Helper()
 	l.Run(
 		"env", "SOURCE_DATE_EPOCH=1700000000", "make", "-C", tree, "dist",
-		fmt.Sprintf("DIST=-targets linux/%s -version %s -out %s", runtime.GOARCH, version, out),
+		fmt.Sprintf("DIST=-targets linux/%s -version %s -out %s %s", runtime.GOARCH, version, out, strings.Join(flags, " ")),
 	)
 }
 
@@ -66,11 +67,16 @@ func newInstallLab(t *testing.T) *lab.Lab {
 func TestMainJobFromDebs(t *testing.T) {
 	l := newInstallLab(t)
 	dir := builtPackages(t, l)
-	if sums := l.Run("env", "-C", dir, "sha256sum", "--strict", "-c", "SHA256SUMS"); strings.Count(sums, ": OK") != 6 {
-		t.Errorf("want an archive, a .deb and an .rpm of each program:\n%s", sums)
+	if sums := l.Run("env", "-C", dir, "sha256sum", "--strict", "-c", "SHA256SUMS"); strings.Count(sums, ": OK") != 7 {
+		t.Errorf("want an SBOM, and an archive, a .deb and an .rpm of each program:\n%s", sums)
 	}
 	for _, program := range []string{"saltgate", "saltgate-shim"} {
 		l.Run("dpkg-deb", "--extract", deb(dir, program), l.Path("root"))
+	}
+	shim, _, _ := strings.Cut(l.Run("sha256sum", l.Path("root/usr/bin/saltgate-shim")), " ")
+	sbom := read(l, filepath.Join(dir, "saltgate_"+packaged[1:]+".cdx.json"))
+	if !strings.Contains(sbom, shim) || !strings.Contains(sbom, "pkg:golang/github.com/nats-io/nats.go@v") {
+		t.Errorf("the SBOM lacks the shim's hash or a module:\n%.1000s", sbom)
 	}
 	installedMainJob(t, l, l.Path("root/usr/bin"), packaged)
 }
@@ -115,4 +121,36 @@ func TestDistIsReproducible(t *testing.T) {
 	if r := l.Try("diff", "-r", first, l.Path("second")); r.Status != 0 {
 		t.Error(r.Out, r.Err)
 	}
+}
+
+// TestASignedDistVerifiesAsTheManualSays runs the manual's own commands.
+func TestASignedDistVerifiesAsTheManualSays(t *testing.T) {
+	labtest.NeedLong(t)
+	labtest.Need(t, "ssh-keygen")
+	l := labtest.NewWithStandIns(t)
+	l.Run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", l.Path("release-key"))
+	dist(l, "..", packaged, l.Path("dist"), "-key", l.Path("release-key"))
+	block := regexp.MustCompile("(?s)```sh\n(cd dist\n.*?)```").FindStringSubmatch(read(l, "../docs/installing.md"))
+	if block == nil {
+		t.Fatal("the manual does not say how to verify")
+	}
+	verify := []string{"env", "-C", l.Dir, "sh", "-ec", block[1]}
+	l.Run(verify...)
+	l.Run("sed", "-i", "1d", l.Path("dist", "SHA256SUMS"))
+	if r := l.Try(verify...); r.Status == 0 {
+		t.Errorf("sums that were changed have passed: %s", r.Out)
+	}
+}
+
+// TestOnArm64 is the main job with both programs under qemu-user.
+func TestOnArm64(t *testing.T) {
+	labtest.NeedLong(t)
+	labtest.Need(t, "qemu-aarch64")
+	l := newLab(t)
+	l.Run("env", "GOARCH=arm64", "go", "build", "-o", l.Path("arm64")+"/", module+"/cmd/saltgate", module+"/cmd/saltgate-shim")
+	for _, program := range []string{"saltgate", "saltgate-shim"} {
+		l.Write(l.Path("bin", program), fmt.Sprintf("#!/bin/sh\nexec qemu-aarch64 %s \"$@\"\n", l.Path("arm64", program)))
+		l.Run("chmod", "+x", l.Path("bin", program))
+	}
+	installedMainJob(t, l, l.Path("bin"), "arm64")
 }

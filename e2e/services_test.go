@@ -1,12 +1,14 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
+	"github.com/saltgate/saltgate/e2e/lab"
 )
 
 const (
@@ -20,50 +22,67 @@ type hosts struct {
 	master, minion *container
 }
 
-// TestPackagesUnderSystemd is a host's life: each step starts where the last one ended.
-func TestPackagesUnderSystemd(t *testing.T) {
+func thisMachine(*lab.Lab) string { return "/" }
+
+// newHosts takes what gives the minion's root directory.
+func newHosts(t *testing.T, minionRoot func(*lab.Lab) string) hosts {
 	labtest.Need(t, "systemd-nspawn", "nsenter", "dpkg")
 	if os.Geteuid() != 0 {
 		labtest.Skip(t, "containers need root")
 	}
 	l := newLab(t)
-	h := hosts{T: t, master: newContainer(t, l, builtPackages(t, l), nil)}
-	h.minion = newContainer(t, l, packages.dir, h.master)
+	h := hosts{T: t, master: newContainer(t, l, "/", builtPackages(t, l), nil)}
+	h.minion = newContainer(t, l, minionRoot(l), packages.dir, h.master)
 	h.master.installSalt("master", "interface: 127.0.0.1\nworker_threads: 3\nenable_fqdns_grains: False\n")
 	h.minion.installSalt("minion", "id: web1\nenable_fqdns_grains: False\n")
+	return h
+}
 
+// TestPackagesUnderSystemd is a host's life: each step starts where the last one ended.
+func TestPackagesUnderSystemd(t *testing.T) {
+	h := newHosts(t, thisMachine)
 	h.quickStart()
-	h.upgradeBySalt()
+	h.upgradeByPackage()
 	h.splitTheCentre()
 	h.moveToAnArchive()
 }
 
-// quickStart runs the README's blocks, each on the host that its first line names.
-func (h hosts) quickStart() {
-	block := regexp.MustCompile("(?s)```sh\n# On the (master|minion)'s host(.*?)\n(.*?)```")
-	blocks := block.FindAllStringSubmatch(read(h.master.Lab, "../README.md"), -1)
-	if len(blocks) < 3 {
+// readmeBlocks returns the quick start's two for the master's host.
+func (h hosts) readmeBlocks() (blocks []string) {
+	block := regexp.MustCompile("(?s)```sh\n(# On the master's host.*?)```")
+	for _, found := range block.FindAllStringSubmatch(read(h.master.Lab, "../README.md"), -1) {
+		blocks = append(blocks, found[1])
+	}
+	if len(blocks) != 2 {
 		h.Fatalf("the README has %d blocks of a quick start", len(blocks))
 	}
-	on, token := map[string]*container{"master": h.master, "minion": h.minion}, ""
-	for _, block := range blocks[:len(blocks)-1] {
-		out := on[block[1]].run(strings.ReplaceAll(block[3], "sg1_...", token))
-		token += regexp.MustCompile(`(?m)^sg1_\S+$`).FindString(out)
-	}
-	h.master.await(blocks[len(blocks)-1][3], "true")
+	return blocks
+}
+
+func (h hosts) quickStart() {
+	h.Log(h.minion.run(h.startCentre()))
+	h.master.await(h.readmeBlocks()[1], "true")
 	h.minion.await("saltgate-shim status --json", `"url": "https://salt.example.com"`)
 	if modes := h.minion.run("stat -c '%U %a' /var/lib/saltgate-shim /var/lib/saltgate-shim/key.pem"); modes != "root 700\nroot 600" {
 		h.Errorf("the shim's directory and key are %s", modes)
 	}
 }
 
-func (h hosts) upgradeBySalt() {
+func (h hosts) upgradeByPackage() {
 	const key = "sha256sum /var/lib/saltgate-shim/key.pem"
 	dist(h.master.Lab, "..", "v0.0.2", h.master.Path("next"))
 	before := h.minion.run(key)
-	// The job ends while the shim restarts, or after.
-	out := h.master.run(`salt -t 100 web1 cmd.run 'sh -c "dpkg -i /lab/next/saltgate-shim_*.deb && echo upgraded-$((1+1))"'`)
-	if !strings.Contains(out, "upgraded-2") {
+	h.minion.run("dpkg -i dist/saltgate-shim_*.deb; /usr/bin/saltgate-shim service install")
+	h.master.await(ping, answered)
+
+	h.minion.run(`dpkg-deb -R /lab/next/saltgate-shim_*.deb broken; printf '#!/bin/sh\nexit 3' >broken/usr/bin/saltgate-shim
+dpkg-deb -Znone -b broken broken.deb`)
+	const install = `salt -t 100 web1 cmd.run 'sh -c "dpkg -i %s"'`
+	if out := h.master.run(fmt.Sprintf(install, "/root/broken.deb")); !strings.Contains(out, "was rolled back") {
+		h.Errorf("the job that installed a broken package returned %s", out)
+	}
+	h.master.await("saltgate minions | grep v0.0.1", "rolled back")
+	if out := h.master.run(fmt.Sprintf(install, "/lab/next/saltgate-shim_*.deb")); !strings.Contains(out, "is now v0.0.2") {
 		h.Errorf("the job that upgraded the shim returned %s", out)
 	}
 	h.master.await("saltgate minions", "v0.0.2")
@@ -71,18 +90,6 @@ func (h hosts) upgradeBySalt() {
 	if h.minion.run(key) != before {
 		h.Error("the shim has another key")
 	}
-
-	// What waits in the outbox goes through another upgrade, which is here a step back.
-	started := h.master.run(`salt --async web1 cmd.run 'sh -c "touch /run/began; until [ -e /run/go ]; do sleep 0.1; done"'`)
-	jid := regexp.MustCompile(`\d{20}`).FindString(started)
-	h.minion.await("ls /run/began", "began")
-	h.master.run("systemctl stop saltgate")
-	h.minion.run("touch /run/go")
-	h.minion.await("saltgate-shim status --json", `"outbox_messages": 1`)
-	h.minion.run("dpkg -i dist/saltgate-shim_*.deb")
-	h.minion.await("journalctl -u saltgate-shim | grep -c 'shim is running'", "3")
-	h.master.run("systemctl start saltgate")
-	h.master.await("saltgate jobs "+jid, "returned")
 }
 
 // splitTheCentre moves from saltgate.service to the three units of the production layout.
@@ -117,7 +124,7 @@ func (h hosts) moveToAnArchive() {
 	if h.minion.try("command -v rpm").Status != 0 {
 		labtest.Skip(h.T, "the last step needs rpm")
 	}
-	h.minion.run(`rm /usr/local/bin/saltgate-shim; rpm -i --force-debian --nodeps dist/saltgate-shim-*.rpm; saltgate-shim service install`)
+	h.minion.run(`rm -f /usr/local/bin/saltgate-shim; rpm -i --force-debian --nodeps dist/saltgate-shim-*.rpm; saltgate-shim service install`)
 	h.master.await(ping, answered)
 	h.minion.run("rpm -U --force-debian --nodeps /lab/next/saltgate-shim-*.rpm")
 	h.master.await("saltgate minions", "v0.0.2")

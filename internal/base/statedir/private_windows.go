@@ -57,15 +57,36 @@ func wrap(op, path string, err error) error {
 	return &os.PathError{Op: op, Path: path, Err: err}
 }
 
-// CheckOwner refuses a directory or file that is not SYSTEM's or the Administrators'.
+// CheckOwner refuses a directory or file of somebody who does not rule the system already.
 func CheckOwner(dir string) error {
-	info, err := windows.GetNamedSecurityInfo(dir, windows.SE_FILE_OBJECT, windows.OWNER_SECURITY_INFORMATION)
+	owner, err := ownerOf(dir)
 	if err != nil {
 		return fault.WithHint(wrap("inspect", dir, err), "run this as an administrator")
 	}
-	owner, _, err := info.Owner()
-	if err == nil && !owner.IsWellKnown(windows.WinLocalSystemSid) && !owner.IsWellKnown(windows.WinBuiltinAdministratorsSid) {
-		return fault.New("remove it, or pass a --dir that does not exist yet", "%s belongs to %s, who could read the key", dir, owner)
+	if owner.IsWellKnown(windows.WinLocalSystemSid) || owner.IsWellKnown(windows.WinBuiltinAdministratorsSid) || ownsWindows(owner) {
+		return nil
 	}
-	return err
+	return fault.New("remove it, or pass a --dir that does not exist yet", "%s belongs to %s, who could read the key", dir, owner)
+}
+
+// ownsWindows is true of TrustedInstaller, and of the one user to whom Wine gives every file.
+func ownsWindows(user *windows.SID) bool {
+	system, err := windows.GetSystemDirectory()
+	if err != nil {
+		return false
+	}
+	owner, err := ownerOf(system)
+	return err == nil && owner.Equals(user)
+}
+
+func ownerOf(path string) (*windows.SID, error) {
+	info, err := windows.GetNamedSecurityInfo(path, windows.SE_FILE_OBJECT, windows.OWNER_SECURITY_INFORMATION)
+	if err != nil {
+		return nil, err
+	}
+	owner, _, err := info.Owner()
+	if err == nil && owner == nil {
+		return nil, errors.New("it has no owner")
+	}
+	return owner, err
 }

@@ -12,17 +12,35 @@ import (
 	"golang.org/x/sys/windows"
 )
 
+// The tries are close together, so that one falls between two looks of a busy reader.
+const (
+	tries    = 1500
+	tryEvery = 2 * time.Millisecond
+)
+
 // Rename moves a file, and replaces any that is at to. It outwaits a reader or a virus scanner, as an open file can be
 // neither moved nor replaced.
 func Rename(from, to string) (err error) {
-	for range 40 {
+	for range tries {
 		err = os.Rename(from, to)
 		if !errors.Is(err, windows.ERROR_ACCESS_DENIED) && !errors.Is(err, windows.ERROR_SHARING_VIOLATION) {
 			break
 		}
-		time.Sleep(50 * time.Millisecond)
+		time.Sleep(tryEvery)
 	}
 	return err
+}
+
+// Read is os.ReadFile for a file that Write may be replacing, which keeps readers out for an instant.
+func Read(path string) (data []byte, err error) {
+	for range tries {
+		data, err = os.ReadFile(path)
+		if !errors.Is(err, windows.ERROR_SHARING_VIOLATION) {
+			break
+		}
+		time.Sleep(tryEvery)
+	}
+	return data, err
 }
 
 // ReplaceProgram is Rename for a program that may be running, and so can only be moved aside.

@@ -81,7 +81,7 @@ func WriteJSON[T any](path string, v T) error {
 
 // ReadJSON reads what WriteJSON stored.
 func ReadJSON[T any](path string) (v T, err error) {
-	data, err := os.ReadFile(path)
+	data, err := Read(path)
 	if err != nil {
 		return v, err
 	}

@@ -32,7 +32,7 @@ func TestAReaderNeverSeesHalfAFile(t *testing.T) {
 		}
 	})
 	for !t.Failed() {
-		got, err := os.ReadFile(path)
+		got, err := statedir.Read(path)
 		if err != nil || len(got) == 0 || !bytes.Equal(got, content(got[0])) {
 			t.Fatalf("read %d bytes, %v", len(got), err)
 		}

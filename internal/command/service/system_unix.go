@@ -55,3 +55,8 @@ func execute(ctx context.Context, args ...string) error {
 	}
 	return nil
 }
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/windows"
 	"golang.org/x/sys/windows/svc"
@@ -22,7 +25,7 @@ func Native() Service { return Service{scm{}} }
 
 // Run runs part, under the service control manager if that started it.
 func Run(ctx context.Context, part func(ctx context.Context, ready func()) error) error {
-	if is, _ := svc.IsWindowsService(); !is { // in doubt, it is a console's
+	if !isService() {
 		return part(ctx, func() {})
 	}
 	h := &handler{run: func(stopped context.Context, ready func()) error {
@@ -33,6 +36,23 @@ func Run(ctx context.Context, part func(ctx context.Context, ready func()) error
 	}}
 	err := svc.Run(name, h)
 	return cmp.Or(h.err, err)
+}
+
+// isService is svc.IsWindowsService without its demand for session 0, in which Wine runs nothing. In doubt it is false.
+func isService() bool {
+	processes, err := windows.CreateToolhelp32Snapshot(windows.TH32CS_SNAPPROCESS, 0)
+	if err != nil {
+		return false
+	}
+	defer windows.CloseHandle(processes) //nolint:errcheck // it was only read
+	parent := uint32(os.Getppid())
+	entry := windows.ProcessEntry32{Size: uint32(unsafe.Sizeof(windows.ProcessEntry32{}))}
+	for err := windows.Process32First(processes, &entry); err == nil; err = windows.Process32Next(processes, &entry) {
+		if entry.ProcessID == parent {
+			return strings.EqualFold(windows.UTF16ToString(entry.ExeFile[:]), "services.exe")
+		}
+	}
+	return false
 }
 
 type handler struct {
@@ -109,13 +129,13 @@ func (scm) with(create func(*mgr.Mgr) (*mgr.Service, error), use func(*mgr.Servi
 	return use(service)
 }
 
-// settle returns the state that the service reaches.
-func settle(ctx context.Context, service *mgr.Service) (svc.State, error) {
+// settle returns the first of the states that the service reaches.
+func settle(ctx context.Context, service *mgr.Service, states ...svc.State) (svc.State, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for {
 		status, err := service.Query()
-		if err != nil || status.State == svc.Running || status.State == svc.Stopped {
+		if err != nil || slices.Contains(states, status.State) {
 			return status.State, err
 		}
 		retry.Sleep(ctx, 100*time.Millisecond)
@@ -126,14 +146,35 @@ func settle(ctx context.Context, service *mgr.Service) (svc.State, error) {
 }
 
 func halt(ctx context.Context, service *mgr.Service) error {
-	state, err := settle(ctx, service)
-	if err == nil && state == svc.Running {
-		_, err = service.Control(svc.Stop)
-		if err == nil {
-			_, err = settle(ctx, service)
-		}
+	state, err := settle(ctx, service, svc.Running, svc.Stopped)
+	if err != nil || state == svc.Stopped {
+		return err
 	}
+	_, err = service.Control(svc.Stop)
+	stopsByItself := errors.Is(err, windows.ERROR_SERVICE_NOT_ACTIVE) || errors.Is(err, windows.ERROR_SERVICE_CANNOT_ACCEPT_CTRL)
+	if err != nil && !stopsByItself { // as it does after leave
+		return fault.New("try again", "stop the service: %w", err)
+	}
+	_, err = settle(ctx, service, svc.Stopped) // it is still shown as running until it has read the request
 	return err
+}
+
+// configure leaves alone what an administrator may have set, such as the service's account.
+func configure(service *mgr.Service, commandLine string) error {
+	line, err := windows.UTF16PtrFromString(commandLine)
+	if err != nil {
+		return err
+	}
+	const same = windows.SERVICE_NO_CHANGE
+	afterAnyFailure := service.SetRecoveryActionsOnNonCrashFailures(true)
+	if errors.Is(afterAnyFailure, windows.ERROR_INVALID_LEVEL) { // Wine has no such setting
+		afterAnyFailure = nil
+	}
+	return errors.Join(
+		windows.ChangeServiceConfig(service.Handle, same, mgr.StartAutomatic, same, line, nil, nil, nil, nil, nil, nil),
+		service.SetRecoveryActions([]mgr.RecoveryAction{{Type: mgr.ServiceRestart, Delay: 5 * time.Second}}, 0),
+		afterAnyFailure,
+	)
 }
 
 func (m scm) Install(ctx context.Context, s Shim) error {
@@ -146,26 +187,16 @@ func (m scm) Install(ctx context.Context, s Shim) error {
 		)
 	}
 	return m.with(create, func(service *mgr.Service) error {
-		config, err := service.Config()
-		if err != nil {
+		if err := configure(service, windows.ComposeCommandLine(s.logging().command(m.program()))); err != nil {
+			return fault.New(adminHint, "configure the service: %w", err)
+		}
+		if err := halt(ctx, service); err != nil {
 			return err
 		}
-		config.BinaryPathName, config.StartType = windows.ComposeCommandLine(s.logging().command(m.program())), mgr.StartAutomatic
-		err = errors.Join(
-			service.UpdateConfig(config), service.SetRecoveryActionsOnNonCrashFailures(true),
-			service.SetRecoveryActions([]mgr.RecoveryAction{{Type: mgr.ServiceRestart, Delay: 5 * time.Second}}, 0),
-		)
-		if err != nil {
-			return fmt.Errorf("configure the service: %w", err)
+		if err := service.Start(); err != nil {
+			return fault.New("see shim.log in "+s.Dir+", and Windows's event log", "start the service: %w", err)
 		}
-		err = halt(ctx, service)
-		if err == nil {
-			err = service.Start()
-		}
-		if err != nil {
-			return err
-		}
-		if state, err := settle(ctx, service); err != nil || state != svc.Running {
+		if state, err := settle(ctx, service, svc.Running, svc.Stopped); err != nil || state != svc.Running {
 			return cmp.Or(err, fault.New("see shim.log in "+s.Dir, "the service stopped at once"))
 		}
 		return nil

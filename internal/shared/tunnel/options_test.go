@@ -27,7 +27,7 @@ func TestTheProxyIsChosenAlikeWithoutTheEnvironment(t *testing.T) {
 		target, want string
 	}{
 		{"", Options{}, salt, ""},
-		{"HTTPS_PROXY=a:1 https_proxy=b:1 ALL_PROXY=c:1", Options{}, salt, "a:1"},
+		{"https_proxy=b:1 HTTPS_PROXY=a:1 ALL_PROXY=c:1", Options{}, salt, "a:1"}, // on Windows the second replaces the first
 		{"https_proxy=b:1", Options{}, salt, "b:1"},
 		{"HTTP_PROXY=a:1", Options{}, salt, ""},
 		{"HTTP_PROXY=a:1 HTTPS_PROXY=b:1", Options{}, "http://salt.example.com", "a:1"},

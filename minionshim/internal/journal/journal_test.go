@@ -60,6 +60,7 @@ func TestJournalSurvivesAnyCutOrFlippedByte(t *testing.T) {
 	safe := int(j.file.size)
 	_, entry = someJob(2, time.Now().Add(-time.Second/2))
 	must(t, j.Reserve(entry))
+	j.file.close() // as a crash does; Windows replaces no file that is open
 	path := filepath.Join(dir, "jobs.log")
 	whole, err := os.ReadFile(path)
 	must(t, err)
@@ -74,6 +75,7 @@ func TestJournalSurvivesAnyCutOrFlippedByte(t *testing.T) {
 				t.Fatalf("damage at byte %d lets an old job run, or bars a new one", i)
 			}
 			must(t, j.Reserve(entry))
+			j.file.close()
 			if isFresh(reopen(t, dir), later) {
 				t.Fatalf("a record written after damage at byte %d is lost", i)
 			}

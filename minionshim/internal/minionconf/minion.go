@@ -11,6 +11,7 @@ import (
 	_ "embed"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -210,7 +211,7 @@ func (h *Home) ask(ctx context.Context, pending map[string]string) (Minion, erro
 	cmd.Stdin, cmd.Stderr, cmd.WaitDelay = strings.NewReader(askScript), &stderr, time.Second
 	out, err := cmd.Output()
 	var reply askReply
-	if err == nil {
+	if err == nil || errors.Is(err, exec.ErrWaitDelay) { // it has answered, and something that it started holds its output open
 		err = json.Unmarshal(lastLine(out), &reply)
 	}
 	switch {

@@ -79,6 +79,17 @@ func TestTheIDIsTheOneThatSaltResolves(t *testing.T) {
 	}
 }
 
+func TestAnAnswerCountsThoughAChildOfPythonLingers(t *testing.T) {
+	h := files{
+		"minion":           rooted + "id: web",
+		"sitecustomize.py": "import subprocess; subprocess.Popen(['sh', '-c', 'while echo >&2; do sleep 0.1; done'], stdin=subprocess.DEVNULL)",
+	}.home(t)
+	t.Setenv("PYTHONPATH", h.Dir)
+	if m, err := h.Load(t.Context()); err != nil || m.ID() != "web" {
+		t.Errorf("got %q, %v", m.ID(), err)
+	}
+}
+
 func TestEverySaltIsAskedAlike(t *testing.T) {
 	for _, s := range salts.Need(t) {
 		h := files{

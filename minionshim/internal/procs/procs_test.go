@@ -56,17 +56,19 @@ func startDialler(t *testing.T, listener net.Listener, inherited ...*os.File) (p
 }
 
 func TestTheLineageStartsWithWhoeverDialled(t *testing.T) {
-	for _, address := range []string{"127.0.0.1:0", "[::1]:0"} {
-		pid, conn, end := startDialler(t, listen(t, address))
-		lineage, err := Lineage(conn, nil)
-		check(t, err)
-		if len(lineage) < 2 || lineage[0].PID != pid || lineage[1].PID != os.Getpid() || !lineage[0].Alive() {
-			t.Errorf("%s: got %v, want %d and then %d", address, lineage, pid, os.Getpid())
-		}
-		end()
-		if lineage[0].Alive() {
-			t.Errorf("%s: it is alive after its end", address)
-		}
+	for name, address := range map[string]string{"IPv4": "127.0.0.1:0", "IPv6": "[::1]:0"} {
+		t.Run(name, func(t *testing.T) {
+			pid, conn, end := startDialler(t, listen(t, address))
+			lineage, err := Lineage(conn, nil)
+			check(t, err)
+			if len(lineage) < 2 || lineage[0].PID != pid || lineage[1].PID != os.Getpid() || !lineage[0].Alive() {
+				t.Errorf("got %v, want %d and then %d", lineage, pid, os.Getpid())
+			}
+			end()
+			if lineage[0].Alive() {
+				t.Error("it is alive after its end")
+			}
+		})
 	}
 }
 

@@ -36,7 +36,8 @@ func (r release) msi(t target) error {
 	if err := errors.Join(err1, err2, err3); err != nil {
 		return err
 	}
-	content := fmt.Sprintf("%s %d %x %x %x", r.version, r.time.Unix(), sha256.Sum256(program), sha256.Sum256(licence), sha256.Sum256(msiSource))
+	content := fmt.Sprintf("%s %d %x %x %x",
+		r.version, r.time.Unix(), sha256.Sum256(program), sha256.Sum256(licence), sha256.Sum256(msiSource))
 	// wixl would take the package's code from chance, and its dates from the clock.
 	summary := fmt.Sprintf("PropertyId\tValue\r\ni2\tl255\r\n_SummaryInformation\tPropertyId\r\n9\t{%s}\r\n12\t%s\r\n13\t%[2]s\r\n",
 		guidOf("package "+content), r.time.Format("2006/01/02 15:04:05"))

@@ -147,7 +147,7 @@ func (p *pair) getFile(s side) float64 {
 func (p *pair) sendReturn(s side, size int) float64 {
 	content := make([]byte, size)
 	rand.Read(content)
-	jid := strings.Replace(time.Now().UTC().Format("20060102150405.000000"), ".", "", 1)
+	jid := salt.JID(time.Now())
 	load := loadgen.Return(s.minion.ID, job(jid, s.minion.ID, "file.read"), salt.Str(base64.StdEncoding.EncodeToString(content)[:size]))
 	bus, channel := s.master.Listen(), p.signInAs(s.minion, s.address)
 	defer channel.conn.Close()

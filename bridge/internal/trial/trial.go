@@ -131,7 +131,7 @@ func (r *Runner) begin(trial bus.Trial) (jid string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for jid == "" || r.open[jid] != nil {
-		jid = strings.Replace(time.Now().UTC().Format("20060102150405.000000"), ".", "", 1)
+		jid = salt.JID(time.Now())
 	}
 	result := bus.TrialResult{Nonce: trial.Nonce, Bridge: r.Self().Name.ID, JID: jid}
 	for _, id := range trial.Minions {

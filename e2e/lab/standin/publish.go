@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/salt"
@@ -16,7 +15,7 @@ func (m *master) newJID() string {
 		now = m.lastJob.Add(time.Microsecond)
 	}
 	m.lastJob = now
-	return strings.Replace(now.Format("20060102150405.000000"), ".", "", 1)
+	return salt.JID(now)
 }
 
 // publish sends out a job for the salt command, unless no minion is expected.

@@ -67,9 +67,12 @@ func (o *Outbox) hasBacklog() bool {
 			if it.isEvent {
 				events++
 			}
+			if events >= backlog {
+				return true
+			}
 		}
 	}
-	return events >= backlog
+	return false
 }
 
 // waitForEarlier returns how long it is until every earlier entry counts as stuck.

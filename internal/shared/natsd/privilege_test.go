@@ -76,7 +76,7 @@ func TestEachRoleHasItsSubjectsAndNoOthers(t *testing.T) {
 		"$JS.API.STREAM.MSG.GET.SG_state_a":                          "bridge", "$JS.API.STREAM.MSG.GET.SG_state_b": "",
 
 		"$JS.API.DIRECT.GET.SG_pieces_b.sg.pieces.b.0.0": "gateway", "$JS.API.DIRECT.GET.SG_CA.sg.ca.token": "",
-		"$JS.API.STREAM.MSG.GET.SG_ROSTER": "ca", "$JS.API.STREAM.MSG.GET.SG_CA": "ca", "$JS.API.STREAM.MSG.GET.SG_facts_a": "",
+		"$JS.API.STREAM.MSG.GET.SG_ROSTER": "ca gateway", "$JS.API.STREAM.MSG.GET.SG_CA": "ca", "$JS.API.STREAM.MSG.GET.SG_facts_a": "",
 		"$JS.API.STREAM.UPDATE.SG_jobs_a": "ca", "$JS.API.STREAM.PURGE.SG_ROSTER": "ca", "$JS.API.STREAM.DELETE.SG_ROSTER": "ca",
 		"$JS.API.STREAM.MSG.DELETE.SG_ROSTER": "", "$JS.API.CONSUMER.NAMES.SG_ROSTER": "", "_in.ca._.x": "",
 	}

@@ -97,8 +97,8 @@ root-of-trust: $(STEP_CA)/step-ca $(MOTO)/bin/moto_server
 clouds: $(MOTO)/bin/moto_server $(KUBE)/bin/kube-apiserver
 	PATH=$(CURDIR)/$(MOTO)/bin:$(CURDIR)/$(KUBE)/bin:$$PATH SALTGATE_E2E_LONG=1 CI=1 $(TEST) -v ./e2e/clouds
 
-# It needs Debian's wine, wine64, wixl and gcc-mingw-w64-x86-64.
-windows:
+# It needs Debian's wine, wine64, wixl, msitools and binutils-mingw-w64-x86-64.
+windows: salt
 	SALTGATE_E2E_LONG=1 CI=1 $(TEST) -v ./e2e/windows
 
 # It needs qemu-user.

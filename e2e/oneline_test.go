@@ -78,6 +78,8 @@ func TestOneLineOnACleanHost(t *testing.T) {
 		out := h.minion.run("https_proxy=http://127.0.0.1:8888 salt-call --local --file-root /lab/states state.apply join")
 		s.WantIn("the state's output", out, "A master has heard")
 		s.WantIn("a ping", h.master.run(ping), answered)
+		s.WantIn("a second setup, which is told of no proxy", h.minion.run("saltgate-shim setup"), "A master has heard")
+		s.WantIn("a ping", h.master.run(ping), answered)
 		h.minion.run("echo 127.0.0.1 localhost salt.example.com >/etc/hosts")
 	})
 	s.Step("as cloud-init's command", func() {

@@ -48,6 +48,9 @@ type JoinConfig struct {
 	Adopt          bool
 	Deadline       time.Duration
 	RestartCommand string
+
+	// KeepsSettings leaves those of a host that has joined, as a second run may lack the proxy or the flags of the first.
+	KeepsSettings bool
 }
 
 // Joined is how a join has ended.
@@ -175,6 +178,10 @@ func plan(ctx context.Context, config JoinConfig) (j *joining, err error) {
 		return nil, err
 	}
 	old, _ := state.Read(j.Dir) // absent before the first join, or if that stopped half-way
+	isKept := j.KeepsSettings && HasJoined(j.Dir) && old.MinionConfig != ""
+	if isKept {
+		j.settings, j.SaltPython = old, ""
+	}
 	if err := j.askSalt(ctx, old.SaltPython); err != nil {
 		return nil, err
 	}
@@ -189,7 +196,7 @@ func plan(ctx context.Context, config JoinConfig) (j *joining, err error) {
 	default:
 		j.token, err = j.pin()
 	}
-	if err == nil {
+	if err == nil && !isKept {
 		j.settings.Options, err = j.Network.Portable(enrol.Unique(j.URLs, j.token.Addresses.URLs))
 	}
 	if err != nil {

@@ -68,14 +68,17 @@ func Upgrade(ctx context.Context, dir, file, sum string, deadline time.Duration)
 	switch {
 	case err != nil:
 		return Upgraded{}, err
+	case before.Upgrading:
+		return Upgraded{}, upgrade.ErrUnderWay
 	case before.Program == "":
 		return Upgraded{}, fault.New("start the shim; if it is of the first release, run the new program's `service install`", "%w", ErrUnguarded)
-	case !before.Trial.IsZero():
-		return Upgraded{}, fault.New("wait until that is settled", "the host's adoption is still on trial")
 	}
 	inPlace, _ := upgrade.SumOf(before.Program) // one that has been removed is put back
-	if inPlace == sum && !upgrade.Read(dir).IsUnderWay() {
+	if inPlace == sum {
 		return Upgraded{Version: before.Version}, nil
+	}
+	if !before.Trial.IsZero() {
+		return Upgraded{}, fault.New("wait until that is settled", "the host's adoption is still on trial")
 	}
 	asked := upgrade.Record{Program: before.Program, SHA256: sum, Deadline: deadline, NeedsMinion: before.MinionConnected}
 	if _, err := upgrade.Request(ctx, dir, file, asked); err != nil {

@@ -37,9 +37,10 @@ func (r release) packages(t target) error {
 		if err != nil {
 			return err
 		}
-		if info.Scripts.PreInstall != "" && format == deb.Default {
+		makesUser := t.program == "saltgate"
+		if makesUser && format == deb.Default {
 			info.Deb.Predepends = []string{"passwd"}
-		} else if info.Scripts.PreInstall != "" {
+		} else if makesUser {
 			info.Depends = []string{"/usr/sbin/useradd"}
 		}
 		var out bytes.Buffer
@@ -87,12 +88,15 @@ func (r release) info(t target) (*nfpm.Info, error) {
 	for _, config := range has.configs {
 		group := "root" // they may come to hold a token or a password
 		if config == "gateway" {
-			group, info.Scripts.PreInstall = "saltgate", "scripts/preinstall"
+			group = "saltgate"
 		}
 		add("config/"+config+".yaml", "/etc/saltgate/"+config+".yaml", files.TypeConfigNoReplace, group, 0o640)
 	}
 	add("", "/etc/saltgate", files.TypeDir, "root", 0o755)
-	for name, path := range map[string]*string{"postinstall": &info.Scripts.PostInstall, "preremove": &info.Scripts.PreRemove} {
+	scripts := map[string]*string{
+		"preinstall": &info.Scripts.PreInstall, "postinstall": &info.Scripts.PostInstall, "preremove": &info.Scripts.PreRemove,
+	}
+	for name, path := range scripts {
 		text, err := os.ReadFile(filepath.Join("scripts", name+has.scripts))
 		*path = filepath.Join(r.scratch, name)
 		if err == nil {

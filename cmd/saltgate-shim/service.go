@@ -69,8 +69,11 @@ It reads the file of --config, if you name one. An upgrade keeps that and --dir.
 // install upgrades a service that is running under its guard, and only then replaces its definition.
 func install(ctx context.Context, shim service.Shim) error {
 	native := service.Native()
+	if err := native.Check(shim.Dir); err != nil {
+		return err
+	}
 	now, _ := minionshim.ReadStatus(shim.Dir) // a shim that cannot say is not running
-	if native.IsProgram(now.Program) {
+	if now.Program != "" || now.Upgrading {
 		sum, err := minionshim.SumOf(shim.Program)
 		if err != nil {
 			return err

@@ -94,7 +94,10 @@ func (s *setup) run(ctx context.Context) error {
 }
 
 func (s *setup) join(ctx context.Context) (minionshim.Joined, error) {
-	if !minionshim.HasJoined(s.Dir) {
+	s.KeepsSettings = true
+	if minionshim.HasJoined(s.Dir) {
+		fmt.Fprintln(s.out, "This host has joined before, and keeps its settings. `saltgate-shim join` changes them.")
+	} else {
 		s.undo = append(s.undo, s.withdraw)
 	}
 	joined, err := minionshim.Join(ctx, s.JoinConfig)
@@ -124,8 +127,9 @@ func (s *setup) install(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	now, _ := minionshim.ReadStatus(s.Dir) // it has just joined
-	if was.Dir == "" && !now.Running {
+	// A host that had joined may have a service that something else has installed.
+	isNewHost := len(s.undo) > 0
+	if isNewHost && was.Dir == "" {
 		s.undo = append(s.undo, service.Native().Remove)
 	}
 	if err := install(ctx, shim); err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/base/statedir"
@@ -51,13 +50,6 @@ func (v Service) Check(dir string) error {
 			"the service runs the shim of %s", was.Dir)
 	}
 	return v.check()
-}
-
-// IsProgram reports whether path is the service's copy of the program.
-func (v Service) IsProgram(path string) bool {
-	own, err1 := os.Stat(v.program())
-	other, err2 := os.Stat(path)
-	return err1 == nil && err2 == nil && os.SameFile(own, other)
 }
 
 // Remove is Uninstall that leaves no program either, and takes a service that was only begun.

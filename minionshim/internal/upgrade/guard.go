@@ -45,6 +45,9 @@ func (g Guard) Run(ctx context.Context) error {
 	}
 	for ctx.Err() == nil {
 		ended, program := g.settle(ctx)
+		if ctx.Err() != nil {
+			break
+		}
 		if program != "" {
 			g.Started()
 			return become(ctx, program)

@@ -33,7 +33,7 @@ func copyAndSum(to io.Writer, path string) (string, error) {
 // Request copies file to beside r's Program, if it has r's SHA256, and asks the shim in dir to try it.
 func Request(ctx context.Context, dir, file string, r Record) (Record, error) {
 	if Read(dir).IsUnderWay() { // first, as a trial holds the lock
-		return r, errUnderWay
+		return r, ErrUnderWay
 	}
 	unlock, err := statedir.Lock(ctx, dir, lockName)
 	if err != nil {
@@ -41,7 +41,7 @@ func Request(ctx context.Context, dir, file string, r Record) (Record, error) {
 	}
 	defer unlock()
 	if Read(dir).IsUnderWay() {
-		return r, errUnderWay
+		return r, ErrUnderWay
 	}
 	r.Candidate = filepath.Join(filepath.Dir(r.Program), candidatePrefix+strings.ToLower(rand.Text())+programSuffix)
 	// The copy is what is checked, as somebody may change the original.
@@ -62,7 +62,8 @@ func Request(ctx context.Context, dir, file string, r Record) (Record, error) {
 	return r, nil
 }
 
-var errUnderWay = fault.New("wait until `saltgate-shim status` shows its end", "another upgrade is under way")
+// ErrUnderWay refuses a second upgrade before the first has ended.
+var ErrUnderWay = fault.New("see that the shim runs, and wait until `saltgate-shim status` shows its end", "another upgrade is under way")
 
 func wrongSum(file, sum string) error {
 	return fault.New("fetch it again, or check --sha256", "%s has another SHA-256: %s", file, sum)

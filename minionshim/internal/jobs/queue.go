@@ -32,8 +32,10 @@ type Queue struct {
 	mu     sync.Mutex
 	links  int
 	linked time.Time
-	jobs   []*Job
-	last   []byte // id of the last job dealt with
+	// isCloned lasts until the last link ends. The other host may have run any job, also one from after that link began.
+	isCloned bool
+	jobs     []*Job
+	last     []byte // id of the last job dealt with
 }
 
 // Job is one that waits in a Queue.
@@ -41,7 +43,7 @@ type Job struct {
 	wire.Job
 	id       message.JobID // unverified
 	arrived  time.Time
-	linked   time.Time // since when the shim had been connected then, without a break
+	linked   time.Time // since when the shim had been connected then, without a break and without a clone
 	manifest uint64    // the version that it was verified against
 	from     []*uplink.Link
 	ctx      context.Context
@@ -53,9 +55,16 @@ func (q *Queue) Attach() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.links == 0 {
-		q.linked = time.Now()
+		q.linked, q.isCloned = time.Now(), false
 	}
 	q.links++
+}
+
+// Warned implements uplink.Jobs.
+func (q *Queue) Warned() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.isCloned = true
 }
 
 // Detach implements uplink.Jobs.
@@ -87,6 +96,9 @@ func (q *Queue) Push(from *uplink.Link, job wire.Job) error {
 		return fmt.Errorf("%w: the gateway sent more jobs than it was asked for", wire.ErrMalformed)
 	}
 	w := &Job{Job: job, id: head.ID, arrived: time.Now(), linked: q.linked, from: []*uplink.Link{from}}
+	if q.isCloned {
+		w.linked = w.arrived
+	}
 	w.ctx, w.stop = context.WithCancelCause(context.Background())
 	q.jobs = append(q.jobs, w)
 	q.changed.Fire()

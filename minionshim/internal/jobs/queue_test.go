@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/minionshim/internal/uplink"
@@ -47,5 +48,18 @@ func TestAGatewayCannotFillTheQueue(t *testing.T) {
 	}
 	if err := q.Push(&uplink.Link{}, wire.Job{Head: []byte("more")}); !errors.Is(err, wire.ErrMalformed) {
 		t.Errorf("one more gave %v", err)
+	}
+}
+
+func TestAClonesJobCountsAsFromBeforeItsConnection(t *testing.T) {
+	var q Queue
+	q.Attach()
+	q.linked = q.linked.Add(-time.Minute)
+	q.Warned()
+	if err := q.Push(nil, wire.Job{}); err != nil {
+		t.Fatal(err)
+	}
+	if job := q.jobs[0]; !job.linked.Equal(job.arrived) {
+		t.Errorf("no bridge would be asked about a job from after %s", job.linked)
 	}
 }

@@ -54,6 +54,7 @@ func (u *Uplink) read(l *Link) error {
 			u.View.takeBridges(l, f.Bridges.Live)
 		case f.Notice != nil:
 			u.Tally.Note("the gateway warns", f.Notice.Err())
+			u.Jobs.Warned()
 		case f.Move != nil:
 			move()
 		case f.Ping != nil: // answering a heartbeat at once spares both ends a wake-up, and the line a packet

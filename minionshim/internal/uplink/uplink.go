@@ -26,6 +26,8 @@ type Jobs interface {
 	// Attach and Detach are called as each link begins and ends.
 	Attach()
 	Detach()
+	// Warned says that a gateway has sent a notice, as it does when another host has this identity.
+	Warned()
 	Push(from *Link, job wire.Job) error
 	Cancel(id []byte)
 }

@@ -152,5 +152,6 @@ func TestOnArm64(t *testing.T) {
 		l.Write(l.Path("bin", program), fmt.Sprintf("#!/bin/sh\nexec qemu-aarch64 %s \"$@\"\n", l.Path("arm64", program)))
 		l.Run("chmod", "+x", l.Path("bin", program))
 	}
-	installedMainJob(t, l, l.Path("bin"), "arm64")
+	l.Saltgate, l.Shim = l.Path("bin", "saltgate"), l.Path("bin", "saltgate-shim")
+	mainJob(t, l, "nested", "--plain-http")
 }

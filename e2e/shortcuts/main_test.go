@@ -36,7 +36,7 @@ func newSite(t *testing.T, l *lab.Lab, minions int, config string, bridgeFlags .
 	l.Settle()
 	keeper, err := enrol.Service{Dir: ca.Dir{Path: l.CADir}.AdminDir(), Role: identity.Admin, Log: slog.Default()}.Open(t.Context())
 	l.Check(err)
-	creds, err := loadgen.Enrol(t.Context(), keeper.Client(), keeper.Current().Trust, labtest.Fleet, 0, minions, func() {})
+	creds, err := loadgen.Enrol(t.Context(), loadgen.IssuerAt(keeper.Client()), keeper.Current().Trust, labtest.Fleet, 0, minions, func() {})
 	l.Check(err)
 	for _, cred := range creds {
 		s.simulated.Add(cred)

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/saltgate/saltgate/e2e/lab/labtest"
 	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
 )
 
 const (

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"time"
@@ -62,6 +63,8 @@ func pageCommand() *cobra.Command {
 		}
 		defer stop()
 		life.Ready()
+		_ = watch.Await(ctx, "", time.Minute) // the page shows why not
+		debug.FreeOSMemory()                  // the first reading leaves much garbage
 		<-ctx.Done()
 		return nil
 	})

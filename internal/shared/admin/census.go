@@ -24,6 +24,7 @@ type census struct {
 
 	minions   map[string]counted // nil until the first count
 	sorted    []string           // their ids; nil after a change. It is replaced, and never written to
+	summaries []keptSummary      // in the order of sorted; nil until the first search
 	gateways  presence.Lineup    // at the last count
 	counts    health.Census
 	suspended int
@@ -65,7 +66,10 @@ func (c *census) recount(id string, isNews bool) {
 	before := c.minions[id]
 	c.add(before, -1)
 	if before.standing == "" || member.State == "" {
-		c.sorted = nil
+		c.sorted, c.summaries = nil, nil
+	}
+	if at, isListed := slices.BinarySearch(c.sorted, id); isListed && c.summaries != nil {
+		c.summaries[at] = keptSummary{}
 	}
 	if member.State == "" {
 		delete(c.minions, id)

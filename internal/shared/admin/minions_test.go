@@ -15,7 +15,7 @@ import (
 	"github.com/saltgate/saltgate/internal/shared/roster"
 )
 
-// BenchmarkShowMinions is most of a search of the status page, and of its memory.
+// BenchmarkShowMinions is most of a first search of the status page, and of its memory.
 func BenchmarkShowMinions(b *testing.B) {
 	const minions = 60_000
 	ca, now := testca.New(b), time.Now()

@@ -21,14 +21,15 @@ type entry struct {
 
 // common is what many members have alike.
 type common struct {
-	state record.State
-	token string
-	by    record.Way
+	state     record.State
+	token     string
+	origin    record.Origin
+	ephemeral time.Duration
 }
 
 func newEntry(version uint64, m record.Member) entry {
 	e := entry{version: version, key: m.Key, changed: m.Changed, enrolled: m.Enrolled}
-	e.common = unique.Make(common{m.State, m.Token, m.Origin.By})
+	e.common = unique.Make(common{m.State, m.Token, m.Origin, m.Ephemeral})
 	if !reflect.DeepEqual(e.member(m.Name), m) {
 		e.whole = new(m)
 	}
@@ -45,7 +46,7 @@ func (e entry) member(name identity.Name) (m record.Member) {
 	if e.exists() {
 		c := e.common.Value()
 		m.Name, m.Key, m.Changed, m.Enrolled = name, e.key, e.changed, e.enrolled
-		m.State, m.Token, m.Origin.By = c.state, c.token, c.by
+		m.State, m.Token, m.Origin, m.Ephemeral = c.state, c.token, c.origin, c.ephemeral
 	}
 	return m
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
@@ -13,37 +12,33 @@ import (
 
 type minion struct{ admin.Minion }
 
-// Shown is its health, unless it is meant to be out.
-func (m minion) Shown() string {
-	if m.State == "revoked" || m.State == "suspended" {
-		return m.State
-	}
-	return string(m.Health.State)
-}
+type summary struct{ admin.Summary }
 
-func (m minion) state() string { return m.Shown() }
+func (s summary) state() string { return s.Shown }
 
-func (m minion) appendText(text []byte) []byte {
-	for _, field := range [...]string{m.ID, m.Fleet, m.State, m.Gateway, m.Address, m.Software, m.Salt, m.Notice, m.RolledBack, m.Health.Why} {
-		text = append(append(text, strings.ToLower(field)...), ' ')
-	}
-	return text
-}
+func (s summary) appendText(text []byte) []byte { return append(text, s.Text...) }
 
 type minionList struct {
-	list[minion]
+	list[summary]
+	Rows  []minion // those of the list, in full
 	Fleet string
 }
 
 func (v *visit) showMinions() {
-	all := func(yield func(minion) bool) {
-		for m := range v.source.Minions(admin.MinionsRequest{Query: caapi.Query{InFleet: v.fleet()}}) {
-			if !yield(minion{m}) {
+	all := func(yield func(summary) bool) {
+		for s := range v.source.Summaries(v.fleet().Fleet) {
+			if !yield(summary{s}) {
 				return
 			}
 		}
 	}
-	show(v, http.StatusOK, "minions", "Minions", minionList{search(all, v.query), v.fleet().Fleet})
+	found := minionList{list: search(all, v.query), Fleet: v.fleet().Fleet}
+	for _, s := range found.list.Rows {
+		if m, isThere := v.source.InFull(s.Summary); isThere {
+			found.Rows = append(found.Rows, minion{m})
+		}
+	}
+	show(v, http.StatusOK, "minions", "Minions", found)
 }
 
 type minionView struct {

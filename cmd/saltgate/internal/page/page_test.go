@@ -34,6 +34,18 @@ type fixed struct {
 func (f fixed) Status(string) admin.Status                          { return f.status }
 func (f fixed) Minions(admin.MinionsRequest) iter.Seq[admin.Minion] { return slices.Values(f.minions) }
 
+func (f fixed) InFull(s admin.Summary) (admin.Minion, bool) {
+	return f.minions[slices.IndexFunc(f.minions, func(m admin.Minion) bool { return m.ID == s.ID })], true
+}
+
+func (f fixed) Summaries(string) iter.Seq[admin.Summary] {
+	var all []admin.Summary
+	for _, m := range f.minions {
+		all = append(all, m.Summary())
+	}
+	return slices.Values(all)
+}
+
 func (f fixed) Events(admin.EventsRequest) (admin.Events, error) {
 	return admin.Events{Items: []admin.Event{f.event}}, nil
 }

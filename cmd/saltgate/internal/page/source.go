@@ -14,6 +14,8 @@ import (
 type Source interface {
 	Status(fleet string) admin.Status
 	Minions(admin.MinionsRequest) iter.Seq[admin.Minion]
+	Summaries(fleet string) iter.Seq[admin.Summary]
+	InFull(admin.Summary) (m admin.Minion, isThere bool)
 	Events(admin.EventsRequest) (admin.Events, error)
 	// Jobs leaves the functions out unless the reader may see them.
 	Jobs(ctx context.Context, r admin.JobsRequest, reader identity.Name) (caapi.Page[admin.Job], error)

@@ -64,7 +64,8 @@ func pageCommand() *cobra.Command {
 		defer stop()
 		life.Ready()
 		_ = watch.Await(ctx, "", time.Minute) // the page shows why not
-		debug.FreeOSMemory()                  // the first reading leaves much garbage
+		watch.PrepareSummaries()
+		debug.FreeOSMemory() // the first reading leaves much garbage
 		<-ctx.Done()
 		return nil
 	})

@@ -6,6 +6,7 @@ package events
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/saltgate/saltgate/ca/internal/api"
@@ -154,15 +155,22 @@ func (s *Service) Next(ctx context.Context, c *api.Call, req caapi.EventsRequest
 
 // withEvents returns as many minions as fill a batch, and forgets those with none.
 func (s *Service) withEvents(fleet string) (names []identity.Name) {
-	for name := range s.changed.All() {
-		if name.Fleet != fleet || len(names) == caapi.MaxEvents/3 {
-			continue
+	const full = caapi.MaxEvents / 3
+	for len(names) < full {
+		changed := s.changed.Some(full-len(names), func(name identity.Name) bool { return name.Fleet == fleet })
+		if len(changed) == 0 {
+			break
 		}
-		s.changed.Set(name, struct{}{}, false) // first, so that a change meanwhile is not missed
-		if len(store.Cached[lastEvent](s.store, lastEventKey(name)).due(s.store.Roster.Member(name))) > 0 {
-			s.changed.Set(name, struct{}{}, true)
-			names = append(names, name)
+		for _, name := range changed {
+			s.changed.Set(name, struct{}{}, false) // first, so that a change meanwhile is not missed
+			events := store.Cached[lastEvent](s.store, lastEventKey(name)).due(s.store.Roster.Member(name))
+			if len(events) > 0 && !slices.Contains(names, name) {
+				names = append(names, name)
+			}
 		}
+	}
+	for _, name := range names { // they are due until a bridge has fired them
+		s.changed.Set(name, struct{}{}, true)
 	}
 	return names
 }

@@ -64,7 +64,7 @@ func (s *Store) drop(key string, last []byte) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.known, key)
+	s.known.remove(key)
 	delete(s.doubtful, key)
 	delete(s.unwritten, key)
 	return s.tell(key, last)

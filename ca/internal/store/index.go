@@ -18,6 +18,9 @@ func (x *Index[K, V]) Set(key K, value V, keep bool) {
 	defer x.mu.Unlock()
 	if !keep {
 		delete(x.all, key)
+		if len(x.all) == 0 {
+			x.all = nil // a map never shrinks
+		}
 		return
 	}
 	if x.all == nil {
@@ -35,3 +38,18 @@ func (x *Index[K, V]) All() map[K]V {
 
 // Values returns them in no order.
 func (x *Index[K, V]) Values() []V { return slices.Collect(maps.Values(x.All())) }
+
+// Some returns up to limit of the keys that match, in no order. matches must not call x.
+func (x *Index[K, V]) Some(limit int, matches func(K) bool) (keys []K) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for key := range x.all {
+		if len(keys) == limit {
+			break
+		}
+		if matches(key) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}

@@ -45,7 +45,7 @@ type Store struct {
 	learners keyLocks // keep a key's versions in order, while others use the disk too
 
 	mu        sync.Mutex
-	known     map[string]storedRecord
+	known     recordTable
 	doubtful  map[string]bool // JetStream may not have the known version
 	unwritten map[string]bool // the journal lacks the known version
 
@@ -58,7 +58,7 @@ func New(journal Journal, trust *identity.Trust) *Store {
 	members.IsGivenVerified = true // by learn
 	return &Store{
 		Roster: members, journal: journal,
-		known: map[string]storedRecord{}, doubtful: map[string]bool{}, unwritten: map[string]bool{},
+		known: recordTable{}, doubtful: map[string]bool{}, unwritten: map[string]bool{},
 	}
 }
 
@@ -75,11 +75,6 @@ func (s *Store) OnMember(listener func(old, now record.Member)) {
 		earlier(old, now)
 		listener(old, now)
 	}
-}
-
-type storedRecord struct {
-	version uint64
-	data    record.Kept
 }
 
 type keyLocks [64]sync.Mutex
@@ -139,9 +134,10 @@ func (s *Store) learn(key string, data []byte, journal bool) (storedRecord, erro
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.known[key] = storedRecord{rec.Version, record.Keep(data)}
+	newest := storedRecord{rec.Version, record.Keep(data)}
+	s.known.put(key, newest)
 	s.newestVersion = max(s.newestVersion, rec.Version)
-	return s.known[key], errors.Join(err, s.tell(key, data), outvoted)
+	return newest, errors.Join(err, s.tell(key, data), outvoted)
 }
 
 // tell passes a record on to those who follow it. The caller holds mu.
@@ -204,7 +200,7 @@ func Cached[T any](s *Store, key string) T {
 func (s *Store) newest(key string) storedRecord {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.known[key]
+	return s.known.get(key)
 }
 
 // Has reports whether data is the version of key that this replica knows.
@@ -223,14 +219,7 @@ func (s *Store) NewestChange() time.Time {
 func (s *Store) Keys(prefix string) []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var keys []string
-	for key := range s.known {
-		if strings.HasPrefix(key, prefix) {
-			keys = append(keys, key)
-		}
-	}
-	slices.Sort(keys)
-	return keys
+	return s.known.keys(prefix)
 }
 
 // replace looks what became of a write whose acknowledgement was lost. Applying its change again could spend a token twice.
@@ -289,7 +278,7 @@ func (s *Store) doubt(keys ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, key := range keys {
-		if s.known[key].version > 0 {
+		if s.known.get(key).version > 0 {
 			s.doubtful[key] = true
 		}
 	}
@@ -381,7 +370,7 @@ func (s *Store) Follow(ctx context.Context, prefix string, caughtUp func(), prob
 			s.doubt(slices.DeleteFunc(s.Keys(prefix), func(key string) bool { return seen[key] })...)
 			caughtUp()
 		}
-		clear(seen)
+		seen = map[string]bool{} // a map that is cleared keeps its memory
 	}
 	s.Conn.Tail(ctx, bus.Reader{Stream: streamOf(prefix), Filter: bus.Record(prefix + ">"), Each: each, Live: live})
 }

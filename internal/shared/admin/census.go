@@ -10,7 +10,6 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/shared/health"
-	"github.com/saltgate/saltgate/internal/shared/presence"
 )
 
 // failoverTime is how soon a shim must be back, at another gateway, for that to count as one move.
@@ -24,8 +23,6 @@ type census struct {
 
 	minions   map[string]counted // nil until the first count
 	sorted    []string           // their ids; nil after a change. It is replaced, and never written to
-	summaries []keptSummary      // in the order of sorted; nil until the first search
-	gateways  presence.Lineup    // at the last count
 	counts    health.Census
 	suspended int
 	causes    map[fault.Cause]int
@@ -39,23 +36,22 @@ type counted struct {
 	gateway     string
 	since       int64 // Unix nanoseconds of its connection's start, or of its end
 	isConnected bool
+	summary     *keptSummary // nil until a search needs it
 }
 
 func (c *census) name(id string) identity.Name { return identity.NewName(identity.Minion, c.fleet, id) }
 
-// update brings the counts up to date. A gateway that dies writes nothing, so all are judged again when one comes or goes.
+// update brings the counts up to date.
 func (c *census) update() {
-	gateways := c.feed.presence.Lineup()
 	ids := c.feed.changes.take(c.fleet)
 	isFirst := c.minions == nil
 	speaksForOthers := func(id string) bool { return c.feed.roster.Member(c.name(id)).Mandate == identity.Proxies }
 	if isFirst {
 		c.minions, c.causes = map[string]counted{}, map[fault.Cause]int{}
 		ids = c.feed.roster.MinionIDs(c.fleet)
-	} else if gateways != c.gateways || slices.ContainsFunc(ids, speaksForOthers) {
+	} else if slices.ContainsFunc(ids, speaksForOthers) {
 		ids = slices.AppendSeq(ids, maps.Keys(c.minions))
 	}
-	c.gateways = gateways
 	for _, id := range ids {
 		c.recount(id, !isFirst)
 	}
@@ -65,11 +61,8 @@ func (c *census) recount(id string, isNews bool) {
 	member := c.feed.roster.Member(c.name(id))
 	before := c.minions[id]
 	c.add(before, -1)
-	if before.standing == "" || member.State == "" {
-		c.sorted, c.summaries = nil, nil
-	}
-	if at, isListed := slices.BinarySearch(c.sorted, id); isListed && c.summaries != nil {
-		c.summaries[at] = keptSummary{}
+	if (before.standing == "") != (member.State == "") {
+		c.sorted = nil
 	}
 	if member.State == "" {
 		delete(c.minions, id)
@@ -77,7 +70,10 @@ func (c *census) recount(id string, isNews bool) {
 	}
 	shim := c.feed.presenceOf(member)
 	h := c.feed.judge(member, shim)
-	now := counted{member.State, h.State, h.Cause, shim.Gateway, shim.LastSeen.UnixNano(), shim.Connected}
+	now := counted{
+		standing: member.State, state: h.State, cause: h.Cause,
+		gateway: shim.Gateway, since: shim.LastSeen.UnixNano(), isConnected: shim.Connected,
+	}
 	if shim.Connected {
 		now.since = shim.Since.UnixNano()
 	}

@@ -56,14 +56,13 @@ func (w *Watch) Minions(r MinionsRequest) iter.Seq[Minion] {
 	return func(yield func(Minion) bool) {
 		w.judge(r.Fleet)
 		for _, fleet := range w.feed.served(r.Fleet) {
-			ids, path := w.minionsOf(fleet)
+			ids, path := w.minionsOf(fleet), w.pathOf(fleet)
 			if r.ID != "" {
 				ids = []string{r.ID}
 			}
 			for _, id := range ids {
 				member := w.feed.roster.Member(identity.NewName(identity.Minion, fleet, id))
-				isShown := member.State != "" && (member.Exit == "" || r.All)
-				if isShown && !yield(w.feed.showMinion(member, path)) {
+				if r.lists(member) && !yield(w.feed.showMinion(member, path)) {
 					return
 				}
 			}
@@ -71,14 +70,24 @@ func (w *Watch) Minions(r MinionsRequest) iter.Seq[Minion] {
 	}
 }
 
-func (w *Watch) minionsOf(fleet string) (ids []string, path health.Health) {
+func (r MinionsRequest) lists(m record.Member) bool { return m.State != "" && (m.Exit == "" || r.All) }
+
+func (w *Watch) minionsOf(fleet string) (ids []string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	f := w.review.fleets[fleet]
-	if f == nil { // it has been made this moment
-		return nil, path
+	if f := w.review.fleets[fleet]; f != nil { // or it has been made this moment
+		ids = f.census.ids()
 	}
-	return f.census.ids(), f.path
+	return ids
+}
+
+func (w *Watch) pathOf(fleet string) (path health.Health) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if f := w.review.fleets[fleet]; f != nil {
+		path = f.path
+	}
+	return path
 }
 
 func (f *feed) showMinion(member record.Member, path health.Health) Minion {

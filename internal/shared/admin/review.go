@@ -7,6 +7,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/shared/health"
+	"github.com/saltgate/saltgate/internal/shared/presence"
 )
 
 // quotaTime is how long a fleet counts as being at a quota after a refusal.
@@ -18,6 +19,7 @@ type review struct {
 	events *EventLog
 	ways   *ways
 
+	lineup   presence.Lineup
 	centre   health.Health
 	gateways map[string]health.Health
 	fleets   map[string]*fleetReview
@@ -32,6 +34,7 @@ type fleetReview struct {
 
 // update judges the centre, and one fleet or all.
 func (r *review) update(only string) {
+	r.noteLineup()
 	facts := r.feed.centre()
 	r.centre = r.note(Event{}, r.centre, facts.Judge())
 	if facts.Blind == nil {
@@ -50,6 +53,17 @@ func (r *review) update(only string) {
 			delete(r.fleets, fleet)
 			r.events.forget(fleet)
 			r.feed.changes.take(fleet)
+		}
+	}
+}
+
+// noteLineup has those minions judged again whose gateway has come or gone.
+func (r *review) noteLineup() {
+	var affected []identity.Name
+	r.lineup, affected = r.feed.presence.AffectedSince(r.lineup)
+	for _, name := range affected {
+		if r.feed.roster.Has(name) {
+			r.feed.changes.note(name)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"iter"
 	"strings"
 
@@ -12,21 +13,26 @@ import (
 type Summary struct {
 	Fleet, ID string
 	Shown     string
-	Text      string // in lower case
+	Text, Why string // in lower case
 }
 
 // Shown is its health, unless it is meant to be out.
 func (m Minion) Shown() string {
+	return cmp.Or(m.standing(), string(m.Health.State))
+}
+
+// standing is empty for an active minion.
+func (m Minion) standing() string {
 	if m.State == "revoked" || m.State == "suspended" {
 		return m.State
 	}
-	return string(m.Health.State)
+	return ""
 }
 
 // Summary returns m's.
 func (m Minion) Summary() Summary {
-	fields := []string{m.ID, m.Fleet, m.State, m.Gateway, m.Address, m.Software, m.Salt, m.Notice, m.RolledBack, m.Health.Why}
-	return Summary{m.Fleet, m.ID, m.Shown(), strings.ToLower(strings.Join(fields, " "))}
+	fields := []string{m.ID, m.Fleet, m.State, m.Gateway, m.Address, m.Software, m.Salt, m.Notice, m.RolledBack}
+	return Summary{m.Fleet, m.ID, m.Shown(), strings.ToLower(strings.Join(fields, " ")), strings.ToLower(m.Health.Why)}
 }
 
 // Summaries yields those of the minions that Minions does, of one fleet or of all. The loop must not call w.
@@ -44,49 +50,49 @@ func (w *Watch) Summaries(fleet string) iter.Seq[Summary] {
 	}
 }
 
+// PrepareSummaries makes the first search as quick as later ones.
+func (w *Watch) PrepareSummaries() {
+	w.Summaries("")(func(Summary) bool { return true })
+}
+
 // InFull returns the minion of a summary, unless it has been forgotten since.
 func (w *Watch) InFull(s Summary) (m Minion, isThere bool) {
 	member := w.feed.roster.Member(identity.NewName(identity.Minion, s.Fleet, s.ID))
 	if member.State == "" {
 		return m, false
 	}
-	_, path := w.minionsOf(s.Fleet)
-	return w.feed.showMinion(member, path), true
+	return w.feed.showMinion(member, w.pathOf(s.Fleet)), true
+}
+
+// keptSummary leaves out the fleet's path to its masters, so that it outlasts a change of that.
+type keptSummary struct {
+	isListed  bool
+	standing  string
+	state     health.State
+	text, why string
 }
 
 // summarise keeps each summary until there is news of its minion, as looking 60,000 up takes a tenth of a second.
 func (c *census) summarise(path health.Health, yield func(Summary) bool) (goesOn bool) {
-	ids := c.ids()
-	mayKeep := path.State != health.Unknown && path.WouldRun() // or the path's health is each minion's
-	if c.summaries == nil || !mayKeep {
-		c.summaries = make([]keptSummary, len(ids))
-	}
-	for i, id := range ids {
-		kept := c.summaries[i]
-		if !kept.isKnown {
-			kept = c.summaryOf(id, path)
+	path.Why = strings.ToLower(path.Why)
+	for _, id := range c.ids() {
+		m := c.minions[id]
+		if m.summary == nil {
+			m.summary = c.summaryOf(id)
+			c.minions[id] = m
 		}
-		if mayKeep {
-			c.summaries[i] = kept
-		}
-		if kept.text != "" && !yield(Summary{c.fleet, id, kept.shown, kept.text}) {
+		kept := m.summary
+		h := health.Health{State: kept.state, Why: kept.why}.Behind(path)
+		if kept.isListed && !yield(Summary{c.fleet, id, cmp.Or(kept.standing, string(h.State)), kept.text, h.Why}) {
 			return false
 		}
 	}
 	return true
 }
 
-// keptSummary has no text if its minion is not listed.
-type keptSummary struct {
-	isKnown     bool
-	shown, text string
-}
-
-func (c *census) summaryOf(id string, path health.Health) keptSummary {
+func (c *census) summaryOf(id string) *keptSummary {
 	member := c.feed.roster.Member(c.name(id))
-	if member.State == "" || member.Exit != "" {
-		return keptSummary{isKnown: true}
-	}
-	s := c.feed.showMinion(member, path).Summary()
-	return keptSummary{true, s.Shown, s.Text}
+	m := c.feed.showMinion(member, health.Health{State: health.Well})
+	s := m.Summary()
+	return &keptSummary{MinionsRequest{}.lists(member), m.standing(), m.Health.State, s.Text, s.Why}
 }

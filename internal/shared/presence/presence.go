@@ -49,8 +49,9 @@ type sighting struct {
 }
 
 type heard struct {
-	advert bus.GatewayAdvert
-	at     time.Time
+	advert  bus.GatewayAdvert
+	at      time.Time
+	arrival int // the table's arrivals when it last came
 }
 
 func (h heard) alive() bool { return h.aliveAt(time.Now()) }
@@ -68,15 +69,17 @@ func (t *Table) Hear(data []byte) {
 	if t.gateways == nil {
 		t.gateways = map[string]heard{}
 	}
+	arrival := t.gateways[advert.Boot].arrival
 	if !t.gateways[advert.Boot].alive() {
 		t.arrivals++
+		arrival = t.arrivals
 	}
 	for boot, h := range t.gateways {
 		if !h.alive() || h.advert.ID == advert.ID {
 			delete(t.gateways, boot)
 		}
 	}
-	t.gateways[advert.Boot] = heard{advert, time.Now()}
+	t.gateways[advert.Boot] = heard{advert, time.Now(), arrival}
 }
 
 // Gateways returns the live gateways, by id.
@@ -91,22 +94,6 @@ func (t *Table) Gateways() []bus.GatewayAdvert {
 	}
 	slices.SortFunc(live, func(a, b bus.GatewayAdvert) int { return cmp.Compare(a.ID, b.ID) })
 	return live
-}
-
-// Lineup differs from an earlier one if any gateway has come or gone since, however briefly.
-type Lineup struct{ arrivals, live int }
-
-// Lineup returns that of now.
-func (t *Table) Lineup() Lineup {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	lineup := Lineup{arrivals: t.arrivals}
-	for _, h := range t.gateways {
-		if h.alive() {
-			lineup.live++
-		}
-	}
-	return lineup
 }
 
 // Connections counts a fleet's at all gateways but the process except. Those of a gateway that is not ready are on their way

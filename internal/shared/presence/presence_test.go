@@ -131,20 +131,33 @@ func TestOnlyTheLatestStrangersAreKept(t *testing.T) {
 	}
 }
 
-func TestAGatewaysShortSilenceChangesTheLineup(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var table presence.Table
-		advert := bus.Encode(bus.GatewayAdvert{ID: "gw", Boot: "1"})
-		table.Hear(advert)
-		before := table.Lineup()
-		table.Hear(advert)
-		if table.Lineup() != before {
-			t.Error("an advert in time has changed it")
-		}
-		time.Sleep(bus.AdvertLife)
-		table.Hear(advert)
-		if table.Lineup() == before {
-			t.Error("the minions that were counted during the silence would stay down")
-		}
-	})
+func TestAGatewayThatComesOrGoesAffectsOnlyItsOwnMinions(t *testing.T) {
+	own, other := bus.GatewayAdvert{ID: "g", Boot: "g1"}, bus.GatewayAdvert{ID: "h", Boot: "h1"}
+	for name, c := range map[string]struct {
+		happen  func(*table)
+		affects bool
+	}{
+		"an advert in time": {func(p *table) { p.advertise(own) }, false},
+		"another comes":     {func(p *table) { p.advertise(other) }, false},
+		"silence":           {func(*table) { time.Sleep(bus.AdvertLife) }, true},
+		"a restart":         {func(p *table) { p.advertise(bus.GatewayAdvert{ID: "g", Boot: "g2"}) }, true},
+		"a short silence": {func(p *table) {
+			time.Sleep(bus.AdvertLife)
+			p.advertise(own)
+		}, true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var p table
+			p.connect("g", bus.Connection{})
+			before, _ := p.AffectedSince(presence.Lineup{})
+			c.happen(&p)
+			after, affected := p.AffectedSince(before)
+			if slices.Contains(affected, web) != c.affects {
+				t.Errorf("%s affects %v", name, affected)
+			}
+			if _, again := p.AffectedSince(after); len(again) > 0 {
+				t.Errorf("%s affects %v once more", name, again)
+			}
+		})
+	}
 }

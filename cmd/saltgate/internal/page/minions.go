@@ -16,7 +16,11 @@ type summary struct{ admin.Summary }
 
 func (s summary) state() string { return s.Shown }
 
-func (s summary) appendText(text []byte) []byte { return append(text, s.Text...) }
+func (s summary) appendText(text []byte) []byte {
+	text = append(text, s.Text...)
+	text = append(text, ' ')
+	return append(text, s.Why...)
+}
 
 type minionList struct {
 	list[summary]

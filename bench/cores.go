@@ -14,7 +14,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/saltgate/saltgate/cmd/saltgate/loadgen"
-	"github.com/saltgate/saltgate/internal/base/pack"
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
@@ -88,7 +87,7 @@ func (e *edge) sealReturns(manifest record.Manifest, boot, jid string) (calls []
 		x, sealed, err := message.SealRequest(head, load.Pack(), manifest.RequestKey, cred.Key)
 		e.check(err)
 		step := message.Step{Op: message.Send, Exchange: x.ID, Epoch: manifest.Epoch.Fleet, Head: sealed.Head, Data: sealed.Body}
-		calls = append(calls, &nats.Msg{Subject: bus.Calls(manifest.Fleet, e.master.ID) + record.Token(id), Data: pack.Encode(step)})
+		calls = append(calls, &nats.Msg{Subject: bus.Calls(manifest.Fleet, e.master.ID) + record.Token(id), Data: step.Encode()})
 	}
 	return calls
 }

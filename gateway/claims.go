@@ -178,7 +178,7 @@ func (g *gateway) meetRival(s *session, rival bus.Join) {
 
 func (g *gateway) takePing(s *session, ping *wire.Ping) {
 	if ping.Answer {
-		s.send(heartbeat)
+		s.sendEncoded(heartbeat)
 	}
 	s.mu.Lock()
 	wasProbed, isStandby := !s.claim.probed.IsZero(), !s.claim.claimAt.IsZero()

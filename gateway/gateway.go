@@ -63,6 +63,7 @@ type gateway struct {
 	tls          *tls.Config
 	poller       *wspoll.Poller
 	writers      writers
+	heartbeats   heartbeats
 	tally        *tally.Tally
 	meters       meters
 	refusals     bus.RefusalNews
@@ -220,7 +221,7 @@ func (g *gateway) allSessions() (all []*session) {
 }
 
 func (g *gateway) sweep() {
-	g.keepAlive()
+	g.heartbeats.sweep(time.Since(processStart))
 	g.reviewReaders()
 	g.downloads.dropUnused()
 	for _, f := range g.allFleets() {

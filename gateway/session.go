@@ -32,24 +32,20 @@ const (
 	linger = 5 * time.Second
 )
 
-var (
-	heartbeat    = wire.Frame{Ping: &wire.Ping{}}
-	processStart = time.Now()
-)
-
 // session is one shim's connection. It has no goroutine or timer of its own. What
 // waits to be written is bounded by the shim's own calls: jobs stay in the fleet's
 // log until the socket has room.
 type session struct {
-	g        *gateway
-	fleet    *fleet
-	socket   *wspoll.Socket
-	ws       *wspoll.Stream
-	stream   io.ReadWriter // of frames, over ws
-	name     identity.Name
-	key      seal.PublicKey
-	listed   target.Key
-	admitted time.Time // no job from before this is for it
+	g         *gateway
+	fleet     *fleet
+	socket    *wspoll.Socket
+	ws        *wspoll.Stream
+	stream    io.ReadWriter // of frames, over ws
+	name      identity.Name
+	key       seal.PublicKey
+	listed    target.Key
+	admitted  time.Time // no job from before this is for it
+	beatEvery time.Duration
 
 	place      int  // in its fleet, whose lock guards it
 	probe      bool // a doctor's, which its fleet does not list
@@ -57,6 +53,7 @@ type session struct {
 
 	pace        *rate.Limiter // Serve's own
 	isQueued    atomic.Bool   // for a writer
+	sweep       int64         // under which heartbeats lists it, whose lock guards it
 	heard, beat atomic.Int64  // since processStart: its last frame, and when it is due one
 
 	mu           sync.Mutex
@@ -80,11 +77,11 @@ func newSession(g *gateway, ws webSocket, stream io.ReadWriter, m record.Member,
 			Instance: short(hello.Instance), Address: address, Since: time.Now(),
 			Software: short(hello.Software), RolledBack: fmt.Sprintf("%.200s", hello.RolledBack),
 		},
-		control: [][]byte{g.welcome().Encode()}, credit: wire.JobWindow, probe: hello.Probe,
+		control: [][]byte{g.welcome().Encode()}, credit: wire.JobWindow, probe: hello.Probe, beatEvery: newBeatInterval(),
 	}
 	s.takeHello(hello)
 	s.heard.Store(int64(time.Since(processStart)))
-	s.beat.Store(int64(time.Since(processStart) + wire.Heartbeat))
+	s.putOffHeartbeat(time.Since(processStart))
 	return s
 }
 
@@ -114,6 +111,7 @@ func (s *session) Serve() bool {
 	s.begun = true
 	s.mu.Unlock()
 	if first {
+		s.g.heartbeats.schedule(s)
 		s.g.beginClaim(s)
 		s.wake()
 		s.g.recordPresence(s, nil)
@@ -131,6 +129,7 @@ func (s *session) Serve() bool {
 		_, _ = io.Copy(io.Discard, s.stream) // closing on unread data would reset the connection, and lose the reason
 	}
 	err = s.closeFor(wire.Ended(err))
+	s.g.heartbeats.remove(s)
 	s.g.endClaim(s)
 	s.g.recordPresence(s, err)
 	s.g.Log.Debug("connection ended", "minion", s.name.ID, "why", err.Error())
@@ -198,34 +197,14 @@ func (s *session) hangUp() {
 	s.socket.Close()
 }
 
-// keepAlive sends the heartbeats that are due, and closes the sessions that have
-// fallen silent.
-func (g *gateway) keepAlive() {
-	now := time.Since(processStart)
-	var due, silent []*session
-	g.poller.Each(func(owner wspoll.Owner) {
-		switch s, _ := owner.(*session); {
-		case now-time.Duration(s.heard.Load()) > wire.Silence:
-			silent = append(silent, s)
-		case now >= time.Duration(s.beat.Load()):
-			s.beat.Add(int64(wire.Heartbeat))
-			due = append(due, s)
-		}
-	})
-	for _, s := range due {
-		s.send(heartbeat)
-	}
-	for _, s := range silent {
-		_ = s.closeFor(wire.ErrSilent)
-	}
-}
-
 // send queues a small frame ahead of jobs and answers.
-func (s *session) send(f wire.Frame) {
+func (s *session) send(f wire.Frame) { s.sendEncoded(f.Encode()) }
+
+func (s *session) sendEncoded(frame []byte) {
 	s.mu.Lock()
 	full := len(s.control) >= maxControl
 	if !full && s.closeReason == nil {
-		s.control = append(s.control, f.Encode())
+		s.control = append(s.control, frame)
 	}
 	s.mu.Unlock()
 	if full {
@@ -261,7 +240,7 @@ func (s *session) write(batch []byte) []byte {
 	if len(batch) == 0 {
 		return batch
 	}
-	s.beat.Store(int64(time.Since(processStart) + wire.Heartbeat - 2*sweepEvery - retry.Upto(3*time.Second)))
+	s.putOffHeartbeat(time.Since(processStart))
 	if _, err := s.stream.Write(batch); err != nil {
 		s.closeReason = cmp.Or(s.closeReason, err)
 		s.socket.Close()

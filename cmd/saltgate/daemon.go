@@ -35,9 +35,9 @@ func daemonCommand(cmd *cobra.Command, check func() error, run func(context.Cont
 	})
 }
 
-// usualHeapGrowth is half of Go's own. Nearly all of a part's heap is connections and records, which last. And those that
+// usualHeapGrowth is a third of Go's own. Nearly all of a part's heap is connections and records, which last. And those that
 // are made in a burst end up spread over the whole heap as it was then, whose pages Go can never give back.
-const usualHeapGrowth = 50
+const usualHeapGrowth = 33
 
 // ballast counts as heap, and takes no memory as it is never written. Without it a part with few minions would collect
 // hundreds of times a second while a file passes through.

@@ -228,7 +228,7 @@ func (m Map) Get(key string) Value {
 
 // With returns a copy of m with key set, in its old place if it had one.
 func (m Map) With(key string, v Value) Map {
-	m = slices.Clone(m)
+	m = append(make(Map, 0, len(m)+1), m...)
 	for i := range m {
 		if m[i].Key == key {
 			m[i].Value = v

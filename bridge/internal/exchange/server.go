@@ -125,7 +125,7 @@ func busy(why string) *message.Progress { return &message.Progress{State: messag
 
 // respond may fail, and the shim then repeats its step.
 func (s *Server) respond(subject string, progress *message.Progress) {
-	_ = s.Conn.Publish(subject, pack.Encode(progress))
+	_ = s.Conn.Publish(subject, progress.Encode())
 }
 
 // TakeCall deals with one step of an exchange. The id in the subject is only a gateway's word: it picks the key that

@@ -186,6 +186,14 @@ func (c *Client) session(ctx context.Context, id string) (Session, error) {
 	return s, err
 }
 
+// IsSignedIn reports whether id has a session.
+func (c *Client) IsSignedIn(id string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_, has := c.sessions[id]
+	return has
+}
+
 // Forget drops the session of id.
 func (c *Client) Forget(id string) {
 	c.mu.Lock()

@@ -92,7 +92,7 @@ func (b *Batcher) send(ctx context.Context, r Return) error {
 }
 
 // Run takes all that wait each time that it gets a turn. So a master that keeps up gets each return alone, as from
-// a minion.
+// a minion, unless that would take a sign-in, which costs both ends more than many returns do.
 func (b *Batcher) Run(ctx context.Context) {
 	var sending sync.WaitGroup
 	defer sending.Wait()
@@ -145,7 +145,7 @@ func (b *Batcher) sendTaken(ctx context.Context, batch []*waitingReturn, known s
 		for _, w := range batch {
 			w.outcome <- errNotBatched
 		}
-	case len(batch) == 1:
+	case len(batch) == 1 && (known != supported || b.Master.IsSignedIn(batch[0].Minion)):
 		batch[0].outcome <- errorOf(b.Master.Request(ctx, batch[0].Minion, batch[0].Load))
 		release()
 	default:

@@ -26,6 +26,7 @@ var (
 type Master interface {
 	Config() *saltconf.Master
 	Reread()
+	IsSignedIn(id string) bool
 	Request(ctx context.Context, id string, load salt.Map) (salt.Value, error)
 	Own(ctx context.Context, cmd string, fields ...salt.Field) (salt.Value, error)
 	Fire(ctx context.Context, events ...salt.Value) error

@@ -30,6 +30,8 @@ func (m *fakeMaster) Config() *saltconf.Master { return &saltconf.Master{WorkerT
 
 func (m *fakeMaster) Reread() {}
 
+func (m *fakeMaster) IsSignedIn(id string) bool { return id == "signed-in" }
+
 func (m *fakeMaster) Request(_ context.Context, _ string, load salt.Map) (salt.Value, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -111,4 +113,17 @@ func TestOnlyTheFirstReturnOfAnotherMastersJobGetsATarget(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAReturnIsNotWorthASignIn(t *testing.T) {
+	for minion, wantAlone := range map[string]int{"signed-in": 1, "other": 0} {
+		to := &fakeMaster{takesBatches: true}
+		to.batcher = &Batcher{Master: to}
+		r := Return{Minion: minion, Load: salt.Map{{Key: "jid", Value: salt.Str("1")}}}
+		w := &waitingReturn{Return: r, outcome: make(chan error, 1)}
+		to.batcher.sendTaken(t.Context(), []*waitingReturn{w}, supported, func() {})
+		if err := <-w.outcome; err != nil || len(to.alone) != wantAlone || to.batched != 1-wantAlone {
+			t.Errorf("%s: %d came alone, and %d in a batch: %v", minion, len(to.alone), to.batched, err)
+		}
+	}
 }

@@ -3,7 +3,6 @@ package members
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -22,7 +21,7 @@ type AbsenceWatcher struct {
 	members   *Registry
 	watch     Watch
 	isWarm    func(identity.Name) bool
-	timed     store.Index[identity.Name, record.Member] // ephemeral, or on trial
+	timed     store.Index[identity.Name, struct{}] // ephemeral, or on trial
 	sightings sightings
 	searching store.Index[string, struct{}] // the fleets whose bridges are being asked
 }
@@ -47,7 +46,7 @@ func NewAbsenceWatcher(registry *Registry, watch Watch, isWarm func(identity.Nam
 	w := &AbsenceWatcher{members: registry, watch: watch, isWarm: isWarm}
 	w.sightings.presence, w.sightings.seen = watch.Presence(), map[identity.Name]time.Time{}
 	registry.Store.OnMember(func(_, m record.Member) {
-		w.timed.Set(m.Name, m, m.State != record.Revoked && (m.Ephemeral > 0 || !m.Trial.IsZero()))
+		w.timed.Set(m.Name, struct{}{}, m.State != record.Revoked && (m.Ephemeral > 0 || !m.Trial.IsZero()))
 	})
 	return w
 }
@@ -64,19 +63,24 @@ func (w *AbsenceWatcher) Run(ctx context.Context) {
 		if began.Sub(last) < rest {
 			return
 		}
-		timed := w.timed.All()
-		w.endLapsed(ctx, timed)
-		maps.DeleteFunc(timed, func(name identity.Name, m record.Member) bool { // the hosts of a suspended fleet cannot be there
-			return m.Ephemeral == 0 || w.members.Store.Roster.CheckFleet(name.Fleet) != nil
-		})
-		if len(timed) > 0 {
+		var ephemeral []identity.Name
+		for _, name := range w.timed.Keys() {
+			m := w.members.Store.Roster.Member(name)
+			w.endIfLapsed(ctx, m)
+			isServed := w.members.Store.Roster.CheckFleet(name.Fleet) == nil // or its hosts cannot be there
+			if m.Ephemeral > 0 && m.State == record.Active && isServed {
+				ephemeral = append(ephemeral, name)
+			}
+		}
+		if len(ephemeral) > 0 {
 			startListening()
 		}
 		stoodStill := time.Since(last) > bus.AdvertLife
 		if stoodStill || !w.members.Store.Conn.IsConnected() {
 			clear(w.sightings.seen)
 		}
-		gone := slices.DeleteFunc(w.sightings.gone(timed, w.watch.HasPresence), func(m record.Member) bool { return w.isWarm(m.Name) })
+		gone := w.sightings.gone(ephemeral, w.members.Store.Roster.Member, w.watch.HasPresence)
+		gone = slices.DeleteFunc(gone, func(m record.Member) bool { return w.isWarm(m.Name) })
 		last = time.Now()
 		rest = min(30*time.Since(began), bus.AdvertLife/2) // a look at many takes its time
 		w.removeAll(ctx, gone, tasks)
@@ -121,15 +125,15 @@ func (w *AbsenceWatcher) removeIfUnheard(ctx context.Context, fleet string, miss
 	}
 }
 
-func (w *AbsenceWatcher) endLapsed(ctx context.Context, timed map[identity.Name]record.Member) {
-	hasLapsed := func(m *record.Member) bool { return m.State == record.Active && m.Lapsed() }
-	for name, m := range timed {
-		if hasLapsed(&m) {
-			err := w.members.Remove(ctx, name, record.Left, "its adoption was not settled in time", "the CA", hasLapsed)
-			w.members.Tally.NoteError(ctx, "cannot end an adoption", err)
-		}
+func (w *AbsenceWatcher) endIfLapsed(ctx context.Context, m record.Member) {
+	if hasLapsed(m) {
+		isStillDue := func(now *record.Member) bool { return hasLapsed(*now) }
+		err := w.members.Remove(ctx, m.Name, record.Left, "its adoption was not settled in time", "the CA", isStillDue)
+		w.members.Tally.NoteError(ctx, "cannot end an adoption", err)
 	}
 }
+
+func hasLapsed(m record.Member) bool { return m.State == record.Active && m.Lapsed() }
 
 func (w *AbsenceWatcher) remove(ctx context.Context, gone record.Member) {
 	isSame := func(m *record.Member) bool { return m.State == record.Active && m.Enrolled.Equal(gone.Enrolled) }
@@ -145,7 +149,10 @@ func (w *AbsenceWatcher) listen(ctx context.Context) {
 	<-ctx.Done()
 }
 
-func (l *sightings) gone(members map[identity.Name]record.Member, isWatched func(fleet string) bool) (gone []record.Member) {
+// gone takes the active ephemeral members, and forgets all others.
+func (l *sightings) gone(
+	names []identity.Name, memberOf func(identity.Name) record.Member, isWatched func(fleet string) bool,
+) (gone []record.Member) {
 	gateways, mayRun := l.presence.Gateways(), l.parts.MayRun()
 	for name, when := range l.heard.All() {
 		l.heard.Set(name, when, false)
@@ -154,8 +161,8 @@ func (l *sightings) gone(members map[identity.Name]record.Member, isWatched func
 		}
 	}
 	minions := 0
-	for name, m := range members {
-		if name.Role == identity.Minion && m.State == record.Active {
+	for _, name := range names {
+		if name.Role == identity.Minion {
 			minions++
 		}
 	}
@@ -164,22 +171,25 @@ func (l *sightings) gone(members map[identity.Name]record.Member, isWatched func
 		gateways,
 		func(g bus.GatewayAdvert) bool { return g.Ready && (g.Connections > 0 || minions <= massDeletion) },
 	)
-	maps.DeleteFunc(l.seen, func(name identity.Name, _ time.Time) bool { return members[name].State != record.Active })
-	for name, m := range members {
-		there := l.seen[name].Before(m.Changed)
+	before := l.seen
+	l.seen = make(map[identity.Name]time.Time, len(names))
+	for _, name := range names {
+		m, seen := memberOf(name), before[name]
+		there := seen.Before(m.Changed)
 		switch name.Role {
 		case identity.Minion:
 			there = there || !reachable || !isWatched(name.Fleet) || l.presence.Of(name).Connected
 		case identity.Gateway, identity.Bridge:
 			there = there || mayRun(name)
 		default:
-			there, l.seen[name] = false, m.Enrolled
+			there, seen = false, m.Enrolled
 		}
 		if there {
-			l.seen[name] = time.Now()
-		} else if m.State == record.Active && time.Since(l.seen[name]) > m.Ephemeral {
+			seen = time.Now()
+		} else if m.State == record.Active && m.Ephemeral > 0 && time.Since(seen) > m.Ephemeral { // it may have just changed
 			gone = append(gone, m)
 		}
+		l.seen[name] = seen
 	}
 	return gone
 }

@@ -1,6 +1,8 @@
 package members
 
 import (
+	"maps"
+	"slices"
 	"testing"
 	"time"
 
@@ -31,7 +33,8 @@ func TestAnOutageRemovesNoMinion(t *testing.T) {
 			l.seen[name] = long
 		}
 		l.presence.Hear(bus.Encode(c.gateway))
-		if got := len(l.gone(members, func(string) bool { return c.isWatched })); got != c.want {
+		memberOf := func(name identity.Name) record.Member { return members[name] }
+		if got := len(l.gone(slices.Collect(maps.Keys(members)), memberOf, func(string) bool { return c.isWatched })); got != c.want {
 			t.Errorf("with %+v, %d are gone, want %d", c.gateway, got, c.want)
 		}
 	}

@@ -36,6 +36,13 @@ func (x *Index[K, V]) All() map[K]V {
 	return maps.Clone(x.all)
 }
 
+// Keys returns them in no order.
+func (x *Index[K, V]) Keys() []K {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return slices.AppendSeq(make([]K, 0, len(x.all)), maps.Keys(x.all))
+}
+
 // Values returns them in no order.
 func (x *Index[K, V]) Values() []V { return slices.Collect(maps.Values(x.All())) }
 

@@ -11,6 +11,7 @@ import (
 type Poller struct {
 	system  *system
 	serving sync.WaitGroup
+	servers servers
 
 	mu      sync.RWMutex
 	sockets map[uint32]*Socket
@@ -21,7 +22,7 @@ type Poller struct {
 // NewPoller returns one that must be run.
 func NewPoller() (*Poller, error) {
 	system, err := newSystem()
-	return &Poller{system: system, sockets: map[uint32]*Socket{}}, err
+	return &Poller{system: system, servers: newServers(), sockets: map[uint32]*Socket{}}, err
 }
 
 // Run works until ctx ends. Then it closes the sockets, and waits for their owners.
@@ -41,6 +42,7 @@ func (p *Poller) Run(ctx context.Context) {
 		s.Close()
 	}
 	p.serving.Wait()
+	p.servers.stop()
 }
 
 // Watch hands s to owner, whose Serve then runs at least once, on this goroutine.
@@ -72,13 +74,4 @@ func (p *Poller) forget(s *Socket) {
 	defer p.mu.Unlock()
 	delete(p.sockets, s.id)
 	p.serving.Done()
-}
-
-// Each calls f with every owner. f must not wait, nor call Watch.
-func (p *Poller) Each(f func(Owner)) {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	for _, s := range p.sockets {
-		f(s.owner)
-	}
 }

@@ -138,7 +138,7 @@ func (s *Socket) kick() {
 	for {
 		switch state := s.state.Load(); {
 		case state == parked && s.state.CompareAndSwap(parked, serving):
-			go s.serve() // the poller waits for the last
+			s.poller.servers.serve(s)
 			return
 		case state == unwatched, state == serveAgain, state == serving && s.state.CompareAndSwap(serving, serveAgain):
 			return

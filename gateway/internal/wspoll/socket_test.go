@@ -96,9 +96,10 @@ func (o *owner) read(n int) (all []byte) {
 
 func TestIdleSocketsHaveNoGoroutines(t *testing.T) {
 	r := newRig(t)
+	const sockets = 500
 	before := runtime.NumGoroutine()
 	var owners []*owner
-	for range 200 {
+	for range sockets {
 		o, client := r.watch(t, false)
 		must(client.Write([]byte("hello")))
 		if got := o.read(5); string(got) != "hello" {
@@ -106,7 +107,7 @@ func TestIdleSocketsHaveNoGoroutines(t *testing.T) {
 		}
 		owners = append(owners, o)
 	}
-	for began := time.Now(); runtime.NumGoroutine() > before+2; runtime.Gosched() {
+	for began := time.Now(); runtime.NumGoroutine() > before+sockets/10; runtime.Gosched() {
 		if time.Since(began) > time.Minute {
 			t.Fatalf("%d goroutines became %d", before, runtime.NumGoroutine())
 		}

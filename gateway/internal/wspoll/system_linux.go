@@ -69,18 +69,20 @@ func rawOf(conn net.Conn) syscall.RawConn {
 	return nil
 }
 
-func readNow(raw syscall.RawConn, b []byte) (n int, err error) {
+func readNow(raw syscall.RawConn, b []byte) (int, error) {
+	var n int
+	var errno syscall.Errno
 	closed := raw.Read(func(fd uintptr) bool {
-		n, err = syscall.Read(int(fd), b) // it does not sleep, so no signal interrupts it
+		n, errno = transfer(syscall.SYS_READ, fd, b)
 		return true
 	})
 	switch {
 	case closed != nil:
 		return 0, closed
-	case errors.Is(err, syscall.EAGAIN):
+	case errno == syscall.EAGAIN:
 		return 0, ErrIdle
-	case err != nil:
-		return 0, err
+	case errno != 0:
+		return 0, errno
 	case n == 0 && len(b) > 0:
 		return 0, io.EOF
 	}
@@ -90,12 +92,7 @@ func readNow(raw syscall.RawConn, b []byte) (n int, err error) {
 func writeNow(raw syscall.RawConn, b []byte) (n int, err error) {
 	var errno syscall.Errno
 	err = raw.Write(func(fd uintptr) bool {
-		// It does not sleep, and if told of it the scheduler would wake another thread.
-		var sent uintptr
-		sent, _, errno = syscall.RawSyscall(
-			syscall.SYS_WRITE, fd, uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)), //nolint:gosec // as in syscall.Write
-		)
-		n = int(sent)
+		n, errno = transfer(syscall.SYS_WRITE, fd, b)
 		return true
 	})
 	switch {
@@ -105,4 +102,13 @@ func writeNow(raw syscall.RawConn, b []byte) (n int, err error) {
 		return 0, errno
 	}
 	return n, nil
+}
+
+// transfer reads or writes. It does not sleep, so no signal interrupts it. If told of it, the scheduler would wake another
+// thread.
+func transfer(call, fd uintptr, b []byte) (int, syscall.Errno) {
+	n, _, errno := syscall.RawSyscall(
+		call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)), //nolint:gosec // as in syscall.Write
+	)
+	return int(n), errno
 }

@@ -182,11 +182,14 @@ func Decode[T any](b []byte) (v T, err error) {
 
 // Encode packs one of our own messages. It panics on a type that MessagePack
 // cannot hold, which no input can cause.
-func Encode[T any](v T) []byte {
-	var buf bytes.Buffer
+func Encode[T any](v T) []byte { return Append(nil, v) }
+
+// Append is Encode that adds to a buffer. One with enough room spares a large message a second copy.
+func Append[T any](to []byte, v T) []byte {
+	buf := bytes.NewBuffer(to)
 	enc := msgpack.GetEncoder()
 	defer msgpack.PutEncoder(enc)
-	enc.Reset(&buf)
+	enc.Reset(buf)
 	enc.UseCompactInts(true)
 	if err := enc.Encode(v); err != nil {
 		panic(fmt.Sprintf("pack %T: %v", v, err))

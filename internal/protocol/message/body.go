@@ -82,7 +82,7 @@ func mayShrink(plain []byte) bool {
 }
 
 // SealBody compresses and seals a message.
-func SealBody(key seal.Secret, label seal.Label, plain []byte) ([]byte, error) {
+func SealBody(key seal.Key, label seal.Label, plain []byte) ([]byte, error) {
 	if len(plain) > MaxSize {
 		return nil, ErrTooLarge
 	}
@@ -90,11 +90,11 @@ func SealBody(key seal.Secret, label seal.Label, plain []byte) ([]byte, error) {
 }
 
 // OpenBody reverses SealBody.
-func OpenBody(key seal.Secret, label seal.Label, sealed []byte) ([]byte, error) {
+func OpenBody(key seal.Key, label seal.Label, sealed []byte) ([]byte, error) {
 	return openWithin(key, label, sealed, MaxSize)
 }
 
-func openWithin(key seal.Secret, label seal.Label, sealed []byte, limit int) ([]byte, error) {
+func openWithin(key seal.Key, label seal.Label, sealed []byte, limit int) ([]byte, error) {
 	if len(sealed) > limit+1+seal.Overhead {
 		return nil, ErrTooLarge
 	}

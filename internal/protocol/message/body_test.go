@@ -11,7 +11,7 @@ import (
 )
 
 func TestBodiesOfAnySizeArriveInPieces(t *testing.T) {
-	key, noise := seal.NewSecret(), make([]byte, 3*PieceSize)
+	key, noise := seal.NewSecret().Key(), make([]byte, 3*PieceSize)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	const added = 1 + seal.Overhead
 	for _, size := range []int{0, 1, 512, 513, PieceSize - added, PieceSize - added + 1, len(noise)} {
@@ -36,8 +36,8 @@ func TestBodiesOfAnySizeArriveInPieces(t *testing.T) {
 }
 
 func TestTooLargeABodyIsRefusedAtBothEnds(t *testing.T) {
-	x, large := Exchange{secret: seal.NewSecret()}, make([]byte, MaxSize+1)
-	if _, err := SealBody(x.secret, "a", large); !errors.Is(err, ErrTooLarge) {
+	x, large := newExchange(ExchangeID{}, seal.NewSecret()), make([]byte, MaxSize+1)
+	if _, err := SealBody(x.request, "a", large); !errors.Is(err, ErrTooLarge) {
 		t.Errorf("sealing gave %v", err)
 	}
 	if reply, err := x.OpenReply(x.SealReply(Reply{Status: OK, Body: large}).Head); err != nil || reply.Status != Refused {
@@ -50,13 +50,13 @@ func TestTooLargeABodyIsRefusedAtBothEnds(t *testing.T) {
 	_, err = w.Write(large[:1<<20])
 	check(t, errors.Join(err, w.Flush()))
 	bomb := append([]byte{deflated}, bytes.Repeat(mebibyte.Bytes(), 1024)...)
-	if _, err := OpenBody(x.secret, "a", x.secret.Seal("a", bomb)); !errors.Is(err, ErrTooLarge) {
+	if _, err := OpenBody(x.request, "a", x.request.Seal("a", bomb)); !errors.Is(err, ErrTooLarge) {
 		t.Errorf("a gibibyte in %d bytes gave %v", len(bomb), err)
 	}
 }
 
 func TestAnUnknownOrCutEncodingIsRefused(t *testing.T) {
-	key := seal.NewSecret()
+	key := seal.NewSecret().Key()
 	for _, packed := range [][]byte{nil, {2, 'a'}, {deflated}, {deflated, 1, 2, 0, 0xfd, 0xff, 'a'}} {
 		if got, err := OpenBody(key, "a", key.Seal("a", packed)); err == nil {
 			t.Errorf("%x opened to %q", packed, got)

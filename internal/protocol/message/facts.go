@@ -75,10 +75,10 @@ func (s SignedFacts) Verify(minion identity.Name, key seal.PublicKey) (Facts, er
 
 // Seal encrypts the facts for storage, under one of the fleet's secrets.
 func (s SignedFacts) Seal(fleet seal.Secret) ([]byte, error) {
-	return SealBody(fleet.Derive(factsLabel, nil), factsLabel, s)
+	return SealBody(fleet.Derive(factsLabel, nil).Key(), factsLabel, s)
 }
 
 // OpenFacts reverses Seal.
 func OpenFacts(sealed []byte, fleet seal.Secret) (SignedFacts, error) {
-	return OpenBody(fleet.Derive(factsLabel, nil), factsLabel, sealed)
+	return OpenBody(fleet.Derive(factsLabel, nil).Key(), factsLabel, sealed)
 }

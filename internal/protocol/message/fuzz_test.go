@@ -46,12 +46,12 @@ func FuzzMessages(f *testing.F) {
 				head.Exchange = x.ID
 				data = pack.Encode(head)
 			}
-			_, head, err := OpenRequest(x.ID, x.secret.Seal(requestLabel, pack.Encode(signed(requestLabel))), fleet, public(key))
+			_, head, err := OpenRequest(x.ID, x.request.Seal(requestLabel, pack.Encode(signed(requestLabel))), fleet, public(key))
 			if err == nil && (head.Exchange != x.ID || !sane(head.Body.Size)) {
 				t.Errorf("opened %+v", head)
 			}
 		case reply:
-			r, err := x.OpenReply(x.secret.Derive(replyLabel, nil).Seal(replyLabel, data))
+			r, err := x.OpenReply(x.reply.Seal(replyLabel, data))
 			if err == nil && (r.Body != nil || !sane(r.Size)) {
 				t.Errorf("opened %+v", r)
 			}
@@ -61,7 +61,7 @@ func FuzzMessages(f *testing.F) {
 				t.Errorf("verified %+v", got)
 			}
 		case body:
-			if plain, _ := OpenBody(x.secret, "a", x.secret.Seal("a", data)); len(plain) > MaxSize {
+			if plain, _ := OpenBody(x.request, "a", x.request.Seal("a", data)); len(plain) > MaxSize {
 				t.Errorf("opened %d bytes", len(plain))
 			}
 		case unsealed:

@@ -34,7 +34,7 @@ type JobHead struct {
 // SealJob fills in head's ID and Body, and returns the job with its whole body.
 func SealJob(head *JobHead, load []byte, jobKey seal.Secret, signer *ecdsa.PrivateKey) (wire.Job, error) {
 	rand.Read(head.ID[:])
-	body, err := SealBody(jobKey.Derive(jobLabel, head.ID[:]), jobLabel, load)
+	body, err := SealBody(jobKey.Derive(jobLabel, head.ID[:]).Key(), jobLabel, load)
 	if err != nil {
 		return wire.Job{}, err
 	}
@@ -72,5 +72,5 @@ func (h JobHead) Open(body []byte, jobKey seal.Secret) ([]byte, error) {
 	if extentOf(body) != h.Body {
 		return nil, fmt.Errorf("its body is %w", seal.ErrForged)
 	}
-	return OpenBody(jobKey.Derive(jobLabel, h.ID[:]), jobLabel, body)
+	return OpenBody(jobKey.Derive(jobLabel, h.ID[:]).Key(), jobLabel, body)
 }

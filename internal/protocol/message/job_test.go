@@ -58,7 +58,7 @@ func TestAHolderOfTheJobKeyCannotSwapTheBody(t *testing.T) {
 	if _, err := head.Open(job.Body, seal.NewSecret()); !errors.Is(err, seal.ErrForged) {
 		t.Errorf("another key gave %v", err)
 	}
-	swapped, err := SealBody(jobKey.Derive(jobLabel, head.ID[:]), jobLabel, []byte("cmd.shell"))
+	swapped, err := SealBody(jobKey.Derive(jobLabel, head.ID[:]).Key(), jobLabel, []byte("cmd.shell"))
 	check(t, err)
 	if got, err := head.Open(swapped, jobKey); !errors.Is(err, seal.ErrForged) {
 		t.Errorf("another body gave %q, %v", got, err)

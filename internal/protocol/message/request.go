@@ -56,6 +56,9 @@ type RequestHead struct {
 	Session seal.BoxKey `msgpack:"session,omitempty"` // asks for one, sealed to this key
 }
 
+// usualHeadSize has room for a packed RequestHead with names of the usual length.
+const usualHeadSize = 320
+
 type signedHead struct {
 	Head []byte `msgpack:"head"`
 	Sig  []byte `msgpack:"sig"`
@@ -64,13 +67,17 @@ type signedHead struct {
 // Sealed is a request or a reply, ready to be cut into pieces.
 type Sealed struct{ Head, Body []byte }
 
-// Exchange holds the secret that a shim and a bridge share for one request.
+// Exchange holds the keys that a shim and a bridge share for one request.
 type Exchange struct {
-	ID     ExchangeID
-	secret seal.Secret
+	ID             ExchangeID
+	request, reply seal.Key
 
 	granted   Session
 	grantedTo seal.BoxKey
+}
+
+func newExchange(id ExchangeID, secret seal.Secret) Exchange {
+	return Exchange{ID: id, request: secret.Key(), reply: secret.Derive(replyLabel, nil).Key()}
 }
 
 // Granting returns x with a session that its reply hands to the holder of a key.
@@ -86,23 +93,23 @@ func SealRequest(head RequestHead, body []byte, to seal.BoxKey, signer *ecdsa.Pr
 	if err != nil {
 		return Exchange{}, Sealed{}, err
 	}
-	x := Exchange{ID: ExchangeID(enc), secret: secret}
+	x := newExchange(ExchangeID(enc), secret)
 	packed, body, err := x.sealBody(head, body)
 	if err != nil {
 		return Exchange{}, Sealed{}, err
 	}
 	sig, err := seal.Sign(signer, requestLabel, packed)
-	return x, Sealed{secret.Seal(requestLabel, pack.Encode(signedHead{packed, sig})), body}, err
+	return x, Sealed{x.request.Seal(requestLabel, pack.Encode(signedHead{packed, sig})), body}, err
 }
 
 // sealBody also packs the head, with the exchange and that body in it.
 func (x Exchange) sealBody(head RequestHead, plain []byte) (packedHead, body []byte, err error) {
-	body, err = SealBody(x.secret, requestBodyLabel, plain)
+	body, err = SealBody(x.request, requestBodyLabel, plain)
 	if err != nil {
 		return nil, nil, err
 	}
 	head.Exchange, head.Body = x.ID, extentOf(body)
-	return pack.Encode(head), body, nil
+	return pack.Append(make([]byte, 0, usualHeadSize), head), body, nil
 }
 
 // OpenRequest returns the head of a request that signer made. The caller checks
@@ -112,14 +119,14 @@ func OpenRequest(id ExchangeID, sealedHead []byte, box seal.Box, signer seal.Pub
 	if err != nil {
 		return Exchange{}, RequestHead{}, err
 	}
-	signed, err := openHead[signedHead](secret, requestLabel, sealedHead)
+	x := newExchange(id, secret)
+	signed, err := openHead[signedHead](x.request, requestLabel, sealedHead)
 	if err == nil {
 		err = signer.Verify(requestLabel, signed.Head, signed.Sig)
 	}
 	if err != nil {
 		return Exchange{}, RequestHead{}, err
 	}
-	x := Exchange{ID: id, secret: secret}
 	head, err := x.readHead(signed.Head)
 	return x, head, err
 }
@@ -135,7 +142,7 @@ func (x Exchange) readHead(packed []byte) (RequestHead, error) {
 	return head, checkSize(head.Body.Size)
 }
 
-func openHead[T any](key seal.Secret, label seal.Label, sealed []byte) (T, error) {
+func openHead[T any](key seal.Key, label seal.Label, sealed []byte) (T, error) {
 	plain, err := key.Open(label, sealed)
 	if err != nil {
 		return *new(T), err
@@ -148,7 +155,7 @@ func (x Exchange) OpenBody(head RequestHead, body []byte, limit int) ([]byte, er
 	if extentOf(body) != head.Body {
 		return nil, fmt.Errorf("the request's body is %w", seal.ErrForged)
 	}
-	return openWithin(x.secret, requestBodyLabel, body, limit)
+	return openWithin(x.request, requestBodyLabel, body, limit)
 }
 
 // Status is a bridge's word on a request.
@@ -181,14 +188,13 @@ type Reply struct {
 
 // SealReply seals r for the shim that made the request.
 func (x Exchange) SealReply(r Reply) Sealed {
-	key := x.secret.Derive(replyLabel, nil)
 	head := r
-	body, err := SealBody(key, replyBodyLabel, r.Body)
+	body, err := SealBody(x.reply, replyBodyLabel, r.Body)
 	if err != nil {
 		return x.SealReply(Reply{Status: Refused, TooLarge: true, Reason: "the master's reply: " + err.Error()})
 	}
 	if r.Packed != nil {
-		body = key.Seal(replyBodyLabel, r.Packed)
+		body = x.reply.Seal(replyBodyLabel, r.Packed)
 	}
 	if cap(body) > 2*len(body) { // a bridge holds a reply for long, and counts only its length
 		body = bytes.Clone(body)
@@ -197,12 +203,12 @@ func (x Exchange) SealReply(r Reply) Sealed {
 	if x.grantedTo != nil {
 		head.Session, _ = x.granted.sealTo(x.grantedTo) // a shim that has sent no real key goes on signing
 	}
-	return Sealed{key.Seal(replyLabel, pack.Encode(head)), body}
+	return Sealed{x.reply.Seal(replyLabel, pack.Encode(head)), body}
 }
 
 // OpenReply returns the reply without its body.
 func (x Exchange) OpenReply(sealedHead []byte) (Reply, error) {
-	r, err := openHead[Reply](x.secret.Derive(replyLabel, nil), replyLabel, sealedHead)
+	r, err := openHead[Reply](x.reply, replyLabel, sealedHead)
 	if err != nil {
 		return r, fmt.Errorf("the reply is %w", err)
 	}
@@ -211,7 +217,7 @@ func (x Exchange) OpenReply(sealedHead []byte) (Reply, error) {
 
 // OpenReplyBody returns the reply's body. It overwrites the sealed one.
 func (x Exchange) OpenReplyBody(body []byte) ([]byte, error) {
-	packed, err := x.secret.Derive(replyLabel, nil).OpenInPlace(replyBodyLabel, body)
+	packed, err := x.reply.OpenInPlace(replyBodyLabel, body)
 	if err != nil {
 		return nil, err
 	}

@@ -53,9 +53,9 @@ func TestNothingMovesBetweenExchanges(t *testing.T) {
 	_, head, err := OpenRequest(x.ID, request.Head, fleet, public(key))
 	check(t, err)
 	// A bridge can open a request, and so seal its signed head anew.
-	signed, err := x.secret.Open(requestLabel, request.Head)
+	signed, err := x.request.Open(requestLabel, request.Head)
 	check(t, err)
-	swapped, err := SealBody(x.secret, requestBodyLabel, []byte("two"))
+	swapped, err := SealBody(x.request, requestBodyLabel, []byte("two"))
 	check(t, err)
 	reply := x.SealReply(Reply{Status: OK})
 	open := func(id ExchangeID, head []byte, box seal.Box, signer *ecdsa.PrivateKey) error {
@@ -66,7 +66,7 @@ func TestNothingMovesBetweenExchanges(t *testing.T) {
 		"another minion's key":       open(x.ID, request.Head, fleet, testca.Key(t)),
 		"another fleet's key":        open(x.ID, request.Head, seal.NewSecret().Box(), key),
 		"another exchange's head":    open(x.ID, second.Head, fleet, key),
-		"a head sealed anew":         open(y.ID, y.secret.Seal(requestLabel, signed), fleet, key),
+		"a head sealed anew":         open(y.ID, y.request.Seal(requestLabel, signed), fleet, key),
 		"no exchange":                open(ExchangeID{}, request.Head, fleet, key),
 		"a body sealed anew":         errorOf(x.OpenBody(head, swapped, MaxSize)),
 		"another exchange's reply":   errorOf(y.OpenReply(reply.Head)),

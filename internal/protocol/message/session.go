@@ -41,7 +41,7 @@ func OpenSession(box seal.Box, sealed []byte) (Session, error) {
 func (s Session) sealTo(key seal.BoxKey) ([]byte, error) { return key.Seal(sessionLabel, s.key[:]) }
 
 func (s Session) exchange(id ExchangeID) Exchange {
-	return Exchange{ID: id, secret: s.key.Derive(sessionExchangeLabel, id[:])}
+	return newExchange(id, s.key.Derive(sessionExchangeLabel, id[:]))
 }
 
 // SealRequest is the function of that name, in a session.
@@ -50,13 +50,13 @@ func (s Session) SealRequest(head RequestHead, body []byte) (Exchange, Sealed, e
 	rand.Read(id[:])
 	x := s.exchange(id)
 	packed, body, err := x.sealBody(head, body)
-	return x, Sealed{x.secret.Seal(requestLabel, packed), body}, err
+	return x, Sealed{x.request.Seal(requestLabel, packed), body}, err
 }
 
 // OpenRequest is the function of that name, in a session.
 func (s Session) OpenRequest(id ExchangeID, sealedHead []byte) (Exchange, RequestHead, error) {
 	x := s.exchange(id)
-	packed, err := x.secret.Open(requestLabel, sealedHead)
+	packed, err := x.request.Open(requestLabel, sealedHead)
 	if err != nil {
 		return Exchange{}, RequestHead{}, err
 	}

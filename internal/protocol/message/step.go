@@ -26,6 +26,14 @@ type Step struct {
 	InSession bool `msgpack:"session,omitempty"` // with piece 0
 }
 
+// fieldsSize is about what a Step or a Progress takes beside its head and data.
+const fieldsSize = 96
+
+// Encode returns s as a call's body.
+func (s Step) Encode() []byte {
+	return pack.Append(make([]byte, 0, fieldsSize+len(s.Head)+len(s.Data)), s)
+}
+
 // Begins reports whether a packed Step is the first of its exchange.
 func Begins(step []byte) bool {
 	s, _ := pack.Decode[struct { // the bridge says what is wrong with it
@@ -54,4 +62,9 @@ type Progress struct {
 	Reason string `msgpack:"reason,omitempty"`
 	Head   []byte `msgpack:"head,omitempty"` // with piece 0
 	Data   []byte `msgpack:"data,omitempty"`
+}
+
+// Encode returns p as an answer's body.
+func (p Progress) Encode() []byte {
+	return pack.Append(make([]byte, 0, fieldsSize+len(p.Head)+len(p.Data)), p)
 }

@@ -93,30 +93,38 @@ func (s Secret) Derive(label Label, context []byte) Secret {
 // Overhead is what Seal adds to a message.
 const Overhead = 12 + 16
 
-func (s Secret) aead() cipher.AEAD {
-	return must(cipher.NewGCMWithRandomNonce(must(aes.NewCipher(s[:]))))
-}
+// Seal is Key.Seal, for a secret that is used once.
+func (s Secret) Seal(label Label, plain []byte) []byte { return s.Key().Seal(label, plain) }
 
-// Seal encrypts plain under s, with a random nonce.
-func (s Secret) Seal(label Label, plain []byte) []byte {
-	return s.aead().Seal(nil, nil, plain, label.bytes()) // the AEAD draws its own nonce
+// Open reverses Seal.
+func (s Secret) Open(label Label, sealed []byte) ([]byte, error) { return s.Key().Open(label, sealed) }
+
+// Key is a Secret that has been set up for AES-GCM, which costs more than sealing a small message does.
+type Key struct{ aead cipher.AEAD }
+
+// Key returns s as one.
+func (s Secret) Key() Key { return Key{must(cipher.NewGCMWithRandomNonce(must(aes.NewCipher(s[:]))))} }
+
+// Seal encrypts plain, with a random nonce.
+func (k Key) Seal(label Label, plain []byte) []byte {
+	return k.aead.Seal(nil, nil, plain, label.bytes()) // the AEAD draws its own nonce
 }
 
 // SealInPlace is Seal that overwrites plain. It needs no more memory if plain has room for the Overhead.
-func (s Secret) SealInPlace(label Label, plain []byte) []byte {
-	return s.aead().Seal(plain[:0], nil, plain, label.bytes())
+func (k Key) SealInPlace(label Label, plain []byte) []byte {
+	return k.aead.Seal(plain[:0], nil, plain, label.bytes())
 }
 
 // Open reverses Seal.
-func (s Secret) Open(label Label, sealed []byte) ([]byte, error) { return s.open(nil, label, sealed) }
+func (k Key) Open(label Label, sealed []byte) ([]byte, error) { return k.open(nil, label, sealed) }
 
 // OpenInPlace is Open that overwrites sealed, also if it fails.
-func (s Secret) OpenInPlace(label Label, sealed []byte) ([]byte, error) {
-	return s.open(sealed[:0], label, sealed)
+func (k Key) OpenInPlace(label Label, sealed []byte) ([]byte, error) {
+	return k.open(sealed[:0], label, sealed)
 }
 
-func (s Secret) open(into []byte, label Label, sealed []byte) ([]byte, error) {
-	plain, err := s.aead().Open(into, nil, sealed, label.bytes())
+func (k Key) open(into []byte, label Label, sealed []byte) ([]byte, error) {
+	plain, err := k.aead.Open(into, nil, sealed, label.bytes())
 	if err != nil {
 		return nil, ErrForged
 	}

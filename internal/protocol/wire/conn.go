@@ -24,8 +24,22 @@ const malformedHint = "check that both ends are Saltgate, and that nothing betwe
 
 // Encode returns f with its length, ready for Conn.Write.
 func (f Frame) Encode() []byte {
-	body := pack.Encode(f)
-	return append(binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(body)), uint32(len(body))), body...)
+	frame := pack.Append(make([]byte, lengthSize, f.likelySize()), f)
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)-lengthSize))
+	return frame
+}
+
+const lengthSize = 4
+
+func (f Frame) likelySize() int {
+	const fields = 48
+	switch {
+	case f.Call != nil:
+		return fields + len(f.Call.Bridge) + len(f.Call.Body)
+	case f.Answer != nil:
+		return fields + len(f.Answer.Body)
+	}
+	return fields
 }
 
 // ReadFrame reads one frame.
@@ -56,7 +70,7 @@ func decodeFromShim(body []byte) (Frame, error) {
 }
 
 func readFrame(r io.Reader, begun func(), decode func([]byte) (Frame, error)) (Frame, error) {
-	var length [4]byte
+	var length [lengthSize]byte
 	n, err := io.ReadAtLeast(r, length[:], 1)
 	if err != nil {
 		return Frame{}, err

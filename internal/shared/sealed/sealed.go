@@ -62,7 +62,7 @@ func (s Store) seal(subject string, plain []byte) (part, error) {
 	if err != nil {
 		return part{}, err
 	}
-	sealed, err := message.SealBody(key, labelOf(subject), plain)
+	sealed, err := message.SealBody(key.Key(), labelOf(subject), plain)
 	return part{Epoch: epoch, Sealed: sealed}, err
 }
 
@@ -71,7 +71,7 @@ func (s Store) open(ctx context.Context, subject string, whole part) ([]byte, er
 	if err != nil {
 		return nil, err
 	}
-	return message.OpenBody(key, labelOf(subject), whole.Sealed)
+	return message.OpenBody(key.Key(), labelOf(subject), whole.Sealed)
 }
 
 // lasting has a message go away after that time, unless it is 0.

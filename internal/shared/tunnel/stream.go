@@ -2,6 +2,7 @@ package tunnel
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"time"
@@ -12,18 +13,57 @@ import (
 // goodbyeTime bounds the closing handshake, which a dead peer never ends.
 const goodbyeTime = time.Second
 
-// stream is the bytes of a WebSocket's binary messages. It ends with the WebSocket's Close, as a balancer
-// logs an error for a connection that ends without one.
+// stream is the bytes of a WebSocket's binary messages. Its addresses and deadlines are those of the socket.
+//
+// The library's NetConn does the same, but watches a context for each read and write, which is a tenth of a request's CPU.
 type stream struct {
 	net.Conn
-	socket io.Closer
+	ws      *websocket.Conn
+	message io.Reader // that is being read, or nil
 }
 
-func newStream(ws *websocket.Conn, socket io.Closer) stream {
-	return stream{websocket.NetConn(context.Background(), ws, websocket.MessageBinary), socket}
+func newStream(ws *websocket.Conn, socket net.Conn) *stream {
+	ws.SetReadLimit(-1) // no message is held whole
+	return &stream{Conn: socket, ws: ws}
 }
 
-func (s stream) Close() error {
-	defer time.AfterFunc(goodbyeTime, func() { s.socket.Close() }).Stop()
-	return s.Conn.Close()
+func (s *stream) Read(b []byte) (n int, err error) {
+	for n == 0 && err == nil && len(b) > 0 {
+		if s.message == nil {
+			err = s.nextMessage()
+			continue
+		}
+		n, err = s.message.Read(b)
+		if err == io.EOF { // a connection that breaks gives a wrapped one
+			s.message, err = nil, nil
+		}
+	}
+	return n, err
+}
+
+func (s *stream) nextMessage() error {
+	kind, message, err := s.ws.Reader(context.Background())
+	switch status := websocket.CloseStatus(err); {
+	case status == websocket.StatusNormalClosure, status == websocket.StatusGoingAway:
+		return io.EOF
+	case err != nil:
+		return err
+	case kind != websocket.MessageBinary:
+		return errors.New("WebSocket: a message is text")
+	}
+	s.message = message
+	return nil
+}
+
+func (s *stream) Write(b []byte) (int, error) {
+	if err := s.ws.Write(context.Background(), websocket.MessageBinary, b); err != nil {
+		return 0, err
+	}
+	return len(b), nil
+}
+
+// Close sends the WebSocket's Close, as a balancer logs an error for a connection that ends without one.
+func (s *stream) Close() error {
+	defer time.AfterFunc(goodbyeTime, func() { s.Conn.Close() }).Stop()
+	return s.ws.Close(websocket.StatusNormalClosure, "")
 }

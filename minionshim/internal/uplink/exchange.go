@@ -70,6 +70,9 @@ func (x exchange) release(ctx context.Context) {
 
 // eachPiece has no more under way than the window holds, so that another transfer waits behind only so many.
 func (c *Client) eachPiece(ctx context.Context, load cargo, from, to int, do func(context.Context, int) error) error {
+	if from >= to { // as for nearly all messages
+		return nil
+	}
 	group, inner := errgroup.WithContext(ctx)
 	ended := make(chan struct{}, maxBulk)
 	open := 0
@@ -123,7 +126,7 @@ func (x exchange) send(ctx context.Context, first message.Step, sealed message.S
 // step repeats a step through any gateway until the bridge has dealt with it.
 func (x exchange) step(ctx context.Context, step message.Step) (message.Progress, error) {
 	step.Exchange = x.ID
-	body := pack.Encode(step)
+	body := step.Encode()
 	backoff := retry.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
 	began := time.Now()
 	for {

@@ -101,8 +101,7 @@ func (u *Uplink) sendControlFrames(ctx context.Context, l *Link) {
 			hello.Reported = l.reported.Load()
 			_ = l.Send(wire.Frame{Hello: &hello})
 		}
-		// Half a window at a time spares most jobs a frame.
-		if l.taken.Load() >= wire.JobWindow/2 {
+		if l.taken.Load() >= creditAtOnce {
 			_ = l.Send(wire.Frame{Taken: &wire.Taken{Jobs: int(l.taken.Swap(0))}})
 		}
 	}

@@ -19,6 +19,9 @@ import (
 // maxBulk bounds the large pieces under way, and leaves the rest of a link's calls to small ones.
 const maxBulk = wire.MaxCalls - 8
 
+// creditAtOnce spares most jobs a frame.
+const creditAtOnce = wire.JobWindow / 2
+
 // cargo says which way a call carries a large piece, if it does.
 type cargo int
 
@@ -98,8 +101,10 @@ func (l *Link) retire() {
 
 // Credit tells the gateway that there is room for one more job.
 func (l *Link) Credit() {
-	l.taken.Add(1)
-	l.wakeSender()
+	taken := l.taken.Add(1)
+	if taken >= creditAtOnce {
+		l.wakeSender()
+	}
 }
 
 func (l *Link) settle(a wire.Answer) {

@@ -13,7 +13,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/retry"
@@ -66,10 +65,6 @@ func Rekey(ctx context.Context, config Config) error {
 func Run(ctx context.Context, config Config) error {
 	if config.Started == nil {
 		config.Started = func() {}
-	}
-	debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), softMemoryLimit)) // GOMEMLIMIT may have set a lower one
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(heapGrowth)
 	}
 	state.MendAfterPowerCut(config.Dir, config.Log)
 	stored, err := state.Read(config.Dir)
@@ -160,10 +155,3 @@ func (h *host) run(ctx context.Context) error {
 	}
 	return context.Cause(ctx)
 }
-
-// heapGrowth is a percentage. The heap is tiny, so at Go's own 100 a file would start a collection with each chunk.
-const heapGrowth = 600
-
-// softMemoryLimit is where the collector stops letting the heap grow so. Only a few large messages take a shim there, and
-// collecting among those costs little.
-const softMemoryLimit = 64 << 20

@@ -70,6 +70,7 @@ func runCommand() *cobra.Command {
 	}, guard, func(ctx context.Context, life daemon.Life) error {
 		c.OutboxSize, c.Metrics, c.Started = int64(*outbox)<<20, life.Metrics, life.Ready
 		c.RestartMinion = cmp.Or(*restart, minionshim.DefaultRestart(c.Dir))
+		tuneRuntime()
 		return minionshim.Run(ctx, c)
 	})
 }

@@ -59,7 +59,7 @@ func bridgeCommand() *cobra.Command {
 	natsURLFlag(cmd, &c.NATSURLs)
 	cmd.Flags().StringVar(&c.Region, "region", "", "`name` of this place; shims prefer masters in their gateway's")
 	cli.Duration(cmd, &c.Drain, "drain", 20*time.Second, "time in which to finish minions' requests on SIGTERM, after --finish")
-	return daemonCommand(cmd, func() error { return checkMaster(cmd, c) }, func(ctx context.Context, life daemon.Life) (err error) {
+	return daemonCommand(cmd, tuneHeap, func() error { return checkMaster(cmd, c) }, func(ctx context.Context, life daemon.Life) (err error) {
 		if _, err := saltconf.LoadMaster(c.MasterConfig); err != nil { // before the token is spent
 			return err
 		}

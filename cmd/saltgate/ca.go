@@ -63,7 +63,7 @@ func serveCommand() *cobra.Command {
 	var all together
 	config, site := serveFlags(cmd), pageFlags(cmd, "")
 	scheduleFlags(cmd, &all.backups)
-	return daemonCommand(cmd, func() error {
+	return daemonCommand(cmd, tuneHeap, func() error {
 		var err1, err2 error
 		all.ca, err1 = config()
 		all.page, err2 = site()

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"io"
-	"os"
 	"runtime/debug"
 	"time"
 
@@ -16,11 +15,10 @@ import (
 	"github.com/saltgate/saltgate/internal/command/daemon"
 )
 
-// daemonCommand is daemon.Command with the usual process_ and go_ metrics.
-func daemonCommand(cmd *cobra.Command, check func() error, run func(context.Context, daemon.Life) error) *cobra.Command {
+// daemonCommand is daemon.Command with the usual process_ and go_ metrics. tune sets the collector up.
+func daemonCommand(cmd *cobra.Command, tune func(), check func() error, run func(context.Context, daemon.Life) error) *cobra.Command {
 	return daemon.Command(cmd, check, func(ctx context.Context, life daemon.Life) error {
-		setHeapGrowth(usualHeapGrowth)
-		ballast = make([]byte, ballastSize)
+		tune()
 		tidying := task.NewGroup(ctx)
 		defer tidying.Stop()
 		tidying.Go(func(ctx context.Context) { retry.Every(ctx, time.Minute, debug.FreeOSMemory) })
@@ -35,9 +33,15 @@ func daemonCommand(cmd *cobra.Command, check func() error, run func(context.Cont
 	})
 }
 
-// usualHeapGrowth is a third of Go's own. Nearly all of a part's heap is connections and records, which last. And those that
+// tuneHeap is for a part through which files pass.
+func tuneHeap() {
+	daemon.SetHeapGrowth(heapGrowth)
+	ballast = make([]byte, ballastSize)
+}
+
+// heapGrowth is a third of Go's own. Nearly all of a part's heap is connections and records, which last. And those that
 // are made in a burst end up spread over the whole heap as it was then, whose pages Go can never give back.
-const usualHeapGrowth = 33
+const heapGrowth = 33
 
 // ballast counts as heap, and takes no memory as it is never written. Without it a part with few minions would collect
 // hundreds of times a second while a file passes through.
@@ -46,14 +50,4 @@ var ballast []byte //nolint:unused // it only has to stay reachable
 const ballastSize = 64 << 20
 
 // keepHeapTight is for a part through which no files pass, and whose CPU is idle.
-func keepHeapTight() {
-	ballast = nil
-	setHeapGrowth(20)
-}
-
-// setHeapGrowth sets by what percentage the heap grows between two collections, unless the user has.
-func setHeapGrowth(percent int) {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(percent)
-	}
-}
+func keepHeapTight() { daemon.SetHeapGrowth(20) }

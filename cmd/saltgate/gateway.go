@@ -51,7 +51,7 @@ func gatewayCommand() *cobra.Command {
 	var nats []string
 	natsURLFlag(cmd, &nats)
 	var c gateway.Config
-	return daemonCommand(cmd, func() (err error) {
+	return daemonCommand(cmd, tuneHeap, func() (err error) {
 		c, err = config()
 		return err
 	}, func(ctx context.Context, life daemon.Life) (err error) {

@@ -54,7 +54,7 @@ func natsServeCommand() *cobra.Command {
 	nodeFileFlag(cmd, &node.File)
 	dirFlag(cmd, &self.Dir, defaultNodeDir, "the node's identity")
 	caAddrFlag(cmd, &self.CA)
-	return daemonCommand(cmd, func() error { return nil }, func(ctx context.Context, life daemon.Life) (err error) {
+	return daemonCommand(cmd, tuneHeap, func() error { return nil }, func(ctx context.Context, life daemon.Life) (err error) {
 		node.Log, node.Ready, self.Log = slog.Default(), life.Ready, slog.Default()
 		node.Identity, err = openNode(ctx, self)
 		if err != nil {

@@ -46,7 +46,7 @@ func pageCommand() *cobra.Command {
 	o, site := consoleFlags(cmd), pageFlags(cmd, defaultPage)
 	cmd.AddCommand(pageLinkCommand())
 	var access page.Access
-	return daemonCommand(cmd, func() (err error) {
+	return daemonCommand(cmd, keepHeapTight, func() (err error) {
 		access, err = site()
 		return err
 	}, func(ctx context.Context, life daemon.Life) error {
@@ -54,7 +54,6 @@ func pageCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		keepHeapTight()
 		watch := admin.Follow(ctx, o.natsURLs(keeper), keeper)
 		defer watch.Close()
 		stop, err := startPage(ctx, life, access, keeper, watch.Watch)

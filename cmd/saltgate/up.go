@@ -41,7 +41,7 @@ func upCommand() *cobra.Command {
 	caConfig, gatewayConfig, site := serveFlags(cmd), gatewayFlags(cmd), pageFlags(cmd, "")
 	bridgeFlags(cmd, &all.bridge, "")
 	scheduleFlags(cmd, &all.backups)
-	return daemonCommand(cmd, func() error {
+	return daemonCommand(cmd, tuneHeap, func() error {
 		var err1, err2, err3 error
 		all.ca, err1 = caConfig()
 		all.gateway, err2 = gatewayConfig()

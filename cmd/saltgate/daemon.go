@@ -47,7 +47,7 @@ const heapGrowth = 33
 // hundreds of times a second while a file passes through.
 var ballast []byte //nolint:unused // it only has to stay reachable
 
-const ballastSize = 64 << 20
+const ballastSize = 96 << 20
 
 // keepHeapTight is for a part through which no files pass, and whose CPU is idle.
 func keepHeapTight() { daemon.SetHeapGrowth(20) }

@@ -169,7 +169,7 @@ func (m *Minion) seal(s *Session, load Map) Call {
 	return Call{frame.Pack(), load.Get("nonce").Text(), load.Get("cmd").Text() == "_pillar"}
 }
 
-// OpenReply reads the answer to Request. The error is a *ClearReply if the
+// OpenReply reads the answer to Request, and overwrites frame. The error is a *ClearReply if the
 // master did not carry the request out.
 func (m *Minion) OpenReply(s *Session, call Call, frame []byte) (Value, error) {
 	if call.pillar {
@@ -178,7 +178,7 @@ func (m *Minion) OpenReply(s *Session, call Call, frame []byte) (Value, error) {
 		}
 	}
 	sealed, _ := Value(frame).Bytes()
-	v, err := s.requestKey.Open(sealed, call.nonce)
+	v, err := s.requestKey.openInPlace(sealed, call.nonce)
 	if errors.Is(err, ErrWrongKey) && (sealed == nil || isPlainText(sealed)) {
 		return nil, &ClearReply{frame}
 	}

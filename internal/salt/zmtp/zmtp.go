@@ -213,7 +213,7 @@ func (c *Conn) readFrame(limit int) (flags byte, body []byte, err error) {
 	// Memory follows the bytes that arrive, not the size that was declared.
 	body = []byte{}
 	for have := 0; have < int(size); have = len(body) {
-		step := min(int(size)-have, max(3*have, 64<<10))
+		step := min(int(size)-have, max(7*have, 64<<10))
 		body = slices.Grow(body, step)[:have+step]
 		if _, err := io.ReadFull(c.r, body[have:]); err != nil {
 			return 0, nil, err

@@ -6,8 +6,8 @@ const (
 	// A master's file_buffer_size is taken to be a multiple of chunkUnit. Any other length is that of a file's last chunk.
 	chunkUnit = 64 << 10
 	maxChunk  = 4 << 20
-	// nearDepth is enough to keep a master and a minion at work together.
-	nearDepth = 2
+	// nearDepth is enough to keep a master, a minion and all between them at work together.
+	nearDepth = 4
 )
 
 // transfer is how far to read ahead in the file that a connection is fetching.

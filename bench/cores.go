@@ -92,17 +92,22 @@ func (e *edge) sealReturns(manifest record.Manifest, boot, jid string) (calls []
 	return calls
 }
 
-// putAll returns once each call has been answered.
+// putAll returns once the last call has been answered. The bridge answers each, but the benchmark listens to only one
+// in so many, as passing the others on would be work for NATS and a gateway, on the bridge's cores.
 func (e *edge) putAll(conn *bus.Conn, calls []*nats.Msg) {
+	const heardEvery = 50
 	var answered atomic.Int64
-	answers := bus.Answers(identity.DefaultFleet, rand.Text())
-	sub, err := conn.Subscribe(answers+"*", func(*nats.Msg) { answered.Add(1) })
+	heard, unheard := bus.Answers(identity.DefaultFleet, rand.Text()), bus.Answers(identity.DefaultFleet, rand.Text())
+	sub, err := conn.Subscribe(heard+"*", func(*nats.Msg) { answered.Add(heardEvery) })
 	e.check(err)
 	defer sub.Unsubscribe() //nolint:errcheck // it ends with the connection at the latest
 	count := func() int { return int(answered.Load()) }
 	for i, call := range calls {
 		e.until("the bridge has room", i-callsAtOnce, count)
-		call.Reply = answers + strconv.Itoa(i)
+		call.Reply = unheard + strconv.Itoa(i)
+		if toCome := len(calls) - 1 - i; toCome%heardEvery == 0 {
+			call.Reply = heard + strconv.Itoa(i)
+		}
 		e.check(conn.PublishMsg(call))
 	}
 	e.until("the bridge has answered", len(calls), count)

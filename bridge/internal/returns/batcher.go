@@ -108,6 +108,7 @@ func (b *Batcher) Run(ctx context.Context) {
 		}
 		batch, known := b.take(b.HearsEvents())
 		sending.Go(func() { b.sendTaken(ctx, batch, known, release) })
+		letMoreGather(ctx, len(batch), maxBatch)
 	}
 }
 

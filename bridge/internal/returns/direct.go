@@ -71,6 +71,7 @@ func (d *Direct) Run(ctx context.Context) {
 				w.outcome <- err
 			}
 		}
+		letMoreGather(ctx, len(batch), maxDirect)
 	}
 }
 

@@ -138,10 +138,12 @@ func (r *Receipts) Run(ctx context.Context) {
 		}
 		var writes errgroup.Group
 		writes.SetLimit(64)
-		for _, group := range r.takeAll() {
+		groups, count := r.takeAll()
+		for _, group := range groups {
 			writes.Go(func() error { return r.write(ctx, group) })
 		}
 		_ = writes.Wait() // each group has its own error
+		letMoreGather(ctx, count, maxReceipts)
 	}
 }
 
@@ -151,13 +153,13 @@ func (r *Receipts) hasWaiting() bool {
 	return r.count > 0
 }
 
-func (r *Receipts) takeAll() map[groupKey]*receiptGroup {
+func (r *Receipts) takeAll() (all map[groupKey]*receiptGroup, count int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	all := r.waiting
+	all, count = r.waiting, r.count
 	r.waiting = map[groupKey]*receiptGroup{}
 	r.count = 0
-	return all
+	return all, count
 }
 
 func (r *Receipts) write(ctx context.Context, group *receiptGroup) error {

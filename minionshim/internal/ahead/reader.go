@@ -62,13 +62,13 @@ func (r *Reader) Ask(ctx context.Context, way uplink.Way, load salt.Map, askNow 
 		answer := r.await(ctx, q, f)
 		isUsable := answer != nil && way.Accept(bridge)
 		if isUsable {
-			r.noteAnswer(q, to, answer, timing{f.asked, wanted, true})
+			r.noteAnswer(q, to, answer, timing{wanted: wanted, wasAhead: true})
 			return message.Reply{Status: message.OK, Body: answer}, nil
 		}
 	}
 	reply, err := askNow()
 	if err == nil && reply.Status == message.OK {
-		r.noteAnswer(q, to, reply.Body, timing{wanted, wanted, false})
+		r.noteAnswer(q, to, reply.Body, timing{wanted: wanted})
 	}
 	return reply, err
 }
@@ -131,6 +131,9 @@ func (r *Reader) noteAnswer(q question, to master, answer salt.Value, when timin
 		return
 	}
 	data, _ := answer.Get("data").Bytes()
+	following := q
+	following.offset += int64(len(data))
+	when.hasNext = r.usable(following, to) != nil
 	for _, next := range r.transfer.advance(q, len(data), when, r.shared.client.RoundTrip()) {
 		if r.usable(next, to) == nil {
 			r.readChunk(to, next)

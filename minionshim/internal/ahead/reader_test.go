@@ -2,6 +2,7 @@ package ahead
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/pack"
+	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/task"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
@@ -31,9 +33,11 @@ type rig struct {
 	bridge   wire.Bridge
 	isBehind bool // the master answers no guess
 
-	mu    sync.Mutex
-	files map[string]string
-	calls int
+	mu        sync.Mutex
+	files     map[string]string
+	calls     int
+	perAnswer time.Duration // for which each takes the link
+	free      time.Time     // when the link has carried what it has
 }
 
 func newRig(t *testing.T) *rig {
@@ -68,8 +72,22 @@ func (r *rig) answer(load salt.Value) salt.Value {
 	return salt.Str(content) // which stands for its hash
 }
 
-func (r *rig) Exchange(_ context.Context, _ wire.Bridge, request uplink.Request) (message.Reply, error) {
-	defer time.Sleep(roundTrip)
+// carry returns when an answer that is asked for now has come.
+func (r *rig) carry() time.Time {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.free = time.Now().Add(max(time.Until(r.free), 0) + r.perAnswer)
+	return r.free.Add(roundTrip)
+}
+
+func (r *rig) Exchange(ctx context.Context, _ wire.Bridge, request uplink.Request) (message.Reply, error) {
+	arrival := r.carry()
+	reply, err := r.serve(request)
+	retry.Sleep(ctx, time.Until(arrival))
+	return reply, cmp.Or(err, ctx.Err())
+}
+
+func (r *rig) serve(request uplink.Request) (message.Reply, error) {
 	if request.Kind == message.KindSalt {
 		return message.Reply{Status: message.OK, Body: r.answer(request.Body)}, nil
 	}
@@ -186,6 +204,32 @@ func TestALargeFileComesWholeInFewRoundTrips(t *testing.T) {
 			}
 			if trips := time.Since(began) / roundTrip; !bytes.Equal(got, []byte(r.files["large"])) || trips > 10 {
 				t.Errorf("%d of %d bytes came, in %d round trips", len(got), size, trips)
+			}
+		})
+	}
+}
+
+func TestALinkThatSlowsDownCarriesFewChunksTwice(t *testing.T) {
+	const chunks, slowFrom = 100, 20
+	for _, perChunk := range []time.Duration{300 * time.Millisecond, 700 * time.Millisecond, 1500 * time.Millisecond, 5 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t)
+			r.files["large"] = strings.Repeat("x", chunks*chunkUnit)
+			began := time.Now()
+			for i := range chunks {
+				if i == slowFrom {
+					r.mu.Lock()
+					r.perAnswer = perChunk
+					r.mu.Unlock()
+				}
+				r.ask(serveFile, "large", salt.Field{Key: "loc", Value: salt.Int(int64(i * chunkUnit))})
+			}
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			stock := slowFrom*roundTrip + (chunks-slowFrom)*(roundTrip+perChunk)
+			once := 2 * maxFetches * perChunk // for those that were under way as it slowed
+			if took := time.Since(began); r.calls > chunks*5/4 || took > stock+once {
+				t.Errorf("at %s a chunk, %d calls took %s, and Salt alone would take %s", perChunk, r.calls, took, stock)
 			}
 		})
 	}

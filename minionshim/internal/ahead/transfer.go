@@ -1,6 +1,9 @@
 package ahead
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 const (
 	// A master's file_buffer_size is taken to be a multiple of chunkUnit. Any other length is that of a file's last chunk.
@@ -8,19 +11,23 @@ const (
 	maxChunk  = 4 << 20
 	// nearDepth is enough to keep a master, a minion and all between them at work together.
 	nearDepth = 4
+	// A chunk that came too early has crossed the link for nothing. That halves the ceiling, and each other adds recovery.
+	recovery = 0.25
 )
 
 // transfer is how far to read ahead in the file that a connection is fetching.
 type transfer struct {
-	depth    int       // in chunks
-	answered time.Time // when the minion got the last one
+	depth    int           // in chunks
+	answered time.Time     // when the minion got the last one
+	pace     time.Duration // the usual time between two
+	ceiling  float64       // of the depth
 }
 
 // timing is how one answer came about.
 type timing struct {
-	asked    time.Time // of the master
 	wanted   time.Time // by the minion
 	wasAhead bool
+	hasNext  bool // the following chunk is under way or here, and not too old
 }
 
 // advance takes in a chunk of size bytes that the minion now gets. It returns the chunks that should be under way.
@@ -29,30 +36,26 @@ func (t *transfer) advance(q question, size int, when timing, roundTrip time.Dur
 		return nil
 	}
 	if q.offset == 0 {
-		t.depth, t.answered = 1, when.wanted
+		*t = transfer{depth: 1, ceiling: maxFetches, answered: when.wanted}
 	}
-	age, gap := when.wanted.Sub(when.asked), time.Since(t.answered)
+	gap := time.Since(t.answered)
 	t.answered = time.Now()
 	if t.depth == 1 { // with more, the two round trips of each chunk overlap
 		gap -= 2 * roundTrip
 	}
-	// Each chunk more makes the last one older by a gap when it is wanted, and at maxAge it is wasted.
-	const safeAge = maxAge * 3 / 4
-	switch {
-	case !when.wasAhead && q.offset > 0:
-		t.depth /= 2
-	case age > safeAge:
-		t.depth--
-	case age+2*gap < safeAge:
-		t.depth += 3
-	case age+gap < safeAge:
-		t.depth++
-	}
+	t.pace = max((cmp.Or(t.pace, gap)+gap)/2, time.Millisecond)
 	limit := nearDepth
 	if roundTrip >= Far {
 		limit = maxFetches
 	}
-	t.depth = min(max(t.depth, 1), limit)
+	hasWasted := !when.wasAhead && q.offset > 0 || !when.hasNext && t.depth > 1
+	t.ceiling = min(t.ceiling+recovery, float64(limit))
+	if hasWasted {
+		t.ceiling = max(float64(t.depth)/2, 1)
+	}
+	// Each chunk more makes the last one older by the pace when it is wanted, and at maxAge it is wasted.
+	const safeAge = maxAge * 3 / 4
+	t.depth = min(1+int(safeAge/t.pace), int(t.ceiling))
 	for range t.depth {
 		q.offset += int64(size)
 		next = append(next, q)

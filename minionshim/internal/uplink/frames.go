@@ -66,8 +66,8 @@ func (u *Uplink) read(l *Link) error {
 
 // sendControlFrames sends every frame that is not a call. A failed send ends read too.
 func (u *Uplink) sendControlFrames(ctx context.Context, l *Link) {
-	beat := time.NewTicker(ownBeat)
-	defer beat.Stop()
+	l.beat.Reset(ownBeat)
+	defer l.beat.Stop()
 	leave := func(why wire.Reason) {
 		defer time.AfterFunc(time.Second, l.Close).Stop()
 		_ = l.Send(wire.Frame{Close: &why})
@@ -82,7 +82,7 @@ func (u *Uplink) sendControlFrames(ctx context.Context, l *Link) {
 		case <-ctx.Done():
 			leave(wire.Reason{Text: "the shim was stopped", Cause: fault.ShimStopped})
 			return
-		case <-beat.C:
+		case <-l.beat.C:
 			l.pinged.Store(true)
 		case <-l.wakeUp:
 		}
@@ -92,7 +92,7 @@ func (u *Uplink) sendControlFrames(ctx context.Context, l *Link) {
 		}
 		owesPing := l.pinged.Swap(false)
 		if owesPing {
-			beat.Reset(ownBeat)
+			l.beat.Reset(ownBeat)
 			_ = l.Send(wire.Frame{Ping: &wire.Ping{}})
 		}
 		owesHello := l.greet.Swap(false)

@@ -47,6 +47,7 @@ type Link struct {
 
 	slots, bulk chan struct{}
 	wakeUp      chan struct{} // wakes the goroutine that sends small frames
+	beat        *time.Timer   // ends a silence of the shim's
 	taken       atomic.Int64
 	pinged      atomic.Bool
 	greet       atomic.Bool
@@ -69,7 +70,7 @@ func newLink(t *tunnel.Link, url string, welcome *wire.Welcome) *Link {
 		Link: t, URL: url, region: welcome.Region, Since: time.Now(), said: clock.Reading{Said: welcome.Time, Asked: time.Now()},
 		goHome: retry.Backoff{Min: 20 * time.Second, Max: 5 * time.Minute},
 		slots:  make(chan struct{}, wire.MaxCalls), bulk: make(chan struct{}, maxBulk), wakeUp: make(chan struct{}, 1),
-		moved: make(chan struct{}), done: make(chan struct{}), pending: map[uint64]func(wire.Answer){},
+		beat: time.NewTimer(ownBeat), moved: make(chan struct{}), done: make(chan struct{}), pending: map[uint64]func(wire.Answer){},
 	}
 }
 
@@ -195,7 +196,8 @@ func (l *Link) call(ctx context.Context, build func(id uint64) wire.Frame) ([]by
 	}
 	l.mu.Unlock()
 	frame, sent := build(id), time.Now()
-	_ = l.Send(frame) // a failure closes done
+	l.beat.Reset(ownBeat) // any frame will do as a heartbeat
+	_ = l.Send(frame)     // a failure closes done
 	select {
 	case a := <-answer:
 		if a.Error != "" {

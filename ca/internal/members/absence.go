@@ -21,7 +21,8 @@ type AbsenceWatcher struct {
 	members   *Registry
 	watch     Watch
 	isWarm    func(identity.Name) bool
-	timed     store.Index[identity.Name, struct{}] // ephemeral, or on trial
+	onTrial   store.Index[identity.Name, record.Member]
+	ephemeral store.Index[identity.Name, struct{}] // and active
 	sightings sightings
 	searching store.Index[string, struct{}] // the fleets whose bridges are being asked
 }
@@ -32,7 +33,7 @@ type sightings struct {
 	presence *presence.Table
 	parts    PartWatch
 	heard    store.Index[identity.Name, time.Time] // by a bridge, of minions that seemed gone
-	seen     map[identity.Name]time.Time           // Run's own
+	seen     map[identity.Name]time.Time           // of those that are away; Run's own
 }
 
 // Watch is what an AbsenceWatcher needs of an admin.Watch.
@@ -46,7 +47,8 @@ func NewAbsenceWatcher(registry *Registry, watch Watch, isWarm func(identity.Nam
 	w := &AbsenceWatcher{members: registry, watch: watch, isWarm: isWarm}
 	w.sightings.presence, w.sightings.seen = watch.Presence(), map[identity.Name]time.Time{}
 	registry.Store.OnMember(func(_, m record.Member) {
-		w.timed.Set(m.Name, struct{}{}, m.State != record.Revoked && (m.Ephemeral > 0 || !m.Trial.IsZero()))
+		w.onTrial.Set(m.Name, m, m.State == record.Active && !m.Trial.IsZero())
+		w.ephemeral.Set(m.Name, struct{}{}, m.State == record.Active && m.Ephemeral > 0)
 	})
 	return w
 }
@@ -63,15 +65,8 @@ func (w *AbsenceWatcher) Run(ctx context.Context) {
 		if began.Sub(last) < rest {
 			return
 		}
-		var ephemeral []identity.Name
-		for _, name := range w.timed.Keys() {
-			m := w.members.Store.Roster.Member(name)
-			w.endIfLapsed(ctx, m)
-			isServed := w.members.Store.Roster.CheckFleet(name.Fleet) == nil // or its hosts cannot be there
-			if m.Ephemeral > 0 && m.State == record.Active && isServed {
-				ephemeral = append(ephemeral, name)
-			}
-		}
+		w.endLapsed(ctx)
+		ephemeral := w.watched()
 		if len(ephemeral) > 0 {
 			startListening()
 		}
@@ -125,15 +120,24 @@ func (w *AbsenceWatcher) removeIfUnheard(ctx context.Context, fleet string, miss
 	}
 }
 
-func (w *AbsenceWatcher) endIfLapsed(ctx context.Context, m record.Member) {
-	if hasLapsed(m) {
-		isStillDue := func(now *record.Member) bool { return hasLapsed(*now) }
-		err := w.members.Remove(ctx, m.Name, record.Left, "its adoption was not settled in time", "the CA", isStillDue)
-		w.members.Tally.NoteError(ctx, "cannot end an adoption", err)
+// watched leaves out the members of a suspended fleet, which cannot be there.
+func (w *AbsenceWatcher) watched() []identity.Name {
+	members, isHalted := w.members.Store.Roster, map[string]bool{}
+	for _, fleet := range members.Fleets() {
+		isHalted[fleet] = members.CheckFleet(fleet) != nil
 	}
+	return slices.DeleteFunc(w.ephemeral.Keys(), func(name identity.Name) bool { return isHalted[name.Fleet] })
 }
 
-func hasLapsed(m record.Member) bool { return m.State == record.Active && m.Lapsed() }
+func (w *AbsenceWatcher) endLapsed(ctx context.Context) {
+	hasLapsed := func(m *record.Member) bool { return m.State == record.Active && m.Lapsed() }
+	for name, m := range w.onTrial.All() {
+		if hasLapsed(&m) {
+			err := w.members.Remove(ctx, name, record.Left, "its adoption was not settled in time", "the CA", hasLapsed)
+			w.members.Tally.NoteError(ctx, "cannot end an adoption", err)
+		}
+	}
+}
 
 func (w *AbsenceWatcher) remove(ctx context.Context, gone record.Member) {
 	isSame := func(m *record.Member) bool { return m.State == record.Active && m.Enrolled.Equal(gone.Enrolled) }
@@ -156,7 +160,7 @@ func (l *sightings) gone(
 	gateways, mayRun := l.presence.Gateways(), l.parts.MayRun()
 	for name, when := range l.heard.All() {
 		l.heard.Set(name, when, false)
-		if when.After(l.seen[name]) {
+		if seen, isAway := l.seen[name]; isAway && when.After(seen) {
 			l.seen[name] = when
 		}
 	}
@@ -171,25 +175,32 @@ func (l *sightings) gone(
 		gateways,
 		func(g bus.GatewayAdvert) bool { return g.Ready && (g.Connections > 0 || minions <= massDeletion) },
 	)
-	before := l.seen
-	l.seen = make(map[identity.Name]time.Time, len(names))
-	for _, name := range names {
-		m, seen := memberOf(name), before[name]
-		there := seen.Before(m.Changed)
+	isThere := func(name identity.Name) bool {
 		switch name.Role {
 		case identity.Minion:
-			there = there || !reachable || !isWatched(name.Fleet) || l.presence.Of(name).Connected
+			return !reachable || !isWatched(name.Fleet) || l.presence.Of(name).Connected
 		case identity.Gateway, identity.Bridge:
-			there = there || mayRun(name)
-		default:
-			there, seen = false, m.Enrolled
+			return mayRun(name)
 		}
-		if there {
+		return false
+	}
+	before := l.seen
+	l.seen = map[identity.Name]time.Time{}
+	for _, name := range names {
+		if isThere(name) {
+			continue
+		}
+		m, seen := memberOf(name), before[name]
+		if seen.Before(m.Changed) {
 			seen = time.Now()
-		} else if m.State == record.Active && m.Ephemeral > 0 && time.Since(seen) > m.Ephemeral { // it may have just changed
-			gone = append(gone, m)
+		}
+		if !slices.Contains([]identity.Role{identity.Minion, identity.Gateway, identity.Bridge}, name.Role) { // it never connects
+			seen = m.Enrolled
 		}
 		l.seen[name] = seen
+		if m.State == record.Active && m.Ephemeral > 0 && time.Since(seen) > m.Ephemeral { // it may have just changed
+			gone = append(gone, m)
+		}
 	}
 	return gone
 }

@@ -94,6 +94,9 @@ func (e *edge) small() {
 
 func (e *edge) oneToOne(g *lab.Gateway, c *clients) float64 {
 	const jobs = 3000
+	usual := record.Quotas{}.OrDefaults()
+	e.setQuotas(10*usual.Jobs, 10*usual.Messages) // it publishes faster than any master can
+	defer e.setQuotas(usual.Jobs, usual.Messages)
 	e.rest(idleTime / 4)
 	next := 0
 	return 1e6 * repeat(quickRounds, func() float64 {
@@ -106,6 +109,11 @@ func (e *edge) oneToOne(g *lab.Gateway, c *clients) float64 {
 			})
 		}) / jobs
 	})
+}
+
+func (e *edge) setQuotas(jobs, messages int) {
+	flag := func(quota record.Quota, value int) string { return fmt.Sprintf("--max-%s=%d", quota, value) }
+	e.lab.Admin("ca", "fleet", e.master.Fleet, flag(record.JobsQuota, jobs), flag(record.MessagesQuota, messages))
 }
 
 // fanOut measures a server of c, which send makes send so many messages to all.

@@ -22,7 +22,7 @@ func (r *run) near() {
 		p.sendReturn(ours, nearReturnSize)
 		p.record("shim: peak MB for a return", p.peakRSS(ours.minion.Shim.PID())*1024/1e6)
 		p.serveFile(1e9)
-		p.compare("a near file", 1, p.getFile)
+		p.compare("a near file", r.rounds, p.getFile)
 	})
 }
 

@@ -18,7 +18,7 @@ var (
 // The zero value is ready.
 type heartbeats struct {
 	mu    sync.Mutex
-	due   map[int64][]*session // by the number of the sweep, since processStart
+	due   map[int64][]*session // by the number of the sweep, since processStart; nil where one has ended
 	swept int64
 }
 
@@ -34,6 +34,7 @@ func (h *heartbeats) schedule(s *session) {
 		h.due = map[int64][]*session{}
 	}
 	s.sweep = max(int64(when/sweepEvery), h.swept+1)
+	s.placeInSweep = len(h.due[s.sweep])
 	h.due[s.sweep] = append(h.due[s.sweep], s)
 }
 
@@ -44,9 +45,8 @@ const never = -1
 func (h *heartbeats) remove(s *session) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	listed := h.due[s.sweep]
-	if i := slices.Index(listed, s); i >= 0 {
-		h.due[s.sweep] = slices.Delete(listed, i, i+1)
+	if listed := h.due[s.sweep]; listed != nil { // or a sweep has it
+		listed[s.placeInSweep] = nil
 	}
 	s.sweep = never
 }
@@ -61,7 +61,7 @@ func (h *heartbeats) take(now time.Duration) (due []*session) {
 			delete(h.due, sweep)
 		}
 	}
-	return due
+	return slices.DeleteFunc(due, func(s *session) bool { return s == nil })
 }
 
 // sweep sends the heartbeats that are due before the next one, and closes the sessions that have fallen silent.

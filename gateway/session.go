@@ -51,9 +51,12 @@ type session struct {
 	probe      bool // a doctor's, which its fleet does not list
 	hasMandate bool // it has a mandate, and gets every job
 
+	// Where heartbeats lists it, whose lock guards these.
+	sweep        int64
+	placeInSweep int
+
 	pace        *rate.Limiter // Serve's own
 	isQueued    atomic.Bool   // for a writer
-	sweep       int64         // under which heartbeats lists it, whose lock guards it
 	heard, beat atomic.Int64  // since processStart: its last frame, and when it is due one
 
 	mu           sync.Mutex

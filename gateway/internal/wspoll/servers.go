@@ -23,11 +23,13 @@ func (all *servers) serve(s *Socket) {
 	select {
 	case all.next <- s:
 	default:
-		all.running.Go(func() {
-			for ; s != nil; s = all.await() {
-				s.serve()
-			}
-		})
+		all.running.Go(func() { all.work(s) })
+	}
+}
+
+func (all *servers) work(s *Socket) {
+	for ; s != nil; s = all.await() {
+		s.serve()
 	}
 }
 

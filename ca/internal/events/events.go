@@ -156,21 +156,20 @@ func (s *Service) Next(ctx context.Context, c *api.Call, req caapi.EventsRequest
 // withEvents returns as many minions as fill a batch, and forgets those with none.
 func (s *Service) withEvents(fleet string) (names []identity.Name) {
 	const full = caapi.MaxEvents / 3
+	isUnchecked := func(name identity.Name) bool { return name.Fleet == fleet && !slices.Contains(names, name) }
 	for len(names) < full {
-		changed := s.changed.Some(full-len(names), func(name identity.Name) bool { return name.Fleet == fleet })
+		changed := s.changed.Some(full-len(names), isUnchecked)
 		if len(changed) == 0 {
 			break
 		}
 		for _, name := range changed {
 			s.changed.Set(name, struct{}{}, false) // first, so that a change meanwhile is not missed
 			events := store.Cached[lastEvent](s.store, lastEventKey(name)).due(s.store.Roster.Member(name))
-			if len(events) > 0 && !slices.Contains(names, name) {
+			if len(events) > 0 {
+				s.changed.Set(name, struct{}{}, true)
 				names = append(names, name)
 			}
 		}
-	}
-	for _, name := range names { // they are due until a bridge has fired them
-		s.changed.Set(name, struct{}{}, true)
 	}
 	return names
 }

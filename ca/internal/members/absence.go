@@ -190,8 +190,9 @@ func (l *sightings) gone(
 		if isThere(name) {
 			continue
 		}
-		m, seen := memberOf(name), before[name]
-		if seen.Before(m.Changed) {
+		m := memberOf(name)
+		seen, wasAway := before[name]
+		if !wasAway || seen.Before(m.Changed) {
 			seen = time.Now()
 		}
 		if !slices.Contains([]identity.Role{identity.Minion, identity.Gateway, identity.Bridge}, name.Role) { // it never connects

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"runtime"
 	"runtime/debug"
 
@@ -19,5 +20,7 @@ func tuneRuntime() {
 	daemon.SetHeapGrowth(heapGrowth)
 	debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), softMemoryLimit)) // GOMEMLIMIT may have set a lower one
 	// Each core that Go may use costs memory, and waking a second thread costs a request more than that thread can save.
-	runtime.GOMAXPROCS(1)
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
+	}
 }

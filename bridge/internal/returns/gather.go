@@ -11,7 +11,7 @@ import (
 const gatherTime = 5 * time.Millisecond
 
 // letMoreGather is called after a batch of size. While many minions return, a few large batches cost the master and NATS
-// far less than many small ones. A minion that is alone never waits, and neither does the rest of a full batch.
+// far less than many small ones. There is no pause after a return that came alone, nor after a full batch.
 func letMoreGather(ctx context.Context, size, full int) {
 	if size > 1 && size < full {
 		retry.Sleep(ctx, gatherTime)

@@ -126,8 +126,8 @@ func (c *Conn) ReadFromShim() (Frame, error) { return c.read(decodeFromShim) }
 
 func (c *Conn) read(decode func([]byte) (Frame, error)) (Frame, error) {
 	f, err := readFrame(c.stream, nil, decode)
-	if err != nil {
-		return f, c.explain(err)
+	if err != nil || c.cause.Load() != nil {
+		return Frame{}, c.explain(err)
 	}
 	c.silence.Reset(Silence)
 	return f, nil
@@ -166,7 +166,7 @@ func (c *Conn) Refuse(why error) {
 // Release leaves the stream open, for others to use.
 func (c *Conn) Release() { c.silence.Stop() }
 
-// Close ends the connection at once.
+// Close ends the connection, within a second if the peer is dead. No frame is read after it.
 func (c *Conn) Close() { c.CloseFor(net.ErrClosed) }
 
 // CloseFor is Close with the error that Read and Write then return.

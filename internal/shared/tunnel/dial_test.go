@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -211,6 +212,26 @@ func TestRelayCarriesBytes(t *testing.T) {
 	check(t, err)
 	if got, err := io.ReadAll(io.LimitReader(conn, 5)); string(got) != "hello" {
 		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestAConnectionEndsWithTheWebSocketsClose(t *testing.T) {
+	ended := make(chan error, 1)
+	url := serve(t, nil, func(w http.ResponseWriter, r *http.Request) {
+		ws, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{wire.Relay}})
+		if err == nil {
+			_, _, err = ws.Read(context.Background())
+		}
+		ended <- err
+	})
+	conn, err := tunnel.Dialer{}.Relay(t.Context(), url)
+	check(t, err)
+	var reading sync.WaitGroup
+	reading.Go(func() { _, _ = io.Copy(io.Discard, conn) }) // as a shim always is
+	conn.Close()
+	reading.Wait()
+	if err := <-ended; websocket.CloseStatus(err) != websocket.StatusNormalClosure {
+		t.Errorf("a balancer would log %v", err)
 	}
 }
 

@@ -34,7 +34,7 @@ func (s *stream) Read(b []byte) (n int, err error) {
 			continue
 		}
 		n, err = s.message.Read(b)
-		if err == io.EOF { //nolint:errorlint // a connection that breaks gives a wrapped one
+		if errors.Is(err, io.EOF) { // if the connection has ended, the next message says so
 			s.message, err = nil, nil
 		}
 	}

@@ -11,7 +11,8 @@ const (
 	maxChunk  = 4 << 20
 	// nearDepth is enough to keep a master, a minion and all between them at work together.
 	nearDepth = 4
-	// A chunk that came too early has crossed the link for nothing. That halves the ceiling, and each other adds recovery.
+	// recovery is what the ceiling rises by with each chunk. It is halved when one was not there in time, or came so early
+	// that it has crossed the link for nothing.
 	recovery = 0.25
 )
 
@@ -35,7 +36,7 @@ func (t *transfer) advance(q question, size int, when timing, roundTrip time.Dur
 	if size == 0 || size%chunkUnit != 0 || size > maxChunk {
 		return nil
 	}
-	if q.offset == 0 {
+	if q.offset == 0 || t.depth == 0 {
 		*t = transfer{depth: 1, ceiling: maxFetches, answered: when.wanted}
 	}
 	gap := time.Since(t.answered)
@@ -48,14 +49,15 @@ func (t *transfer) advance(q question, size int, when timing, roundTrip time.Dur
 	if roundTrip >= Far {
 		limit = maxFetches
 	}
-	hasWasted := !when.wasAhead && q.offset > 0 || !when.hasNext && t.depth > 1
+	hasMissed := !when.wasAhead && q.offset > 0 || !when.hasNext && t.depth > 1
 	t.ceiling = min(t.ceiling+recovery, float64(limit))
-	if hasWasted {
+	if hasMissed {
 		t.ceiling = max(float64(t.depth)/2, 1)
 	}
 	// Each chunk more makes the last one older by the pace when it is wanted, and at maxAge it is wasted.
 	const safeAge = maxAge * 3 / 4
-	t.depth = min(1+int(safeAge/t.pace), int(t.ceiling))
+	grown := max(2*t.depth, limit/2) // most files end soon, and each question beyond the end costs the master a call
+	t.depth = min(1+int(safeAge/t.pace), int(t.ceiling), grown)
 	for range t.depth {
 		q.offset += int64(size)
 		next = append(next, q)

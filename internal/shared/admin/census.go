@@ -21,8 +21,8 @@ type census struct {
 	feed   *feed
 	events *EventLog
 
-	minions   map[string]counted // nil until the first count
-	sorted    []string           // their ids; nil after a change. It is replaced, and never written to
+	minions   map[string]*counted // nil until the first count
+	sorted    []string            // their ids; nil after a change. It is replaced, and never written to
 	counts    health.Census
 	suspended int
 	causes    map[fault.Cause]int
@@ -47,7 +47,7 @@ func (c *census) update() {
 	isFirst := c.minions == nil
 	speaksForOthers := func(id string) bool { return c.feed.roster.Member(c.name(id)).Mandate == identity.Proxies }
 	if isFirst {
-		c.minions, c.causes = map[string]counted{}, map[fault.Cause]int{}
+		c.minions, c.causes = map[string]*counted{}, map[fault.Cause]int{}
 		ids = c.feed.roster.MinionIDs(c.fleet)
 	} else if slices.ContainsFunc(ids, speaksForOthers) {
 		ids = slices.AppendSeq(ids, maps.Keys(c.minions))
@@ -59,7 +59,10 @@ func (c *census) update() {
 
 func (c *census) recount(id string, isNews bool) {
 	member := c.feed.roster.Member(c.name(id))
-	before := c.minions[id]
+	var before counted
+	if kept := c.minions[id]; kept != nil {
+		before = *kept
+	}
 	c.add(before, -1)
 	if (before.standing == "") != (member.State == "") {
 		c.sorted = nil
@@ -77,7 +80,7 @@ func (c *census) recount(id string, isNews bool) {
 	if shim.Connected {
 		now.since = shim.Since.UnixNano()
 	}
-	c.minions[member.Name.ID] = now
+	c.minions[member.Name.ID] = &now
 	c.add(now, 1)
 	if !isNews && member.Changed.Before(c.feed.began) { // the CA takes changes before its first count
 		return

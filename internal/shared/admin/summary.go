@@ -79,7 +79,6 @@ func (c *census) summarise(path health.Health, yield func(Summary) bool) (goesOn
 		m := c.minions[id]
 		if m.summary == nil {
 			m.summary = c.summaryOf(id)
-			c.minions[id] = m
 		}
 		kept := m.summary
 		h := health.Health{State: kept.state, Why: kept.why}.Behind(path)

@@ -10,7 +10,8 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/seal"
 )
 
-// entry holds a member in a quarter of its size, as most of a Member's fields are empty for nearly all.
+// entry holds a member in a quarter of its size, as most of a Member's fields are empty for nearly all. A roster keeps
+// pointers to them, as up to half of a map's places are empty.
 type entry struct {
 	version           uint64
 	key               seal.PublicKey
@@ -27,8 +28,8 @@ type common struct {
 	ephemeral time.Duration
 }
 
-func newEntry(version uint64, m record.Member) entry {
-	e := entry{version: version, key: m.Key, changed: m.Changed, enrolled: m.Enrolled}
+func newEntry(version uint64, m record.Member) *entry {
+	e := &entry{version: version, key: m.Key, changed: m.Changed, enrolled: m.Enrolled}
 	e.common = unique.Make(common{m.State, m.Token, m.Origin, m.Ephemeral})
 	if !reflect.DeepEqual(e.member(m.Name), m) {
 		e.whole = new(m)
@@ -36,18 +37,17 @@ func newEntry(version uint64, m record.Member) entry {
 	return e
 }
 
-func (e entry) exists() bool { return e.common != unique.Handle[common]{} }
-
-// member returns the zero Member for the zero entry.
-func (e entry) member(name identity.Name) (m record.Member) {
-	if e.whole != nil {
+// member returns the zero Member for no entry.
+func (e *entry) member(name identity.Name) (m record.Member) {
+	switch {
+	case e == nil:
+		return m
+	case e.whole != nil:
 		return *e.whole
 	}
-	if e.exists() {
-		c := e.common.Value()
-		m.Name, m.Key, m.Changed, m.Enrolled = name, e.key, e.changed, e.enrolled
-		m.State, m.Token, m.Origin, m.Ephemeral = c.state, c.token, c.origin, c.ephemeral
-	}
+	c := e.common.Value()
+	m.Name, m.Key, m.Changed, m.Enrolled = name, e.key, e.changed, e.enrolled
+	m.State, m.Token, m.Origin, m.Ephemeral = c.state, c.token, c.origin, c.ephemeral
 	return m
 }
 

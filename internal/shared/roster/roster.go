@@ -38,7 +38,7 @@ type Roster struct {
 	IsGivenVerified bool
 
 	mu        sync.RWMutex
-	members   map[identity.Name]entry
+	members   map[identity.Name]*entry
 	parts     map[identity.Name]bool // the members that are no minions
 	manifests map[string]Manifest
 	fleets    map[string]fleetSummary // of those that have a member
@@ -80,7 +80,7 @@ func places(m record.Member) int {
 func New(trust *identity.Trust) *Roster {
 	return &Roster{
 		Trust: trust, OnMember: func(_, _ record.Member) {}, OnManifest: func(Manifest) {},
-		members: map[identity.Name]entry{}, manifests: map[string]Manifest{},
+		members: map[identity.Name]*entry{}, manifests: map[string]Manifest{},
 		parts: map[identity.Name]bool{}, fleets: map[string]fleetSummary{},
 	}
 }
@@ -174,10 +174,11 @@ func (r *Roster) versionOf(key string) uint64 {
 		return 0
 	}
 	name := identity.Name{Role: identity.Role(parts[2]), Fleet: parts[1], ID: record.Untoken(parts[3])}
-	if key != record.MemberKey(name) {
+	e := r.members[name]
+	if e == nil || key != record.MemberKey(name) {
 		return 0
 	}
-	return r.members[name].version
+	return e.version
 }
 
 func rolledBack(key string, from, to uint64) error {

@@ -52,14 +52,20 @@ func (r *run) gateways() {
 		empty := s.lab.AddGateway()
 		e.emptyRSS = r.rss(empty.PID())
 		empty.Kill()
-		isEdge, isHot, isScale := r.groups.MatchString("edge") && !r.isReleased, r.groups.MatchString("hot"), r.groups.MatchString("scale")
+		isHot, isScale := r.groups.MatchString("hot"), r.groups.MatchString("scale")
+		isOurs := func(group string) bool { return r.groups.MatchString(group) && !r.isReleased }
 		for _, stage := range []struct {
 			isWanted bool
 			size     int
 			run      func()
 		}{
-			{isEdge, 1500, e.small}, {isHot || isScale, 6000, func() { e.pingAll("small") }}, {isHot && !r.isReleased, 6000, e.cores},
-			{isEdge, 15_000, e.full}, {isScale, 60_000, func() { e.pingAll("large") }},
+			{isOurs("edge"), 1500, e.small},
+			{isHot || isScale, 6000, func() { e.pingAll("small") }},
+			{isOurs("hot"), 6000, e.cores},
+			{isOurs("edge"), 15_000, e.full},
+			{isOurs("storm"), 15_000, e.storms},
+			{isScale, 60_000, func() { e.pingAll("large") }},
+			{isOurs("page"), 60_000, e.searchPage},
 		} {
 			if stage.isWanted {
 				s.grow(r.size(stage.size))
@@ -158,12 +164,12 @@ func (e *edge) full() {
 	e.jobSize = len(wire.Frame{Job: &sealed}.Encode())
 	e.record("job bytes", float64(e.jobSize))
 
-	g, spare := e.lab.AddGateway(), e.lab.AddGateway()
-	c := e.connect("", e.creds, g.URL(), spare.URL())
+	g := e.lab.AddGateway()
+	c := e.connect("", e.creds, g.URL())
 	e.record("one to one, large", e.oneToOne(g, c))
 	e.hold("gateway", g, c)
-	e.storms(g, spare, c)
 	c.close()
+	g.Kill()
 
 	nested := e.lab.AddGateway("--plain-http")
 	e.rest(time.Minute) // until the jobs so far have expired, which new minions would be sent
@@ -179,48 +185,6 @@ func (e *edge) full() {
 			e.record(peer+": KiB", (e.rss(p.pid)-p.emptyRSS)/float64(c.size))
 		})
 	}
-	e.record("bare: s to connect", repeat(e.rounds, func() (seconds float64) {
-		e.withPeer("bare", g.Dir, func(p peerServer, _ *clients) {
-			e.calm(0.05, e.cpuOf(p.pid))
-			seconds = e.cpu(p.pid) - p.emptyCPU
-		})
-		return seconds
-	}))
-}
-
-// storms kills the gateway that has the minions, which all turn to the other.
-func (e *edge) storms(from, to *lab.Gateway, c *clients) {
-	before := e.sink.callCounts()
-	var took []float64
-	// Minions turn to their first URL as soon as that gateway is up again, and so some arrive before the kill.
-	opened := time.Now()
-	e.record("gateway: s to connect", repeat(e.rounds, func() float64 {
-		seconds := cost(e.cpuOf(to.PID()), func() {
-			killed := time.Now()
-			from.Kill()
-			e.until("all are back", c.size, func() int { return call[int](c, "Connected", opened) })
-			took = append(took, time.Since(killed).Seconds())
-			e.rest(time.Second) // for its last word to NATS
-		})
-		opened = time.Now()
-		from.Start()
-		from.AwaitReady()
-		from, to = to, from
-		return seconds
-	}))
-	e.record("s until all are back", median(took))
-	// The bridge looks at the files and tells who is present, storm or none.
-	calls := 0
-	for cmd, n := range e.sink.callCounts() {
-		n -= before[cmd]
-		if n > 0 && cmd != rollCall && cmd != "_file_envs" {
-			fmt.Println("called in a storm:", cmd, n)
-			calls += n
-		}
-	}
-	e.record("calls in a storm", float64(calls))
-	from.Kill()
-	to.Kill()
 }
 
 type peerServer struct {

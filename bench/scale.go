@@ -3,14 +3,10 @@
 package main
 
 import (
-	"crypto/rand"
 	"fmt"
 	"maps"
 	"os"
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/saltgate/saltgate/e2e/lab"
@@ -28,46 +24,32 @@ func (r *run) shares(parts map[string][]int, spent map[string][]float64, do func
 	}
 }
 
-// searchPage times the status page's list of minions, with the overview open too.
-func (e *edge) searchPage(name string) {
-	address, password := e.lab.Addr(), rand.Text()
-	url := "http://admin:" + password + "@" + address
-	page := e.lab.Daemon("page", e.programs.Saltgate, "page", "--dir", e.lab.CADir, "--page-listen", address, "--page-password", password).Start()
-	defer page.Kill()
-	all := number(float64(len(e.creds)))
-	tile := regexp.MustCompile(`<b>([0-9,]+)</b> of ` + all + `<br>minions`)
-	var shown []string
-	e.lab.Until("the page has counted them", func() error {
-		shown = tile.FindStringSubmatch(e.lab.Fetch(url))
-		return lab.Unless(shown != nil, "it has not")
-	})
-	commanded, err := strconv.Atoi(strings.ReplaceAll(shown[1], ",", ""))
-	e.check(err)
-	e.record(name+": minions that the page misses", float64(len(e.creds)-commanded))
-	e.calm(0.25, e.cpuOf(page.PID()))
-	memory := 0.0
-	e.record(name+": ms to search the page", 1e3*repeat(quickRounds, func() float64 {
-		e.lab.Fetch(url)
-		e.rest(time.Second)
-		defer func() { memory = max(memory, e.rss(page.PID())) }()
-		return cost(wall, func() { e.lab.Fetch(url + "/minions?q=bench+77") })
-	}))
-	e.record(name+": page MiB", memory/1024)
-}
+const gateways = 4
 
-// pingAll spreads the roster over four gateways.
-func (e *edge) pingAll(name string) {
-	const gateways = 4
-	pids, share := []int{e.lab.Centre.PID(), e.master.Bridge.PID()}, len(e.creds)/gateways
-	parts := map[string][]int{"centre": pids[:1], "bridge": pids[1:2], "stand-in": {os.Getpid()}}
-	var all []*clients
+// spread connects the roster to so many gateways, each of which has its own process of shims.
+func (e *edge) spread() (started []*lab.Gateway, all []*clients, stop func()) {
+	share := len(e.creds) / gateways
 	for i := range gateways {
 		g := e.lab.AddGateway()
-		defer g.Kill()
-		c := e.connect("", e.creds[i*share:(i+1)*share], g.URL())
-		defer c.close()
-		pids, all = append(pids, g.PID()), append(all, c)
-		parts["gateways"], parts["shims"] = append(parts["gateways"], g.PID()), append(parts["shims"], c.cmd.Process.Pid)
+		started, all = append(started, g), append(all, e.connect("", e.creds[i*share:(i+1)*share], g.URL()))
+	}
+	return started, all, func() {
+		for i := range gateways {
+			all[i].close()
+			started[i].Kill()
+		}
+	}
+}
+
+// pingAll measures a ping of the whole roster, and the centre after it.
+func (e *edge) pingAll(name string) {
+	pids, share := []int{e.lab.Centre.PID(), e.master.Bridge.PID()}, len(e.creds)/gateways
+	parts := map[string][]int{"centre": {pids[0]}, "bridge": {pids[1]}, "stand-in": {os.Getpid()}}
+	started, all, stop := e.spread()
+	defer stop()
+	for i, g := range started {
+		pids = append(pids, g.PID())
+		parts["gateways"], parts["shims"] = append(parts["gateways"], g.PID()), append(parts["shims"], all[i].cmd.Process.Pid)
 	}
 	repeats, connected := 0, time.Now()
 	spent := map[string][]float64{}
@@ -104,9 +86,6 @@ func (e *edge) pingAll(name string) {
 	e.record(name+": MiB", e.rss(pids...)/1024)
 	e.record(name+": centre MiB", e.rss(pids[0])/1024)
 	e.record(name+": bridge MiB", e.rss(pids[1])/1024)
-	if !e.isReleased && name == "large" {
-		e.searchPage(name)
-	}
 	for _, c := range all {
 		if troubles := call[map[string]uint64](c, "Troubles", true); len(troubles) > 0 {
 			fmt.Println("the shims noted:", troubles)

@@ -48,7 +48,7 @@ func (b *bridge) startSharing() *sharing {
 		Bridge: b.name.ID, StateDir: b.Identity.Dir, Store: s.store, Bus: b.bus, Tally: b.tally,
 		Copied: b.meters.Counter("copies_total", "Events of other masters that this one has been shown."),
 	}
-	s.order = events.NewOrder(s.sender, s.receiver, b.tally)
+	s.order = events.NewOrder(s.sender, s.receiver, b.hearsEvents, b.tally)
 	s.running = &running.Tracker{
 		Features: b.bus.Features, IsConnected: b.roster.IsPresent, List: s.history.StoreStart, StateRuns: b.Finish,
 	}
@@ -70,6 +70,8 @@ func (b *bridge) startSharing() *sharing {
 	b.tasks.Go(s.direct.Run, s.sender.Run, s.order.Run, s.running.Run, s.link.Run, catchUp)
 	return s
 }
+
+func (b *bridge) hearsEvents() bool { return b.health.Passes(health.Events) }
 
 // takeEvent hands an event on, and reports whether this master has had it first.
 func (s *sharing) takeEvent(event salt.Event) (isOwn bool) {

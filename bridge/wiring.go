@@ -110,7 +110,7 @@ func (b *bridge) start() (work, error) {
 	jobCache := &returns.JobCache{}
 	batcher := &returns.Batcher{
 		Master: b.master, Turns: b.turns, Tally: b.tally,
-		HearsEvents: func() bool { return b.health.Passes(health.Events) },
+		HearsEvents: b.hearsEvents,
 	}
 	b.news.Use(b.conn)
 	b.startSearcher(hears)

@@ -18,6 +18,8 @@ const (
 	orderWait = 3 * time.Second
 	// eventLag is how long a master may take to fire what it has taken.
 	eventLag = 2 * time.Second
+	// workerLag is the same where no copies depend on it.
+	workerLag = 500 * time.Millisecond
 	// restAfterFailure is how long returns then wait for no copies.
 	restAfterFailure = 30 * time.Second
 	maxWaiting       = 1 << 16
@@ -26,44 +28,50 @@ const (
 // Order keeps each minion's events in sequence on every bus. A shim sends one only when the one before has been
 // answered. So it is enough to answer once the event is in NATS, and to show a master what is there before the next.
 type Order struct {
-	sender   *Sender
-	receiver *Receiver
-	tally    *tally.Tally
-	asking   chan chan struct{}
+	sender      *Sender
+	receiver    *Receiver
+	hearsEvents func() bool
+	tally       *tally.Tally
+	asking      chan chan struct{}
 
 	mu       sync.Mutex
 	expected map[string][]chan struct{} // by keyOf; bounded by the exchanges
 }
 
 // NewOrder returns one that must be run.
-func NewOrder(sender *Sender, receiver *Receiver, problems *tally.Tally) *Order {
+func NewOrder(sender *Sender, receiver *Receiver, hearsEvents func() bool, problems *tally.Tally) *Order {
 	return &Order{
-		sender: sender, receiver: receiver, tally: problems,
+		sender: sender, receiver: receiver, hearsEvents: hearsEvents, tally: problems,
 		asking: make(chan chan struct{}), expected: map[string][]chan struct{}{},
 	}
 }
 
 // Keep runs deliver, which gives the master a minion's return or event, and reports whether it was taken.
 func (o *Order) Keep(ctx context.Context, load salt.Map, deliver func() (wasTaken bool)) {
-	if !o.sender.IsWanted() {
+	switch {
+	case o.sender.IsWanted():
+		o.catchUp(ctx)
+		if wasTaken := o.deliverAndHear(ctx, load, deliver, eventLag); wasTaken {
+			_ = o.sender.flush(ctx) // the master has it, whatever becomes of the copies
+		}
+	case load.Get("cmd").Text() == "_minion_event" && o.hearsEvents():
+		// A worker answers before its event is on the bus, so the next one could overtake it through another worker.
+		o.deliverAndHear(ctx, load, deliver, workerLag)
+	default:
 		deliver()
-		return
 	}
-	o.catchUp(ctx)
+}
+
+// deliverAndHear returns once the master has fired what it has taken, or after limit, as it may have dropped that.
+func (o *Order) deliverAndHear(ctx context.Context, load salt.Map, deliver func() (wasTaken bool), limit time.Duration) (wasTaken bool) {
 	key := lastKeyOf(load)
 	heard := o.expect(key)
 	defer o.forget(key, heard)
-	if wasTaken := deliver(); !wasTaken {
-		return
+	wasTaken = deliver()
+	if wasTaken && key != "" {
+		wake.Within(ctx, heard, limit)
 	}
-	if key != "" {
-		select {
-		case <-heard:
-		case <-time.After(eventLag): // the master has dropped it
-		case <-ctx.Done():
-		}
-	}
-	_ = o.sender.flush(ctx) // the master has it, whatever becomes of the copies
+	return wasTaken
 }
 
 // keyOf names an event by what is known of it before the master has it. That may make up a return's jid.

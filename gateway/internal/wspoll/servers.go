@@ -6,7 +6,7 @@ import "sync"
 const maxSpare = 256
 
 // servers keeps the goroutines that have served a socket, for the next. A new one would have to grow its stack first,
-// which is a tenth of what a small frame costs.
+// which costs as much as decoding a small frame.
 type servers struct {
 	next    chan *Socket
 	spare   chan struct{} // a place for each that waits

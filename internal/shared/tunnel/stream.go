@@ -15,7 +15,7 @@ const goodbyeTime = time.Second
 
 // stream is the bytes of a WebSocket's binary messages. Its addresses and deadlines are those of the socket.
 //
-// The library's NetConn does the same, but watches a context for each read and write, which is a tenth of a request's CPU.
+// The library's NetConn does the same, but watches a context for each read and write, which is dear.
 type stream struct {
 	net.Conn
 	ws      *websocket.Conn

@@ -7,8 +7,6 @@ import (
 	"time"
 )
 
-const presenceChange = "salt/presence/change"
-
 // storms kills the gateway that has the minions, which all turn to the other. Bare handshakes are timed in turns with that.
 func (e *edge) storms() {
 	from, to := e.lab.AddGateway(), e.lab.AddGateway()
@@ -17,8 +15,6 @@ func (e *edge) storms() {
 	c := e.connect("", e.creds, from.URL(), to.URL())
 	defer c.close()
 	// The bridge tells the master that they have come, which is no part of a storm.
-	changes := e.sink.callCounts()[presenceChange]
-	e.until("the master knows that they are present", changes+1, func() int { return e.sink.callCounts()[presenceChange] })
 	lists := e.sink.callCounts()[rollCall]
 	e.until("it has been told of no further change", lists+1, func() int { return e.sink.callCounts()[rollCall] })
 	before := e.sink.callCounts()

@@ -43,7 +43,7 @@ func (s *Service) Notify(fleet string) { s.news.Set(fleet, struct{}{}, true) }
 // Run sends those notices until ctx ends.
 func (s *Service) Run(ctx context.Context) {
 	retry.Every(ctx, 250*time.Millisecond, func() {
-		for fleet := range s.news.All() {
+		for _, fleet := range s.news.Keys() {
 			s.news.Set(fleet, struct{}{}, false)
 			_ = s.store.Conn.Publish(bus.CANews(fleet), nil) // they look now and then anyway
 		}

@@ -92,7 +92,7 @@ func (w *AbsenceWatcher) removeAll(ctx context.Context, gone []record.Member, ta
 			w.remove(ctx, m)
 		}
 	}
-	for fleet := range w.searching.All() {
+	for _, fleet := range w.searching.Keys() {
 		delete(minions, fleet)
 	}
 	for fleet, missing := range minions {

@@ -42,7 +42,7 @@ type Simulation struct {
 
 	mu     sync.Mutex
 	turns  chan struct{}
-	opened map[string]func() (openJob, error) // by signature
+	opened map[string]func() (openJob, error) // by head and signature
 }
 
 type openJob struct {
@@ -120,12 +120,13 @@ func (m *Simulated) Run(ctx context.Context) {
 
 func (m *Simulated) open(ctx context.Context, waiting *jobs.Job) (openJob, error) {
 	sim := m.sim
+	key := string(waiting.Head) + string(waiting.Sig)
 	sim.mu.Lock()
 	if sim.opened == nil || len(sim.opened) >= keptOpenJobs {
 		sim.opened = map[string]func() (openJob, error){}
 	}
-	if sim.opened[string(waiting.Sig)] == nil {
-		sim.opened[string(waiting.Sig)] = sync.OnceValues(func() (openJob, error) {
+	if sim.opened[key] == nil {
+		sim.opened[key] = sync.OnceValues(func() (openJob, error) {
 			head, err := m.opener.Verify(waiting)
 			if err != nil {
 				return openJob{}, err
@@ -136,7 +137,7 @@ func (m *Simulated) open(ctx context.Context, waiting *jobs.Job) (openJob, error
 			return openJob{head: head, load: load}, err
 		})
 	}
-	open := sim.opened[string(waiting.Sig)]
+	open := sim.opened[key]
 	sim.mu.Unlock()
 	return open()
 }

@@ -8,6 +8,9 @@ TAGS    := nobadger,nobbolt,nomysql,nopgx
 GOFLAGS += -tags=$(TAGS) -trimpath
 export GOFLAGS
 
+# The linter's cache names files by their full paths. If two clones share it, one is told of the other's lines.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
+
 # All but -race is built as a release is, and so is compiled once.
 export CGO_ENABLED := 0
 RACE := $(shell command -v "$$($(GO) env CC)" >/dev/null && echo -race)

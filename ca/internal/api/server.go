@@ -40,7 +40,6 @@ type Server struct {
 
 	methods []Method
 	pace    share.Rates
-	places  placesByFleet
 }
 
 // Method describes one that is served.
@@ -55,10 +54,7 @@ func (s *Server) Methods() []Method { return s.methods }
 
 // NewServer returns one that checks its callers against the roster in records.
 func NewServer(records *store.Store, log *audit.Log, news *bus.RefusalNews, problems *tally.Tally) *Server {
-	s := &Server{
-		mux: http.NewServeMux(), store: records, audit: log, news: news, tally: problems,
-		places: placesByFleet{fleets: map[string]places{}},
-	}
+	s := &Server{mux: http.NewServeMux(), store: records, audit: log, news: news, tally: problems}
 	s.mux.HandleFunc("/", notFound)
 	return s
 }

@@ -18,14 +18,14 @@ const (
 	recentJobs  = 8
 )
 
-// share is how many of some would run a job.
-type share struct {
+// fraction is how many of some would run a job.
+type fraction struct {
 	Good, All int
 	State     health.State
 }
 
-func shareOf(c health.Census, isAlarming bool) share {
-	s := share{c.Well + c.Degraded, c.All(), health.Well}
+func fractionOf(c health.Census, isAlarming bool) fraction {
+	s := fraction{c.Well + c.Degraded, c.All(), health.Well}
 	switch {
 	case c.Unknown > 0 || s.All == 0:
 		s.State = health.Unknown
@@ -54,7 +54,7 @@ type overview struct {
 	Troubles     []trouble
 	MoreTroubles int
 
-	Minions, Gateways, Masters share
+	Minions, Gateways, Masters fraction
 	Fleets                     []admin.Fleet
 	Connected                  int
 	Chart                      chart
@@ -85,8 +85,8 @@ func (v *visit) showOverview(ctx context.Context) {
 		masters.Add(b.Health.State, 1)
 	}
 	o := overview{
-		Minions:  shareOf(minions, minions.IsAlarming()),
-		Gateways: shareOf(gateways, gateways.Well < gateways.All()), Masters: shareOf(masters, masters.Well < masters.All()),
+		Minions:  fractionOf(minions, minions.IsAlarming()),
+		Gateways: fractionOf(gateways, gateways.Well < gateways.All()), Masters: fractionOf(masters, masters.Well < masters.All()),
 		Fleets: s.Fleets, Connected: minions.Connected, Chart: v.history.draw(time.Now()), Regions: regions(s), Jobs: v.recentJobs(ctx),
 	}
 	o.Troubles, o.MoreTroubles = troublesOf(s)

@@ -60,17 +60,18 @@ func (v *visit) serve(r *http.Request) {
 		http.ServeFileFS(v.w, r, files, name)
 		return
 	}
-	// Other readers share some of the answers, so those do not end with this one.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), patience)
-	defer cancel()
 	v.status, v.query, v.path = v.source.Status(fleetOf(v.reader)), r.URL.Query(), r.URL.EscapedPath()
 	if name == "job" || name == "jobs" || name == "minion" {
-		if err := v.places.Acquire(ctx, 1); err != nil {
+		release, err := v.awaitTurn(r.Context())
+		if err != nil {
 			v.showUnavailable(fault.New("try again in a moment", "too many are looking at jobs at once"))
 			return
 		}
-		defer v.places.Release(1)
+		defer release()
 	}
+	// Other readers share some of the answers, so those do not end with this one.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), patience)
+	defer cancel()
 	switch name {
 	case "":
 		v.showOverview(ctx)

@@ -24,6 +24,10 @@ type Call struct {
 	Relayed bool          // by a gateway, and so from anywhere
 	Caller  identity.Name // zero if the method is for Anybody
 	Audit   caapi.AuditRecord
+
+	// What Trust.Issued says of the chain. That checks a signature, so it is asked once.
+	named   identity.Name
+	foreign error
 }
 
 // Key is the one that TLS has proved the caller to hold.
@@ -45,6 +49,7 @@ func Handle[Req, Resp any](s *Server, method caapi.Method[Req, Resp], rights Rig
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), caapi.Timeout)
 		defer cancel()
 		c := callOf(r)
+		c.named, c.foreign = s.store.Roster.Trust.Issued(c.Chain)
 		var resp Resp
 		req, err := read[Req](ctx, s, c, rights, http.MaxBytesReader(w, r.Body, rights.maxBody()))
 		if err == nil {

@@ -24,8 +24,8 @@ var errTooFast = TooFast(fault.New("try again in a moment", "the fleet is making
 
 // checkPace keeps one fleet from using up the CA. It goes by the certificate, so that it comes before any work.
 func (s *Server) checkPace(c *Call) error {
-	name, _ := s.store.Roster.Trust.Issued(c.Chain) // a stranger is in no fleet
-	if !name.Role.InFleet() {
+	name := c.named
+	if !name.Role.InFleet() { // nor is a stranger
 		return nil
 	}
 	group, perSecond := string(name.Role), callsOfHosts

@@ -58,11 +58,10 @@ func (s *Server) authenticate(ctx context.Context, c *Call, rights Rights) error
 	if rights == Anybody {
 		return nil
 	}
-	trust, roles := s.store.Roster.Trust, rights.Roles()
-	name, err := trust.Issued(c.Chain)
+	name := c.named
 	switch {
-	case err != nil:
-		return refusal.Of(fault.WithHint(err, "pass the --dir of an identity of this installation"))
+	case c.foreign != nil:
+		return refusal.Of(fault.WithHint(c.foreign, "pass the --dir of an identity of this installation"))
 	case c.Relayed && !name.Role.IsOutside():
 		return ErrRelayed
 	case rights == Witnesses && (name.Role == identity.Gateway || name.Role == identity.Bridge):
@@ -70,10 +69,10 @@ func (s *Server) authenticate(ctx context.Context, c *Call, rights Rights) error
 		return nil
 	}
 	c.identify(name)
-	if !slices.Contains(roles, name.Role) {
+	if !slices.Contains(rights.Roles(), name.Role) {
 		return refusal.New("ask somebody who has the rights", "%s may not do this, which is for %s", name, rights)
 	}
-	if _, err := trust.Verify(c.Chain, name.Role, time.Now()); err != nil {
+	if err := s.store.Roster.Trust.CheckDates(c.Chain, name, time.Now()); err != nil {
 		return refusal.Of(err)
 	}
 	member, err := store.Get[record.Member](ctx, s.store, record.MemberKey(name))

@@ -89,7 +89,7 @@ func (t *Trust) Signer(der []byte) (*x509.Certificate, error) {
 }
 
 // Issued returns the name in chain if this installation issued it, whenever
-// that was. Only renewal may settle for this; all else calls Verify.
+// that was. Only renewal may settle for this; all else checks the dates too.
 func (t *Trust) Issued(chain []*x509.Certificate) (Name, error) {
 	if len(chain) == 0 {
 		return Name{}, errors.New("no certificate was presented")
@@ -112,17 +112,22 @@ func (t *Trust) Verify(chain []*x509.Certificate, role Role, now time.Time) (Nam
 	if name.Role != role {
 		return name, fmt.Errorf("the certificate is that of %s, not of %s", name, role.WithArticle())
 	}
+	return name, t.CheckDates(chain, name, now)
+}
+
+// CheckDates is the rest of Verify, for a chain in which Issued has found name.
+func (t *Trust) CheckDates(chain []*x509.Certificate, name Name, now time.Time) error {
 	for _, cert := range []*x509.Certificate{chain[0], chain[1], t.Root} {
 		switch {
 		case now.Before(cert.NotBefore):
-			return name, fault.New("set the clock that is wrong, and keep it right with NTP",
+			return fault.New("set the clock that is wrong, and keep it right with NTP",
 				"the certificate of %s is %w: it starts at %s and the clock says %s", name, ErrClock, fault.Time(cert.NotBefore), fault.Time(now))
 		case now.After(cert.NotAfter):
-			return name, fault.New("if that is not the time, set the clock; if it is, the holder renews by itself once it reaches `ca`",
+			return fault.New("if that is not the time, set the clock; if it is, the holder renews by itself once it reaches `ca`",
 				"the certificate of %s is %w: it expired at %s and the clock says %s", name, ErrClock, fault.Time(cert.NotAfter), fault.Time(now))
 		}
 	}
-	return name, nil
+	return nil
 }
 
 // VerifySince is Verify for a host that does not rely on its clock. It takes a chain that had not expired at a time

@@ -64,7 +64,7 @@ func (r results) checks() []check {
 			"edge", "The same, each delivery of 50 jobs", "bare TLS writes", "µs", f("gateway: us in a burst"),
 			f("bare: us in a burst"), 0.3, false,
 		},
-		{"edge", "Gateway CPU, one job to one of 15,000", "one of 1,500", "µs", f("one to one, large"), f("one to one, small"), 1.2, false},
+		{"single", "Gateway CPU, one job to one of 15,000", "one of 1,500", "µs", f("one to one, large"), f("one to one, small"), 1.2, false},
 		{"storm", "Gateway CPU, 15,000 reconnect", "bare handshakes", "s", f("gateway: s to connect"), f("bare: s to connect"), 1.5, false},
 		{"storm", "Calls to the master for that", "", "", f("calls in a storm"), 1, 0, false},
 		{

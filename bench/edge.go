@@ -11,7 +11,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/saltgate/saltgate/cmd/saltgate/loadgen"
 	"github.com/saltgate/saltgate/e2e/lab"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/protocol/record"
@@ -36,6 +35,12 @@ type edge struct {
 	jobSize  int
 }
 
+func startEdge(s *site) *edge {
+	e := &edge{site: s, sink: s.startSink(s.lab, s.master)}
+	s.startBridge()
+	return e
+}
+
 func (r *run) compareGateways() {
 	r.gateways()
 	if r.groups.MatchString("hot") || r.groups.MatchString("scale") {
@@ -47,8 +52,7 @@ func (r *run) compareGateways() {
 func (r *run) gateways() {
 	defer r.keepLabsInMemory()()
 	r.inSite(func(s *site) {
-		e := &edge{site: s, sink: r.startSink(s.lab, s.master)}
-		s.startBridge()
+		e := startEdge(s)
 		empty := s.lab.AddGateway()
 		e.emptyRSS = r.rss(empty.PID())
 		empty.Kill()
@@ -59,11 +63,11 @@ func (r *run) gateways() {
 			size     int
 			run      func()
 		}{
-			{isOurs("edge"), 1500, e.small},
 			{isHot || isScale, 6000, func() { e.pingAll("small") }},
 			{isOurs("hot"), 6000, e.cores},
 			{isOurs("edge"), 15_000, e.full},
 			{isOurs("storm"), 15_000, e.storms},
+			{isOurs("single"), 15_000, e.single},
 			{isScale, 60_000, func() { e.pingAll("large") }},
 			{isOurs("page"), 60_000, e.searchPage},
 		} {
@@ -88,38 +92,6 @@ func (e *edge) deliver(c *clients, n int, send func()) {
 	before := received()
 	send()
 	e.until("the messages have arrived", before+n, received)
-}
-
-func (e *edge) small() {
-	g := e.lab.AddGateway()
-	defer g.Kill()
-	c := e.connect("", e.creds, g.URL())
-	defer c.close()
-	e.record("one to one, small", e.oneToOne(g, c))
-}
-
-func (e *edge) oneToOne(g *lab.Gateway, c *clients) float64 {
-	const jobs = 3000
-	usual := record.Quotas{}.OrDefaults()
-	e.setQuotas(10*usual.Jobs, 10*usual.Messages) // it publishes faster than any master can
-	defer e.setQuotas(usual.Jobs, usual.Messages)
-	e.rest(idleTime / 4)
-	next := 0
-	return 1e6 * repeat(quickRounds, func() float64 {
-		return e.extraCPU(g.PID(), func() {
-			e.deliver(c, jobs, func() {
-				for range jobs {
-					next = (next + 7919) % c.size
-					e.publish(loadgen.ID(next), silent)
-				}
-			})
-		}) / jobs
-	})
-}
-
-func (e *edge) setQuotas(jobs, messages int) {
-	flag := func(quota record.Quota, value int) string { return fmt.Sprintf("--max-%s=%d", quota, value) }
-	e.lab.Admin("ca", "fleet", e.master.Fleet, flag(record.JobsQuota, jobs), flag(record.MessagesQuota, messages))
 }
 
 // fanOut measures a server of c, which send makes send so many messages to all.
@@ -166,7 +138,6 @@ func (e *edge) full() {
 
 	g := e.lab.AddGateway()
 	c := e.connect("", e.creds, g.URL())
-	e.record("one to one, large", e.oneToOne(g, c))
 	e.hold("gateway", g, c)
 	c.close()
 	g.Kill()

@@ -40,14 +40,6 @@ func (r *run) onHost(do func(s *site, g *lab.Gateway, m *lab.Minion, stock *dire
 	})
 }
 
-func (r *run) compareRequests() {
-	measure := func() {
-		r.onHost(func(s *site, _ *lab.Gateway, m *lab.Minion, stock *direct) { s.roundTrips(m, stock) })
-	}
-	measure()
-	r.asReleased(measure)
-}
-
 // host measures the shim's size, and a highstate's on the link.
 func (r *run) host() {
 	r.onHost(func(s *site, g *lab.Gateway, m *lab.Minion, stock *direct) {
@@ -106,26 +98,6 @@ func (s *site) signInAs(m *lab.Minion, address string) *direct {
 	channel := &direct{ctx: s.ctx, id: m.ID, address: address, as: salt.NewMinion(key, salt.Algos{})}
 	s.check(channel.signIn())
 	return channel
-}
-
-// roundTrips asks the master and the shim in turn, so that both meet the same noise.
-func (s *site) roundTrips(m *lab.Minion, stock *direct) {
-	shim := s.signInAs(m, fmt.Sprint("127.0.0.1:", m.Port))
-	defer shim.conn.Close()
-	took := map[*direct][]float64{}
-	for range 1000 {
-		for _, d := range []*direct{stock, shim} {
-			took[d] = append(took[d], cost(wall, func() {
-				v, err := d.ask(salt.Map{{Key: "cmd", Value: salt.Str("_file_envs")}})
-				s.check(err)
-				if !v.IsList() {
-					s.Fatalf("the master answered %q", v)
-				}
-			}))
-		}
-	}
-	s.record("stock: ms a request", 1e3*median(took[stock]))
-	s.record("saltgate: ms a request", 1e3*median(took[shim]))
 }
 
 type byteCounter struct{ atomic.Int64 }

@@ -33,7 +33,7 @@ type run struct {
 	isReleased bool // that is being measured
 }
 
-const groupNames = "edge, storm, hot, scale, page, million, returns, files, host, churn, flood, idle, far, near"
+const groupNames = "edge, storm, single, hot, scale, page, million, returns, files, host, churn, flood, idle, far, near"
 
 func main() {
 	if len(os.Args) == 2 && os.Args[1] == loadCommand {
@@ -58,7 +58,7 @@ func main() {
 			names []string
 			run   func()
 		}{
-			{[]string{"edge", "storm", "scale", "hot", "page"}, r.compareGateways},
+			{[]string{"edge", "storm", "single", "scale", "hot", "page"}, r.compareGateways},
 			{[]string{"hot"}, r.compareRequests}, {[]string{"million"}, r.million},
 			{[]string{"returns", "files"}, r.masters}, {[]string{"host"}, r.host},
 			{[]string{"churn"}, r.churn}, {[]string{"flood"}, r.flood}, {[]string{"idle"}, r.idle}, {[]string{"far"}, r.far}, {[]string{"near"}, r.near},

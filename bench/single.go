@@ -37,6 +37,10 @@ func (e *edge) jobsToOne() (measure func() float64, end func()) {
 			e.publish(loadgen.ID(next), silent)
 		}
 	}
+	// A shim's first job has it ask for the job key, which would count for ten times as many jobs on the larger site.
+	for range 1 + c.size/jobs {
+		e.deliver(c, jobs, publish)
+	}
 	measure = func() float64 { return 1e6 * e.extraCPU(g.PID(), func() { e.deliver(c, jobs, publish) }) / jobs }
 	return measure, func() {
 		c.close()

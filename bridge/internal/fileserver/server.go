@@ -125,20 +125,20 @@ func (s *Server) fromCache(ctx context.Context, key transferKey, offset int64) m
 	}
 	looked := time.Now()
 	answer, _ := s.calls.ask(ctx, key.minion, key.load("_file_hash_and_stat")) // the master's next answer says what is wrong
-	stat := parseStat(answer)
-	packed = s.cache.begin(key, stat.version, offset, looked)
-	if packed != nil || stat.version == "" {
+	stat := salt.ParseFileStat(answer)
+	packed = s.cache.begin(key, stat.Version, offset, looked)
+	if packed != nil || stat.Version == "" {
 		return packed
 	}
-	if stat.size > maxCached {
-		s.cache.store(key.fileName, stat.version, nil)
+	if stat.Size > maxCached {
+		s.cache.store(key.fileName, stat.Version, nil)
 		return nil
 	}
 	s.awaitFill(ctx, key, stat)
-	return s.cache.begin(key, stat.version, offset, looked)
+	return s.cache.begin(key, stat.Version, offset, looked)
 }
 
-func (s *Server) awaitFill(ctx context.Context, key transferKey, stat fileStat) {
+func (s *Server) awaitFill(ctx context.Context, key transferKey, stat salt.FileStat) {
 	ctx, cancel := context.WithTimeout(ctx, fillWait)
 	defer cancel()
 	for s.cache.isWorthwhile(key) {
@@ -158,10 +158,10 @@ func (s *Server) awaitFill(ctx context.Context, key transferKey, stat fileStat) 
 
 // fill starts to read the file, and returns what to wait for. That is nil if the cache has this version. Only one
 // file is read at a time, which bounds the memory.
-func (s *Server) fill(name fileName, stat fileStat) context.Context {
+func (s *Server) fill(name fileName, stat salt.FileStat) context.Context {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.cache.has(name, stat.version) {
+	if s.cache.has(name, stat.Version) {
 		return nil
 	}
 	if s.filling != nil {
@@ -173,7 +173,7 @@ func (s *Server) fill(name fileName, stat fileStat) context.Context {
 		defer done()
 		chunks, err := s.readFile(ctx, name, stat)
 		s.Log.Debug("file read for the cache", "path", name.path, fault.Attr(err))
-		s.cache.store(name, stat.version, chunks)
+		s.cache.store(name, stat.Version, chunks)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.filling = nil
@@ -182,8 +182,8 @@ func (s *Server) fill(name fileName, stat fileStat) context.Context {
 }
 
 // readFile returns the whole file, if it has the hash.
-func (s *Server) readFile(ctx context.Context, name fileName, stat fileStat) (map[int64]message.Packed, error) {
-	newHash := strongHashes[stat.hashType]
+func (s *Server) readFile(ctx context.Context, name fileName, stat salt.FileStat) (map[int64]message.Packed, error) {
+	newHash := strongHashes[stat.HashType]
 	if newHash == nil {
 		return nil, errors.New("the master has no strong hash of it")
 	}
@@ -201,38 +201,10 @@ func (s *Server) readFile(ctx context.Context, name fileName, stat fileStat) (ma
 		if len(data) > 0 {
 			continue
 		}
-		if hex.EncodeToString(digest.Sum(nil)) != stat.hash {
+		if hex.EncodeToString(digest.Sum(nil)) != stat.Hash {
 			return nil, errors.New("it does not have its hash")
 		}
 		return chunks, nil
 	}
 	return nil, errors.New("it is too large")
-}
-
-// fileStat is the answer to _file_hash_and_stat.
-type fileStat struct {
-	hash, hashType string
-	size           int64
-	// version is "" if the answer is unreadable. The master keeps a hash for as long as the mtime is the same, so the
-	// rest of the stat counts too.
-	version string
-}
-
-func parseStat(answer salt.Value) fileStat {
-	const sizeField, atimeField = 6, 7
-	parts := slices.Collect(answer.Items())
-	if len(parts) != 2 {
-		return fileStat{}
-	}
-	sum := parts[0].Get("hsum")
-	stat := fileStat{hash: sum.Text(), hashType: parts[0].Get("hash_type").Text(), version: string(sum)}
-	for i, field := range slices.Collect(parts[1].Items()) {
-		if i == sizeField {
-			stat.size, _ = field.Int()
-		}
-		if i != atimeField {
-			stat.version += string(field)
-		}
-	}
-	return stat
 }

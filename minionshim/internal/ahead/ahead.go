@@ -1,7 +1,8 @@
 // Package ahead has the file server's answers ready before the minion asks, which it does one question at a time.
 //
 // Every answer is the master's own, to this minion. It is used only on the connection for which it was fetched, only if
-// the request would have gone to the same master, and only if it was asked for within maxAge and after the latest job came.
+// the request would have gone to the same master, and only if it was asked for, or its file looked at again, within
+// maxAge and after the latest job came.
 //
 // The shim has one Shared, and a Reader for each local connection. All of it is safe for concurrent use.
 package ahead

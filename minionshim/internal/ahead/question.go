@@ -9,6 +9,7 @@ import (
 const (
 	serveFile = "_serve_file"
 	fileHash  = "_file_hash"
+	fileStat  = "_file_hash_and_stat"
 	fileList  = "_file_list"
 
 	maxQuestion = 512 // bytes
@@ -45,6 +46,12 @@ func questionOf(load salt.Map) (q question, ok bool) {
 	}
 	q.rest = string(load.Without(known...).Pack())
 	return q, true
+}
+
+// ofFile returns the question for the version of the file that q is a chunk of.
+func (q question) ofFile() question {
+	q.cmd, q.offset = fileStat, 0
+	return q
 }
 
 func (q question) load() salt.Value {

@@ -24,6 +24,7 @@ type Reader struct {
 	fetches  map[question]*fetch
 	guesser  guesser
 	transfer transfer
+	look     look
 }
 
 // master is where a request goes.
@@ -32,10 +33,16 @@ type master struct {
 	pinned bool
 }
 
+func (m master) isSame(other master) bool {
+	return m.bridge.ID == other.bridge.ID && m.bridge.Boot == other.bridge.Boot
+}
+
 // fetch is one request for answers that the minion has yet to ask for. The lock of its Reader guards it.
 type fetch struct {
-	bridge    wire.Bridge
+	master    master
 	asked     time.Time
+	life      time.Duration // after which it is dropped, unless the minion waits for it
+	version   string        // of a chunk's file before that was asked for, or ""
 	isGuess   bool
 	isAwaited bool
 	answers   map[question]salt.Value // some may be missing
@@ -58,17 +65,19 @@ func (r *Reader) Ask(ctx context.Context, way uplink.Way, load salt.Map, askNow 
 		return askNow()
 	}
 	to, wanted := master{bridge, pinned}, time.Now()
-	if f := r.claim(q, to); f != nil {
+	f := r.claim(q, to)
+	isAhead := f != nil && r.isCurrent(ctx, to, q, f)
+	if isAhead {
 		answer := r.await(ctx, q, f)
 		isUsable := answer != nil && way.Accept(bridge)
 		if isUsable {
-			r.noteAnswer(q, to, answer, timing{wanted: wanted, wasAhead: true})
+			r.noteAnswer(q, to, answer, wanted)
 			return message.Reply{Status: message.OK, Body: answer}, nil
 		}
 	}
 	reply, err := askNow()
 	if err == nil && reply.Status == message.OK {
-		r.noteAnswer(q, to, reply.Body, timing{wanted: wanted})
+		r.noteAnswer(q, to, reply.Body, wanted)
 	}
 	return reply, err
 }
@@ -95,7 +104,11 @@ func (r *Reader) claim(q question, to master) *fetch {
 // usable returns the fetch that has q's answer or may yet get it, or nil. The caller holds mu.
 func (r *Reader) usable(q question, to master) *fetch {
 	f := r.fetches[q]
-	if f == nil || f.bridge.ID != to.bridge.ID || f.bridge.Boot != to.bridge.Boot || !r.shared.isFresh(f.asked) {
+	if f == nil || !f.master.isSame(to) {
+		return nil
+	}
+	canRenew := f.version != "" && f.version == r.look.versionOf(q, to)
+	if !canRenew && !r.shared.isFresh(f.asked) {
 		return nil
 	}
 	return f
@@ -121,7 +134,7 @@ func (r *Reader) await(ctx context.Context, q question, f *fetch) salt.Value {
 }
 
 // noteAnswer asks for the chunks that follow an answer.
-func (r *Reader) noteAnswer(q question, to master, answer salt.Value, when timing) {
+func (r *Reader) noteAnswer(q question, to master, answer salt.Value, wanted time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if q.cmd == fileList && r.shared.isFar() {
@@ -131,12 +144,17 @@ func (r *Reader) noteAnswer(q question, to master, answer salt.Value, when timin
 		return
 	}
 	data, _ := answer.Get("data").Bytes()
-	following := q
-	following.offset += int64(len(data))
-	when.hasNext = r.usable(following, to) != nil
-	for _, next := range r.transfer.advance(q, len(data), when, r.shared.client.RoundTrip()) {
-		if r.usable(next, to) == nil {
-			r.readChunk(to, next)
+	if !isWhole(len(data)) {
+		return
+	}
+	r.transfer.note(q, wanted)
+	if r.transfer.isSlow() {
+		r.lookAhead(to, q)
+	}
+	for range r.transfer.advance(r.shared.isFar(), r.look.versionOf(q, to) != "") {
+		q.offset += int64(len(data))
+		if r.usable(q, to) == nil {
+			r.readChunk(to, q)
 		}
 	}
 }
@@ -144,7 +162,11 @@ func (r *Reader) noteAnswer(q question, to master, answer salt.Value, when timin
 // readChunk makes the very request that the minion will. The caller holds mu.
 func (r *Reader) readChunk(to master, q question) {
 	request := uplink.Request{Kind: message.KindSalt, Body: q.load()}
-	r.start(to, request, []question{q}, func(f *fetch, reply []byte) {
+	f := &fetch{master: to, life: maxAge, version: r.look.versionOf(q, to)}
+	if f.version != "" {
+		f.life = renewableFor
+	}
+	r.start(f, request, []question{q}, func(reply []byte) {
 		f.answers[q] = reply
 		data, _ := salt.Value(reply).Get("data").Bytes()
 		if isLast := len(data)%chunkUnit != 0; isLast { // the minion goes on until it gets an empty one
@@ -167,7 +189,8 @@ func (r *Reader) guess(to master, guesses []question) {
 	deposit := (len(guesses) + 1) / 2 // also what brings no answer costs the master
 	r.guesser.charge(deposit)
 	request := uplink.Request{Kind: message.KindFiles, Body: pack.Encode(loads)}
-	r.start(to, request, guesses, func(f *fetch, reply []byte) {
+	f := &fetch{master: to, life: maxAge, isGuess: true}
+	r.start(f, request, guesses, func(reply []byte) {
 		answers, _ := pack.Decode[[]message.FileAnswer](reply) // without them the minion asks for itself
 		for _, a := range answers {
 			load, _ := salt.ParseMap(a.Load)
@@ -179,37 +202,34 @@ func (r *Reader) guess(to master, guesses []question) {
 	})
 }
 
-// start sends request, unless the shim has too many under way. It calls take with the reply. Both hold mu.
-func (r *Reader) start(to master, request uplink.Request, questions []question, take func(f *fetch, reply []byte)) {
+// start sends request for f, unless the shim has too many under way. It calls take with the reply. Both hold mu.
+func (r *Reader) start(f *fetch, request uplink.Request, questions []question, take func(reply []byte)) {
 	select {
 	case r.shared.fetches <- struct{}{}:
 	default:
 		return
 	}
-	f := &fetch{
-		bridge: to.bridge, asked: time.Now(), isGuess: request.Kind == message.KindFiles,
-		answers: map[question]salt.Value{}, done: make(chan struct{}),
-	}
+	f.asked, f.answers, f.done = time.Now(), map[question]salt.Value{}, make(chan struct{})
 	for _, q := range questions {
 		r.fetches[q] = f
 	}
-	request.Pinned = to.pinned
+	request.Pinned = f.master.pinned
 	r.shared.tasks.Go(func(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 		defer cancel()
-		giveUp := time.AfterFunc(maxAge, func() { r.unlessAwaited(f, cancel) })
+		giveUp := time.AfterFunc(f.life, func() { r.unlessAwaited(f, cancel) })
 		defer giveUp.Stop()
-		reply, err := r.shared.client.Exchange(ctx, to.bridge, request)
+		reply, err := r.shared.client.Exchange(ctx, f.master.bridge, request)
 		<-r.shared.fetches
 
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if err == nil && reply.Status == message.OK {
-			take(f, reply.Body)
+			take(reply.Body)
 		}
 		maps.DeleteFunc(r.fetches, func(q question, of *fetch) bool { return of == f && f.answers[q] == nil })
 		close(f.done)
-		time.AfterFunc(time.Until(f.asked.Add(maxAge)), func() { r.forget(f) })
+		time.AfterFunc(time.Until(f.asked.Add(f.life)), func() { r.forget(f) })
 	})
 }
 

@@ -36,7 +36,9 @@ type rig struct {
 	mu        sync.Mutex
 	files     map[string]string
 	calls     int
-	perAnswer time.Duration // for which each takes the link
+	chunks    int // of those calls
+	hasNoStat bool
+	perAnswer time.Duration // for which each chunk takes the link
 	free      time.Time     // when the link has carried what it has
 }
 
@@ -64,7 +66,13 @@ func (r *rig) answer(load salt.Value) salt.Value {
 	switch load.Get("cmd").Text() {
 	case fileList:
 		return pack.Encode(slices.Sorted(maps.Keys(r.files)))
+	case fileStat:
+		if r.hasNoStat {
+			return salt.List(salt.Str(""), salt.Nil())
+		}
+		return salt.List(salt.Map{{Key: "hsum", Value: salt.Str(content[:1])}}.Pack(), salt.Nil())
 	case serveFile:
+		r.chunks++
 		offset, _ := load.Get("loc").Int()
 		rest := content[min(int(offset), len(content)):]
 		return salt.Map{{Key: "data", Value: salt.Str(rest[:min(len(rest), chunkUnit)])}}.Pack()
@@ -73,15 +81,18 @@ func (r *rig) answer(load salt.Value) salt.Value {
 }
 
 // carry returns when an answer that is asked for now has come.
-func (r *rig) carry() time.Time {
+func (r *rig) carry(request uplink.Request) time.Time {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if salt.Value(request.Body).Get("cmd").Text() != serveFile { // the window lets small answers pass
+		return time.Now().Add(roundTrip)
+	}
 	r.free = time.Now().Add(max(time.Until(r.free), 0) + r.perAnswer)
 	return r.free.Add(roundTrip)
 }
 
 func (r *rig) Exchange(ctx context.Context, _ wire.Bridge, request uplink.Request) (message.Reply, error) {
-	arrival := r.carry()
+	arrival := r.carry(request)
 	reply, err := r.serve(request)
 	retry.Sleep(ctx, time.Until(arrival))
 	return reply, cmp.Or(err, ctx.Err())
@@ -209,28 +220,80 @@ func TestALargeFileComesWholeInFewRoundTrips(t *testing.T) {
 	}
 }
 
-func TestALinkThatSlowsDownCarriesFewChunksTwice(t *testing.T) {
+func (r *rig) askChunk(i int) string {
+	return r.ask(serveFile, "large", salt.Field{Key: "loc", Value: salt.Int(int64(i * chunkUnit))}).Get("data").Text()
+}
+
+func (r *rig) set(change func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change()
+}
+
+func TestASlowLinkIsKeptFull(t *testing.T) {
 	const chunks, slowFrom = 100, 20
 	for _, perChunk := range []time.Duration{300 * time.Millisecond, 700 * time.Millisecond, 1500 * time.Millisecond, 5 * time.Second} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t)
 			r.files["large"] = strings.Repeat("x", chunks*chunkUnit)
-			began := time.Now()
+			var began time.Time
 			for i := range chunks {
 				if i == slowFrom {
-					r.mu.Lock()
-					r.perAnswer = perChunk
-					r.mu.Unlock()
+					began = time.Now()
+					r.set(func() { r.perAnswer = perChunk })
 				}
-				r.ask(serveFile, "large", salt.Field{Key: "loc", Value: salt.Int(int64(i * chunkUnit))})
+				r.askChunk(i)
 			}
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			stock := slowFrom*roundTrip + (chunks-slowFrom)*(roundTrip+perChunk)
-			once := 2 * maxFetches * perChunk // for those that were under way as it slowed
-			if took := time.Since(began); r.calls > chunks*5/4 || took > stock+once {
-				t.Errorf("at %s a chunk, %d calls took %s, and Salt alone would take %s", perChunk, r.calls, took, stock)
+			full := (chunks - slowFrom) * perChunk
+			once := maxFetches * perChunk // for those that were under way as it slowed
+			if took := time.Since(began); r.chunks > chunks+2*maxFetches || took > full+once {
+				t.Errorf("at %s a chunk, %d of them took %s, and the link needs %s", perChunk, r.chunks, took, full)
 			}
+		})
+	}
+}
+
+func TestWithNoVersionASlowLinkCarriesEachChunkOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.files["large"], r.perAnswer, r.hasNoStat = strings.Repeat("x", 30*chunkUnit), time.Second, true
+		for i := range 30 {
+			r.askChunk(i)
+		}
+		synctest.Wait()
+		if r.chunks != 31 || r.calls != 32 {
+			t.Errorf("it took %d chunks in %d calls", r.chunks, r.calls)
+		}
+	})
+}
+
+func TestNoChunkOfAChangedFileOutlivesItsBounds(t *testing.T) {
+	for name, pass := range map[string]func(*rig){
+		"":               func(*rig) {},
+		"a job comes":    func(r *rig) { r.shared.Outdate() },
+		"time passes":    func(*rig) { time.Sleep(maxAge) },
+		"another master": func(r *rig) { r.bridge.ID = "b" },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t)
+				r.files["large"], r.perAnswer = strings.Repeat("o", 40*chunkUnit), 700*time.Millisecond
+				for i := range 20 {
+					r.askChunk(i)
+				}
+				synctest.Wait()
+				r.set(func() { r.files["large"] = strings.Repeat("n", 40*chunkUnit) })
+				changed := time.Now()
+				pass(r)
+				for i := 20; i < 40; i++ {
+					mayBeOld := name == "" && time.Since(changed) <= maxAge
+					if got := r.askChunk(i); got[0] != 'n' && !mayBeOld {
+						t.Errorf("chunk %d is old, %s after the change", i, time.Since(changed))
+					}
+				}
+			})
 		})
 	}
 }

@@ -11,9 +11,10 @@ const (
 	maxChunk  = 4 << 20
 	// nearDepth is enough to keep a master, a minion and all between them at work together.
 	nearDepth = 4
-	// recovery is what the ceiling rises by with each chunk. It is halved when one was not there in time, or came so early
-	// that it has crossed the link for nothing.
-	recovery = 0.25
+	// At a slower pace than quickPace, the last chunk under way could be older than maxAge when it is wanted.
+	quickPace = maxAge * 3 / 4 / maxFetches
+	// horizon is how much of a slow link's time the chunks under way may take. They are lost if the minion stops reading.
+	horizon = 6 * time.Second
 )
 
 // transfer is how far to read ahead in the file that a connection is fetching.
@@ -21,46 +22,33 @@ type transfer struct {
 	depth    int           // in chunks
 	answered time.Time     // when the minion got the last one
 	pace     time.Duration // the usual time between two
-	ceiling  float64       // of the depth
 }
 
-// timing is how one answer came about.
-type timing struct {
-	wanted   time.Time // by the minion
-	wasAhead bool
-	hasNext  bool // the following chunk is under way or here, and not too old
-}
+// isWhole reports whether a chunk of size bytes may be followed by another.
+func isWhole(size int) bool { return size > 0 && size%chunkUnit == 0 && size <= maxChunk }
 
-// advance takes in a chunk of size bytes that the minion now gets. It returns the chunks that should be under way.
-func (t *transfer) advance(q question, size int, when timing, roundTrip time.Duration) (next []question) {
-	if size == 0 || size%chunkUnit != 0 || size > maxChunk {
-		return nil
-	}
-	if q.offset == 0 || t.depth == 0 {
-		*t = transfer{depth: 1, ceiling: maxFetches, answered: when.wanted}
+// note takes in the chunk that the minion now gets.
+func (t *transfer) note(q question, wanted time.Time) {
+	if q.offset == 0 || t.answered.IsZero() {
+		*t = transfer{answered: wanted}
 	}
 	gap := time.Since(t.answered)
 	t.answered = time.Now()
-	if t.depth == 1 { // with more, the two round trips of each chunk overlap
-		gap -= 2 * roundTrip
-	}
 	t.pace = max((cmp.Or(t.pace, gap)+gap)/2, time.Millisecond)
+}
+
+func (t *transfer) isSlow() bool { return t.pace > quickPace }
+
+// advance returns how many chunks should now be under way.
+func (t *transfer) advance(isFar, canRenew bool) int {
 	limit := nearDepth
-	if roundTrip >= Far {
+	if isFar {
 		limit = maxFetches
 	}
-	hasMissed := !when.wasAhead && q.offset > 0 || !when.hasNext && t.depth > 1
-	t.ceiling = min(t.ceiling+recovery, float64(limit))
-	if hasMissed {
-		t.ceiling = max(float64(t.depth)/2, 1)
-	}
-	// Each chunk more makes the last one older by the pace when it is wanted, and at maxAge it is wasted.
-	const safeAge = maxAge * 3 / 4
 	grown := max(2*t.depth, limit/2) // most files end soon, and each question beyond the end costs the master a call
-	t.depth = min(1+int(safeAge/t.pace), int(t.ceiling), grown)
-	for range t.depth {
-		q.offset += int64(size)
-		next = append(next, q)
+	t.depth = min(1+int(horizon/t.pace), limit, grown)
+	if t.isSlow() && !canRenew {
+		t.depth = 1
 	}
-	return next
+	return t.depth
 }

@@ -45,11 +45,11 @@ func (r *run) far() {
 		line.cut(false) // so that no connection has known a shorter line
 		f.awaitSides()
 		f.states()
-		f.transfers("far", f.rounds)
+		f.transfers("far")
 		f.pings()
 		f.events()
 		line.shape.Store(&shape{roundTrip: farRoundTrip, loss: 0.01, bitRate: 20e6})
-		f.transfers("lossy", 1)
+		f.transfers("lossy")
 	})
 }
 
@@ -69,10 +69,10 @@ func (f *farSite) states() {
 	}
 }
 
-func (f *farSite) transfers(name string, rounds int) {
+func (f *farSite) transfers(name string) {
 	f.serveFile(farFileSize)
-	f.compare("a "+name+" file", rounds, f.getFile)
-	f.compare("a "+name+" return", rounds, func(s side) float64 { return f.sendReturn(s, farFileSize) })
+	f.compare("a "+name+" file", f.rounds, f.getFile)
+	f.compare("a "+name+" return", f.rounds, func(s side) float64 { return f.sendReturn(s, farFileSize) })
 }
 
 func (f *farSite) pings() {

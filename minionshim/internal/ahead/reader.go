@@ -46,6 +46,7 @@ type fetch struct {
 	isGuess   bool
 	isAwaited bool
 	answers   map[question]salt.Value // some may be missing
+	giveUp    context.CancelFunc
 	done      chan struct{}
 }
 
@@ -89,6 +90,10 @@ func (r *Reader) claim(q question, to master) *fetch {
 	isFar := r.shared.isFar()
 	if isFar {
 		r.guesser.noteQuestion(q)
+	}
+	// A bridge keeps a transfer to the content that it began with, so the chunks of an earlier one may be older than their version.
+	if q.cmd == serveFile && q.offset == 0 {
+		r.setLook(look{})
 	}
 	if f := r.usable(q, to); f != nil {
 		f.isAwaited = true
@@ -214,11 +219,12 @@ func (r *Reader) start(f *fetch, request uplink.Request, questions []question, t
 		r.fetches[q] = f
 	}
 	request.Pinned = f.master.pinned
-	r.shared.tasks.Go(func(ctx context.Context) {
-		ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	ctx, cancel := context.WithTimeout(r.shared.tasks.Context(), fetchTimeout)
+	f.giveUp = cancel
+	r.shared.tasks.Go(func(context.Context) {
 		defer cancel()
-		giveUp := time.AfterFunc(f.life, func() { r.unlessAwaited(f, cancel) })
-		defer giveUp.Stop()
+		tooOld := time.AfterFunc(f.life, func() { r.unlessAwaited(f, cancel) })
+		defer tooOld.Stop()
 		reply, err := r.shared.client.Exchange(ctx, f.master.bridge, request)
 		<-r.shared.fetches
 

@@ -38,6 +38,8 @@ type rig struct {
 	calls     int
 	chunks    int // of those calls
 	hasNoStat bool
+	cached    string        // what the bridge serves in the file's place
+	perLook   time.Duration // for which the master keeps each waiting
 	perAnswer time.Duration // for which each chunk takes the link
 	free      time.Time     // when the link has carried what it has
 }
@@ -73,6 +75,7 @@ func (r *rig) answer(load salt.Value) salt.Value {
 		return salt.List(salt.Map{{Key: "hsum", Value: salt.Str(content[:1])}}.Pack(), salt.Nil())
 	case serveFile:
 		r.chunks++
+		content = cmp.Or(r.cached, content)
 		offset, _ := load.Get("loc").Int()
 		rest := content[min(int(offset), len(content)):]
 		return salt.Map{{Key: "data", Value: salt.Str(rest[:min(len(rest), chunkUnit)])}}.Pack()
@@ -80,21 +83,30 @@ func (r *rig) answer(load salt.Value) salt.Value {
 	return salt.Str(content) // which stands for its hash
 }
 
-// carry returns when an answer that is asked for now has come.
-func (r *rig) carry(request uplink.Request) time.Time {
+// carry returns once an answer has come. Chunks share the link in pieces, so those that are asked for together come together.
+func (r *rig) carry(ctx context.Context, request uplink.Request) {
+	const pieces = 8
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	if salt.Value(request.Body).Get("cmd").Text() != serveFile { // the window lets small answers pass
-		return time.Now().Add(roundTrip)
+	perPiece, perLook := r.perAnswer/pieces, r.perLook
+	r.mu.Unlock()
+	switch salt.Value(request.Body).Get("cmd").Text() {
+	case fileStat:
+		retry.Sleep(ctx, perLook)
+	case serveFile:
+		for i := 0; i < pieces && ctx.Err() == nil; i++ {
+			r.mu.Lock()
+			r.free = time.Now().Add(max(time.Until(r.free), 0) + perPiece)
+			wait := time.Until(r.free)
+			r.mu.Unlock()
+			retry.Sleep(ctx, wait)
+		}
 	}
-	r.free = time.Now().Add(max(time.Until(r.free), 0) + r.perAnswer)
-	return r.free.Add(roundTrip)
+	retry.Sleep(ctx, roundTrip)
 }
 
 func (r *rig) Exchange(ctx context.Context, _ wire.Bridge, request uplink.Request) (message.Reply, error) {
-	arrival := r.carry(request)
 	reply, err := r.serve(request)
-	retry.Sleep(ctx, time.Until(arrival))
+	r.carry(ctx, request)
 	return reply, cmp.Or(err, ctx.Err())
 }
 
@@ -232,7 +244,7 @@ func (r *rig) set(change func()) {
 
 func TestASlowLinkIsKeptFull(t *testing.T) {
 	const chunks, slowFrom = 100, 20
-	for _, perChunk := range []time.Duration{300 * time.Millisecond, 700 * time.Millisecond, 1500 * time.Millisecond, 5 * time.Second} {
+	for _, perChunk := range []time.Duration{300 * time.Millisecond, 700 * time.Millisecond, 1500 * time.Millisecond, 3 * time.Second, 5 * time.Second} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t)
 			r.files["large"] = strings.Repeat("x", chunks*chunkUnit)
@@ -296,4 +308,39 @@ func TestNoChunkOfAChangedFileOutlivesItsBounds(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAMasterThatIsBehindDoesNotHoldUpWhatItsBridgeHas(t *testing.T) {
+	for _, perLook := range []time.Duration{3 * time.Second, 10 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			const chunks = 100
+			r := newRig(t)
+			r.files["large"], r.perAnswer, r.perLook = strings.Repeat("x", chunks*chunkUnit), 700*time.Millisecond, perLook
+			began := time.Now()
+			for i := range chunks {
+				r.askChunk(i)
+			}
+			if took, stock := time.Since(began), chunks*(roundTrip+r.perAnswer); took > stock*5/4 {
+				t.Errorf("with looks of %s it took %s, and Salt alone would take %s", perLook, took, stock)
+			}
+		})
+	}
+}
+
+func TestANewTransferGetsNoChunkOfAnEarlierOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.files["large"], r.cached = strings.Repeat("n", 20*chunkUnit), strings.Repeat("o", 20*chunkUnit)
+		for i := range 4 {
+			r.askChunk(i)
+		}
+		synctest.Wait()
+		r.set(func() { r.cached = "" })
+		r.shared.Outdate()
+		for i := range 20 {
+			if got := r.askChunk(i); got[0] != 'n' {
+				t.Errorf("chunk %d is old", i)
+			}
+		}
+	})
 }

@@ -9,8 +9,14 @@ import (
 	"github.com/saltgate/saltgate/minionshim/internal/uplink"
 )
 
-// renewableFor is how long a chunk is kept that a look at its file can renew.
-const renewableFor = 3 * horizon
+const (
+	// renewableFor is how long a chunk is kept that a look at its file can renew.
+	renewableFor = 3 * horizon
+	// lookTimeout bounds the minion's wait for a look. A bridge may have the chunks at hand while its master is behind.
+	lookTimeout = 2 * maxAge
+	// lookAgainAfter is how long a transfer does without a version once a look has failed.
+	lookAgainAfter = time.Minute
+)
 
 // look is what a master has last said of the file that is being fetched. On a slow link a chunk is too old by the time
 // that it is wanted. It is still the master's answer if the file has the same version as before the chunk was asked for.
@@ -18,6 +24,7 @@ type look struct {
 	file    question
 	master  master
 	asked   time.Time
+	wasLate bool   // it was too old by the time that it came
 	version string // "" if the master gave none
 }
 
@@ -36,13 +43,14 @@ func (l look) versionOf(chunk question, to master) string {
 // lookAhead learns the version of the chunk's file, unless that is known or has been asked. The caller holds mu.
 func (r *Reader) lookAhead(to master, chunk question) {
 	file := chunk.ofFile()
-	if r.look.isOf(chunk, to) || r.fetches[file] != nil {
+	hasLooked := r.look.isOf(chunk, to) && (r.look.version != "" || time.Since(r.look.asked) < lookAgainAfter)
+	if hasLooked || r.fetches[file] != nil {
 		return
 	}
 	request := uplink.Request{Kind: message.KindSalt, Body: file.load()}
 	f := &fetch{master: to, life: renewableFor}
 	r.start(f, request, []question{file}, func(reply []byte) {
-		r.look = look{file, to, f.asked, salt.ParseFileStat(reply).Version}
+		r.look = look{file, to, f.asked, time.Since(f.asked) > maxAge, salt.ParseFileStat(reply).Version}
 	})
 }
 
@@ -64,14 +72,30 @@ func (r *Reader) isCurrent(ctx context.Context, to master, q question, f *fetch)
 }
 
 func (r *Reader) lookNow(ctx context.Context, to master, chunk question) look {
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
 	l := look{file: chunk.ofFile(), master: to, asked: time.Now()}
 	reply, err := r.shared.client.Exchange(ctx, to.bridge, uplink.Request{Kind: message.KindSalt, Body: l.file.load(), Pinned: to.pinned})
-	if err != nil || reply.Status != message.OK {
-		return l
-	}
-	l.version = salt.ParseFileStat(reply.Body).Version
+	l.wasLate = time.Since(l.asked) > maxAge
+
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.look = l
+	// A late look renews only one chunk. If that goes on, it is quicker to ask for one at a time.
+	isOfUse := !l.wasLate || !r.look.wasLate
+	if err == nil && reply.Status == message.OK && isOfUse {
+		l.version = salt.ParseFileStat(reply.Body).Version
+	}
+	r.setLook(l)
 	return l
+}
+
+// setLook gives up the chunks of any other version. The caller holds mu.
+func (r *Reader) setLook(l look) {
+	r.look = l
+	for q, f := range r.fetches {
+		if f.version != "" && f.version != l.version {
+			f.giveUp()
+			delete(r.fetches, q)
+		}
+	}
 }

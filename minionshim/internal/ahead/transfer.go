@@ -1,7 +1,6 @@
 package ahead
 
 import (
-	"cmp"
 	"time"
 )
 
@@ -19,9 +18,8 @@ const (
 
 // transfer is how far to read ahead in the file that a connection is fetching.
 type transfer struct {
-	depth    int           // in chunks
-	answered time.Time     // when the minion got the last one
-	pace     time.Duration // the usual time between two
+	depth    int         // in chunks
+	answered []time.Time // when the minion got the latest ones, or wanted the first
 }
 
 // isWhole reports whether a chunk of size bytes may be followed by another.
@@ -29,15 +27,20 @@ func isWhole(size int) bool { return size > 0 && size%chunkUnit == 0 && size <= 
 
 // note takes in the chunk that the minion now gets.
 func (t *transfer) note(q question, wanted time.Time) {
-	if q.offset == 0 || t.answered.IsZero() {
-		*t = transfer{answered: wanted}
+	if q.offset == 0 || t.answered == nil {
+		*t = transfer{answered: []time.Time{wanted}}
 	}
-	gap := time.Since(t.answered)
-	t.answered = time.Now()
-	t.pace = max((cmp.Or(t.pace, gap)+gap)/2, time.Millisecond)
+	older := max(0, len(t.answered)-maxFetches)
+	t.answered = append(t.answered[older:], time.Now())
 }
 
-func (t *transfer) isSlow() bool { return t.pace > quickPace }
+// pace is the mean time between two chunks. Those that share a link come in bursts, so it spans as many as can.
+func (t *transfer) pace() time.Duration {
+	gaps := len(t.answered) - 1
+	return max(t.answered[gaps].Sub(t.answered[0])/time.Duration(gaps), time.Millisecond)
+}
+
+func (t *transfer) isSlow() bool { return t.pace() > quickPace }
 
 // advance returns how many chunks should now be under way.
 func (t *transfer) advance(isFar, canRenew bool) int {
@@ -46,7 +49,7 @@ func (t *transfer) advance(isFar, canRenew bool) int {
 		limit = maxFetches
 	}
 	grown := max(2*t.depth, limit/2) // most files end soon, and each question beyond the end costs the master a call
-	t.depth = min(1+int(horizon/t.pace), limit, grown)
+	t.depth = min(1+int(horizon/t.pace()), limit, grown)
 	if t.isSlow() && !canRenew {
 		t.depth = 1
 	}

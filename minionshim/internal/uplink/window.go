@@ -11,7 +11,7 @@ const (
 	minWindow = 8
 	// Lost packets stall a link for round trips, which hides its rate. So a second's worth may go, up to what a link
 	// of 20 Mbit/s and 300 ms gets when it loses none.
-	lossyWindow = 26
+	lossyWindow = 24
 	// A rate is forgotten when it is this old, or when an answer takes so many round trips that a queue must have formed.
 	keepRateFor  = time.Minute
 	queuedRounds = 3

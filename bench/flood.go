@@ -109,9 +109,11 @@ func (l *Load) floodCA(ctx context.Context, h Hostile) error {
 	if err != nil {
 		return err
 	}
+	impatient := operator.Client()
+	impatient.Patience = 0
 	token := caapi.TokenRequest{Name: identity.Name{Role: identity.Minion}, Uses: 1, TTL: caapi.Seconds(time.Hour)}
-	l.flood.add(ctx, "listings", 4, func() { _, _ = admin.ListJobs.Call(ctx, operator.Client(), admin.JobsRequest{Details: true}) })
-	l.flood.add(ctx, "tokens", 4, func() { _, _ = caapi.NewToken.Call(ctx, operator.Client(), token) })
+	l.flood.add(ctx, "listings", 4, func() { _, _ = admin.ListJobs.Call(ctx, impatient, admin.JobsRequest{Details: true}) })
+	l.flood.add(ctx, "tokens", 4, func() { _, _ = caapi.NewToken.Call(ctx, impatient, token) })
 	l.flood.add(ctx, "calls of a bridge", 8, func() { _, _ = caapi.SharingKeys.Call(ctx, bridge.Client(), caapi.None{}) })
 	return nil
 }

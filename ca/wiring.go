@@ -175,8 +175,8 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 
 	s.warden = traffic.NewWarden(s.fleets, s.audit, s.tally)
 	asks := &console.Service{Watch: s.watch, Fleets: s.fleets, MessageRate: s.warden.Rate}
-	// A busy dashboard must not keep an operator from cancelling a job.
-	reads, acts := new(api.Line), new(api.Line)
+	// A dashboard that is busy with lists must not hold up the status, a cancel or a doctor.
+	reads, statuses, cancels, trials := new(api.Line), new(api.Line), new(api.Line), new(api.Line)
 	api.Handle(s.api, caapi.Fleets, api.Viewers, s.fleets.List)
 	api.Handle(s.api, caapi.List, api.Viewers, api.Heavy(reads, listMembers(registry, pending)))
 	api.Handle(s.api, caapi.ListExpiries, api.Viewers, api.Heavy(reads, certificates.Expiries))
@@ -184,7 +184,7 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	api.Handle(s.api, caapi.Deletions, api.Viewers, deletions.List)
 	api.Handle(s.api, caapi.Audit, api.Viewers, api.Heavy(reads, s.newestAudit))
 	api.Handle(s.api, caapi.ExportAudit, api.Viewers, api.Heavy(reads, s.exportAudit))
-	api.Handle(s.api, admin.GetStatus, api.Viewers, api.Heavy(reads, asks.Status))
+	api.Handle(s.api, admin.GetStatus, api.Viewers, api.Heavy(statuses, asks.Status))
 	api.Handle(s.api, admin.ReadEvents, api.Viewers, asks.Events)
 	api.Handle(s.api, admin.GetUsage, api.Viewers, api.Heavy(reads, asks.Usage))
 	api.Handle(s.api, admin.ListMinions, api.Viewers, api.Heavy(reads, asks.Minions))
@@ -197,8 +197,8 @@ func (s *server) wire(storeKey seal.Secret, rules *policy.Watcher) (startMeasuri
 	api.Handle(s.api, caapi.Revoke, api.Operators, registry.Revoke)
 	api.Handle(s.api, caapi.Restore, api.Operators, registry.Restore)
 	api.Handle(s.api, caapi.Decide, api.Operators, deletions.Decide)
-	api.Handle(s.api, admin.CancelJob, api.Operators, api.Heavy(acts, asks.Cancel))
-	api.Handle(s.api, admin.TryJob, api.Operators, api.Heavy(acts, asks.Try))
+	api.Handle(s.api, admin.CancelJob, api.Operators, api.Heavy(cancels, asks.Cancel))
+	api.Handle(s.api, admin.TryJob, api.Operators, api.Heavy(trials, asks.Try))
 	api.Handle(s.api, admin.CompareFiles, api.Operators, asks.CompareFiles)
 
 	api.Handle(s.api, caapi.CreateFleet, api.Admins, s.fleets.Create)

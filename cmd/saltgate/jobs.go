@@ -129,7 +129,10 @@ func cancelCommand() *cobra.Command {
 		if _, err := ask(o, admin.CancelJob, jobRequest(*fleet, args[0])); err != nil {
 			return err
 		}
-		return showJob(o, *fleet, args[0], *asJSON)
+		if err := showJob(o, *fleet, args[0], *asJSON); err != nil {
+			return fmt.Errorf("the job is cancelled, but cannot be shown: %w", err)
+		}
+		return nil
 	}
 	return cmd
 }

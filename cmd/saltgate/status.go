@@ -58,6 +58,9 @@ func readStatus(o *person, fleet string) (admin.Status, error) {
 	if !errors.Is(unreached, caapi.ErrUnreached) {
 		s, err = admin.GetStatus.Call(ctx, keeper.Client(), caapi.InFleet{Fleet: fleet})
 	}
+	if errors.Is(err, caapi.ErrTooFast) { // which says nothing of the installation's health
+		return s, err
+	}
 	if unreached == nil && ctx.Err() != nil {
 		err = fault.New("see `saltgate doctor`", "the CA runs, and has not answered within %s", statusTime)
 	}

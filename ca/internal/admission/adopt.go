@@ -161,7 +161,7 @@ func (s *Adoptions) ProveKey(ctx context.Context, c *api.Call, proof caapi.Minio
 // Leave takes an expired certificate too, and may be asked twice. A minion that
 // has been cut off cannot use it to get its own key back.
 func (s *Adoptions) Leave(ctx context.Context, c *api.Call, req caapi.LeaveRequest) (caapi.LeaveResponse, error) {
-	name, err := s.Store.Roster.Trust.Issued(c.Chain)
+	name, err := c.Issued()
 	if err != nil || name.Role != identity.Minion {
 		return caapi.LeaveResponse{}, refusal.New("pass the --dir of a shim of this installation", "only a minion can leave")
 	}

@@ -25,10 +25,12 @@ type Call struct {
 	Caller  identity.Name // zero if the method is for Anybody
 	Audit   caapi.AuditRecord
 
-	// What Trust.Issued says of the chain. That checks a signature, so it is asked once.
 	named   identity.Name
 	foreign error
 }
+
+// Issued is what Trust.Issued says of the chain. That checks a signature, so it is asked once for each call.
+func (c *Call) Issued() (identity.Name, error) { return c.named, c.foreign }
 
 // Key is the one that TLS has proved the caller to hold.
 func (c *Call) Key() seal.PublicKey { return seal.PublicKeyOf(c.Chain[0].PublicKey) }

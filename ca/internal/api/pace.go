@@ -6,7 +6,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/fault"
 )
 
-// The calls a second that one fleet's people may make together, and its minions, and its bridges.
+// The calls a second that those of one role in one fleet may make together.
 const (
 	callsOfPeople = 20
 	callsOfHosts  = 200
@@ -30,7 +30,7 @@ func (s *Server) checkPace(c *Call) error {
 	}
 	group, perSecond := string(name.Role), callsOfHosts
 	if name.Role.IsPerson() {
-		group, perSecond = "people", callsOfPeople
+		perSecond = callsOfPeople
 	}
 	// One who has been cut off must not use up the share of those who are left.
 	if s.store.Roster.Member(name).Admit(name, c.Key()) != nil {

@@ -18,8 +18,8 @@ const (
 
 // places bounds the heavy calls of one fleet's people, or of the admins, in number and in time.
 type places struct {
-	running, admitted *semaphore.Weighted
-	time              share.Time
+	admitted *semaphore.Weighted // running or waiting
+	turns    share.Turns
 }
 
 // Line is where heavy calls of one kind wait for their fleet's places. The zero value is ready.
@@ -37,11 +37,11 @@ func (l *Line) of(fleet string) places {
 	if l.fleets == nil {
 		l.fleets = map[string]places{}
 	}
-	n, part := int64(placesOfAFleet), share.UsualPart
+	n, newTurns := int64(placesOfAFleet), share.NewTimedTurns
 	if fleet == identity.NoFleet {
-		n, part = placesOfAdmins, placesOfAdmins // all of the time
+		n, newTurns = placesOfAdmins, share.NewTurns
 	}
-	l.fleets[fleet] = places{semaphore.NewWeighted(n), semaphore.NewWeighted(n * (1 + waitingByPlace)), share.NewTime(part)}
+	l.fleets[fleet] = places{semaphore.NewWeighted(n * (1 + waitingByPlace)), newTurns(n)}
 	return l.fleets[fleet]
 }
 
@@ -53,15 +53,11 @@ func Heavy[Req, Resp any](line *Line, handler Handler[Req, Resp]) Handler[Req, R
 			return resp, errTooFast
 		}
 		defer places.admitted.Release(1)
-		if err := places.running.Acquire(ctx, 1); err != nil {
-			return resp, err
-		}
-		defer places.running.Release(1)
-		end, err := places.time.Begin(ctx)
+		release, err := places.turns.Take(ctx)
 		if err != nil {
 			return resp, errTooFast
 		}
-		defer end()
+		defer release()
 		return handler(ctx, c, req)
 	}
 }

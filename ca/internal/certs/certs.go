@@ -91,7 +91,7 @@ func CheckIssue(req caapi.IssueRequest) (signing.Request, error) {
 // belongs. TLS has proved that it holds the certificate's key.
 func (s *Service) Renew(ctx context.Context, c *api.Call, req caapi.RenewRequest) (caapi.Grant, error) {
 	const enrolAgain = "empty its directory and enrol it with a new token"
-	name, err := s.Store.Roster.Trust.Issued(c.Chain)
+	name, err := c.Issued()
 	if err != nil {
 		return caapi.Grant{}, refusal.New(enrolAgain, "%w", err)
 	}

@@ -2,44 +2,56 @@ package share
 
 import (
 	"context"
-	"errors"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/saltgate/saltgate/internal/base/retry"
 )
 
 const (
-	// UsualPart is the part of the time that one customer's heavy work may take.
-	UsualPart = 0.25
-	// timeAtOnce is how long work may go on without a pause.
+	// partOfTime is what one customer's heavy work may take, after timeAtOnce without a pause.
+	partOfTime = 0.25
 	timeAtOnce = 10 * time.Second
 	// maxCharge bounds what one piece of work counts for, since a long one may only have waited for a server that is down.
 	maxCharge = 2 * time.Second
-	// maxWait is the longest pause of a user who does one thing at a time, who is therefore never refused.
-	maxWait = time.Duration(float64(maxCharge) / UsualPart)
+	// maxWait outlasts the longest pause of a user who does one thing at a time, who is therefore never refused.
+	maxWait = time.Duration(float64(maxCharge)/partOfTime) + time.Second
 )
 
-// ErrTimeSpent means that the user's work has had its part of the time for now.
-var ErrTimeSpent = errors.New("its share of the time is spent")
-
-// Time keeps one user's work to a part of the time, for work whose cost is not known beforehand.
-type Time struct{ milliseconds *rate.Limiter }
-
-// NewTime returns one that allows part seconds of work in each second.
-func NewTime(part float64) Time {
-	return Time{rate.NewLimiter(rate.Limit(1000*part), int(timeAtOnce.Milliseconds()))}
+// Turns bounds one user's heavy work, whose cost is not known beforehand.
+type Turns struct {
+	places       *semaphore.Weighted
+	milliseconds *rate.Limiter
 }
 
-// Begin waits until earlier work is paid for. The time until end is called then counts as work.
-func (t Time) Begin(ctx context.Context) (end func(), err error) {
-	wait := t.milliseconds.ReserveN(time.Now(), 0).Delay()
-	// A refusal waits too, or the user would ask again at once.
-	retry.Sleep(ctx, min(wait, maxWait))
-	if wait > maxWait || ctx.Err() != nil {
-		return nil, ErrTimeSpent
+// NewTurns lets so many pieces of work run at once.
+func NewTurns(places int64) Turns {
+	return Turns{semaphore.NewWeighted(places), rate.NewLimiter(rate.Inf, 0)}
+}
+
+// NewTimedTurns also keeps the work to a quarter of the time.
+func NewTimedTurns(places int64) Turns {
+	return Turns{semaphore.NewWeighted(places), rate.NewLimiter(1000*partOfTime, int(timeAtOnce.Milliseconds()))}
+}
+
+// Take waits for a place, and until earlier work is paid for. The time until release is called then counts as work.
+func (t Turns) Take(ctx context.Context) (release func(), err error) {
+	ctx, cancel := context.WithTimeout(ctx, maxWait)
+	defer cancel()
+	if err := t.places.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	// One who will be refused waits too, as it would else ask again at once.
+	retry.Sleep(ctx, t.milliseconds.ReserveN(time.Now(), 0).Delay())
+	if ctx.Err() != nil {
+		t.places.Release(1)
+		return nil, ctx.Err()
 	}
 	began := time.Now()
-	return func() { t.milliseconds.ReserveN(time.Now(), int(min(time.Since(began), maxCharge).Milliseconds())) }, nil
+	return func() {
+		t.milliseconds.ReserveN(time.Now(), int(min(time.Since(began), maxCharge).Milliseconds()))
+		t.places.Release(1)
+	}, nil
 }

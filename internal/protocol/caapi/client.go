@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 )
 
@@ -35,6 +36,9 @@ var ErrWaiting = errors.New("the CA waits")
 
 // ErrBusy marks a request that may pass if it is made again later.
 var ErrBusy = errors.New("the CA cannot serve now")
+
+// ErrTooFast marks a request that was not begun, as its fleet is over a limit.
+var ErrTooFast = fmt.Errorf("%w", ErrBusy)
 
 // ErrUnreached marks a call that no CA has answered.
 var ErrUnreached = errors.New("no CA has answered")
@@ -66,6 +70,8 @@ type Client struct {
 	TLS   *tls.Config
 	// Reached, if set, is told the address at which a CA has answered.
 	Reached func(address string)
+	// Patience is for how long a call is made again after ErrTooFast.
+	Patience time.Duration
 }
 
 // As returns a client that speaks as the holder of a credential.
@@ -75,7 +81,21 @@ func As(self identity.Source, route Route) Client {
 
 // Call tries each address until a CA answers. If none does, the error is that of
 // the first, which is the preferred one.
-func (m Method[Req, Resp]) Call(ctx context.Context, c Client, req Req) (resp Resp, err error) {
+func (m Method[Req, Resp]) Call(ctx context.Context, c Client, req Req) (Resp, error) {
+	began, backoff := time.Now(), retry.Backoff{Min: 250 * time.Millisecond, Max: 2 * time.Second}
+	for {
+		resp, err := m.callOnce(ctx, c, req)
+		if !errors.Is(err, ErrTooFast) || time.Since(began) >= c.Patience {
+			return resp, err
+		}
+		backoff.Wait(ctx)
+		if ctx.Err() != nil {
+			return resp, err
+		}
+	}
+}
+
+func (m Method[Req, Resp]) callOnce(ctx context.Context, c Client, req Req) (resp Resp, err error) {
 	body, err := json.Marshal(req)
 	if err != nil {
 		return resp, err
@@ -139,7 +159,10 @@ func (c Client) post(ctx context.Context, address, path string, body []byte) ([]
 	if problem.Waiting {
 		return nil, fault.New(problem.Hint, "%w: %s", ErrWaiting, problem.Error)
 	}
-	if resp.StatusCode >= 500 || resp.StatusCode == http.StatusTooManyRequests {
+	if resp.StatusCode == http.StatusTooManyRequests {
+		return nil, fault.New(problem.Hint, "%w: %s", ErrTooFast, problem.Error)
+	}
+	if resp.StatusCode >= 500 {
 		return nil, fault.New(problem.Hint, "%w: %s", ErrBusy, problem.Error)
 	}
 	if problem.Removed {

@@ -11,7 +11,9 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -91,5 +93,25 @@ func TestCallEndsWithItsContext(t *testing.T) {
 	silent := serve(t, ca.Issue(t, caName), func(http.ResponseWriter, *http.Request) { cancel(); <-t.Context().Done() })
 	if _, err := call(ctx, t, ca, silent); err == nil || errors.Is(err, caapi.ErrRefused) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestOnlyAPatientClientAsksAgainWhenItIsTooFast(t *testing.T) {
+	ca := testca.New(t)
+	admin := testca.Source(ca.Issue(t, identity.NewName(identity.Admin, "", "root")))
+	for patience, want := range map[time.Duration]error{0: caapi.ErrTooFast, time.Hour: nil} {
+		var calls atomic.Int64
+		address := serve(t, ca.Issue(t, caName), func(w http.ResponseWriter, r *http.Request) {
+			status := http.StatusOK
+			if n := calls.Add(1); n == 1 {
+				status = http.StatusTooManyRequests
+			}
+			answer(status, "{}")(w, r)
+		})
+		client := caapi.As(admin, caapi.Direct([]string{address}))
+		client.Patience = patience
+		if _, err := caapi.NewToken.Call(t.Context(), client, caapi.TokenRequest{}); !errors.Is(err, want) {
+			t.Errorf("with a patience of %s it ended with %v", patience, err)
+		}
 	}
 }

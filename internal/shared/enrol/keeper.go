@@ -41,6 +41,9 @@ func (k *Keeper) Client() caapi.Client {
 	if !k.Current().Name.Role.IsOutside() {
 		client.Reached = k.reachedCA
 	}
+	if k.Current().Name.Role.IsPerson() { // hosts have loops of their own
+		client.Patience = 30 * time.Second
+	}
 	return client
 }
 

@@ -62,7 +62,7 @@ func (v *visit) serve(r *http.Request) {
 	}
 	v.status, v.query, v.path = v.source.Status(fleetOf(v.reader)), r.URL.Query(), r.URL.EscapedPath()
 	if name == "job" || name == "jobs" || name == "minion" {
-		release, err := v.awaitTurn(r.Context())
+		release, err := v.turns.Take(r.Context())
 		if err != nil {
 			v.showUnavailable(fault.New("try again in a moment", "too many are looking at jobs at once"))
 			return

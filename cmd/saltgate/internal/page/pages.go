@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/share"
 	"github.com/saltgate/saltgate/internal/protocol/caapi"
@@ -27,9 +25,8 @@ type Pages struct {
 
 // fleetPage is what the readers of one fleet share.
 type fleetPage struct {
-	looked   time.Time           // the lock of Pages guards it
-	places   *semaphore.Weighted // for readers of jobs, as the CA takes them all for the page's own
-	time     share.Time          // of those readers
+	looked   time.Time   // the lock of Pages guards it
+	turns    share.Turns // for readers of jobs, as the CA takes them all for the page's own
 	history  history
 	expiries cache[string, caapi.Expiries]
 	recent   cache[bool, caapi.Page[admin.Job]] // by whether the reader sees functions
@@ -38,31 +35,9 @@ type fleetPage struct {
 
 const jobReaders = 2
 
-func newFleetPage(partOfTime float64) *fleetPage {
-	return &fleetPage{places: semaphore.NewWeighted(jobReaders), time: share.NewTime(partOfTime)}
-}
-
-// awaitTurn waits until the fleet's people may read jobs.
-func (f *fleetPage) awaitTurn(ctx context.Context) (release func(), err error) {
-	inLine, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	if err := f.places.Acquire(inLine, 1); err != nil {
-		return nil, err
-	}
-	end, err := f.time.Begin(ctx)
-	if err != nil {
-		f.places.Release(1)
-		return nil, err
-	}
-	return func() {
-		end()
-		f.places.Release(1)
-	}, nil
-}
-
 // NewPages returns the pages of source.
 func NewPages(source Source) *Pages {
-	return &Pages{source: source, fleets: map[string]*fleetPage{"": newFleetPage(jobReaders)}} // admins have all of the time
+	return &Pages{source: source, fleets: map[string]*fleetPage{"": {turns: share.NewTurns(jobReaders)}}}
 }
 
 // Of returns what one person may see.
@@ -71,7 +46,7 @@ func (p *Pages) Of(reader identity.Name) http.Handler {
 	defer p.mu.Unlock()
 	fleet := fleetOf(reader)
 	if p.fleets[fleet] == nil {
-		p.fleets[fleet] = newFleetPage(share.UsualPart)
+		p.fleets[fleet] = &fleetPage{turns: share.NewTimedTurns(jobReaders)}
 	}
 	shared := p.fleets[fleet]
 	shared.looked = time.Now()

@@ -320,7 +320,10 @@ func (r *Roster) ActiveKey(name identity.Name) seal.PublicKey {
 func (r *Roster) Select(match identity.Name) []record.Member {
 	r.mu.RLock()
 	names := maps.Keys(r.members)
-	if match.Role != "" && match.Role != identity.Minion { // each enrolment looks for its fleet's bridges
+	switch {
+	case r.members[match] != nil && match.Fleet != "": // a whole name matches no other
+		names = slices.Values([]identity.Name{match})
+	case match.Role != "" && match.Role != identity.Minion: // each enrolment looks for its fleet's bridges
 		names = maps.Keys(r.parts)
 	}
 	var found []record.Member

@@ -38,10 +38,11 @@ type Keeper struct {
 // Client calls the CA as the identity's holder.
 func (k *Keeper) Client() caapi.Client {
 	client := caapi.As(k.Current, k.Route())
-	if !k.Current().Name.Role.IsOutside() {
+	role := k.Current().Name.Role
+	if !role.IsOutside() {
 		client.Reached = k.reachedCA
 	}
-	if k.Current().Name.Role.IsPerson() { // hosts have loops of their own
+	if role.IsPerson() && role.InFleet() { // their calls take turns; hosts have loops of their own
 		client.Patience = 30 * time.Second
 	}
 	return client

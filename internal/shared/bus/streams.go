@@ -31,9 +31,12 @@ const AuditKept = 500_000
 // CreateStreams makes the CA's streams what this release needs. With replicas 0 it keeps three copies on a cluster, and
 // one otherwise.
 func (c *Conn) CreateStreams(ctx context.Context, replicas int) error {
-	// The last record of what is forgotten has a TTL.
+	// The last record of what is forgotten has a TTL. Each write names the one that it replaces, so a late copy is refused
+	// anyway, and NATS need remember a write's id only while its writer may send it again.
 	table := func(name Stream, subject string) jetstream.StreamConfig {
-		return jetstream.StreamConfig{Name: string(name), Subjects: []string{subject}, MaxMsgsPerSubject: 1, AllowMsgTTL: true}
+		return jetstream.StreamConfig{
+			Name: string(name), Subjects: []string{subject}, MaxMsgsPerSubject: 1, AllowMsgTTL: true, Duplicates: Patience + 2*requestTimeout,
+		}
 	}
 	roster := table(RosterStream, "sg.roster.>")
 	roster.MaxConsumers = 1 << 20 // each fleet is kept to its rosterReaders

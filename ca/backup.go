@@ -180,7 +180,7 @@ func describe(files map[string][]byte, progress *Progress) (Contents, error) {
 	contents := Contents{
 		Root: identity.Fingerprint(trust.Root), Newest: records.NewestChange(), Fleets: fleets.Names(records), Members: map[identity.Role]int{},
 	}
-	for _, m := range records.Roster.Select(identity.Name{}) {
+	for m := range records.Roster.Each(identity.Name{}) {
 		if m.State == record.Active {
 			contents.Members[m.Name.Role]++
 		}

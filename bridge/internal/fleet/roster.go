@@ -143,7 +143,7 @@ func (r *Roster) ActiveMinions() (ids []string) {
 
 // ProxiesOf returns the ids that are enrolled under a deltaproxy.
 func (r *Roster) ProxiesOf(parent string) (ids []string) {
-	for _, m := range r.records.Select(r.name("")) {
+	for m := range r.records.Each(r.name("")) {
 		if m.Parent == parent && m.Exit == "" {
 			ids = append(ids, m.Name.ID)
 		}

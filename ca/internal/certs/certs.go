@@ -173,7 +173,7 @@ func (s *Service) Grant(ctx context.Context, c *api.Call, m record.Member, csr s
 // A holder starts to try when two thirds of its time are left.
 func (s *Service) Overdue() (found []caapi.Entry) {
 	current := s.Issuer()
-	for _, m := range s.Store.Roster.Select(identity.Name{}) {
+	for m := range s.Store.Roster.Each(identity.Name{}) {
 		cert := store.Cached[members.Certificate](s.Store, members.CertificateKey(m.Name))
 		if m.State == record.Active && !cert.Expires.IsZero() && time.Until(cert.Expires) < current.LifetimeOf(m.Name.Role)/3 {
 			found = append(found, s.Members.Entry(m))

@@ -43,7 +43,7 @@ func (s *Deletions) Suspend(ctx context.Context, c *api.Call, req caapi.SuspendR
 	d := caapi.Deletion{ID: strings.ToLower(rand.Text()[:8]), Fleet: c.Caller.Fleet, Bridge: c.Caller.ID, Time: time.Now()}
 	slices.Sort(req.IDs)
 	spared := 0
-	for _, m := range s.Store.Roster.Select(identity.Name{Role: identity.Minion, Fleet: d.Fleet}) {
+	for m := range s.Store.Roster.Each(identity.Name{Role: identity.Minion, Fleet: d.Fleet}) {
 		_, named := slices.BinarySearch(req.IDs, m.Name.ID)
 		justBefore := isCutBy(d, m) && time.Since(m.Changed) < massWindow
 		switch {

@@ -63,7 +63,7 @@ func KeyHash(key seal.PublicKey) string { return fmt.Sprintf("%x", sha256.Sum256
 // List describes the members that match.
 func (r *Registry) List(match caapi.Selector) []caapi.Entry {
 	var entries []caapi.Entry
-	for _, m := range r.Store.Roster.Select(match) {
+	for m := range r.Store.Roster.Each(match) {
 		entries = append(entries, r.Entry(m))
 	}
 	return entries
@@ -209,7 +209,7 @@ func (r *Registry) EraseFleet(ctx context.Context, fleet string) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(16)
-	for _, m := range r.Store.Roster.Select(identity.Name{Fleet: fleet}) {
+	for m := range r.Store.Roster.Each(identity.Name{Fleet: fleet}) {
 		group.Go(func() error {
 			_, err := store.Update(ctx, r.Store, record.MemberKey(m.Name), erase)
 			return err

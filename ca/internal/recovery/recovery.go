@@ -200,7 +200,7 @@ func (s *Service) Report(context.Context, *api.Call, caapi.None) (caapi.Recovery
 		Gap:      caapi.Gap{From: last.BackupOf, To: last.Gap.To},
 		Reported: []identity.Name{}, Silent: []identity.Name{}, Learnt: []caapi.Entry{}, Unconfirmed: []caapi.Entry{},
 	}
-	for _, m := range s.Members.Store.Roster.Select(identity.Name{}) {
+	for m := range s.Members.Store.Roster.Each(identity.Name{}) {
 		isWitness := m.Name.Role == identity.Gateway || m.Name.Role == identity.Bridge
 		switch {
 		case slices.Contains(last.Reported, m.Name):

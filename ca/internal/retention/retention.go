@@ -64,7 +64,8 @@ func (s *Service) Purge(ctx context.Context, c *api.Call, req caapi.PurgeRequest
 
 func (s *Service) forget(ctx context.Context, req caapi.PurgeRequest, grace time.Duration) (purged caapi.Purged, err error) {
 	var due []record.Member
-	for _, m := range s.Store.Roster.Select(req.Selector) {
+	isAll := true // of those that are due
+	for m := range s.Store.Roster.Each(req.Selector) {
 		var expires time.Time
 		switch {
 		case m.State == record.Revoked && m.Exit != "":
@@ -75,7 +76,10 @@ func (s *Service) forget(ctx context.Context, req caapi.PurgeRequest, grace time
 			continue
 		}
 		if time.Now().After(expires) {
-			due = append(due, m)
+			isAll = isAll && len(due) < maxAtOnce
+			if isAll {
+				due = append(due, m)
+			}
 			continue
 		}
 		purged.Kept++
@@ -83,8 +87,8 @@ func (s *Service) forget(ctx context.Context, req caapi.PurgeRequest, grace time
 			purged.KeptUntil = expires
 		}
 	}
-	purged.Forgotten, err = s.forgetMembers(ctx, due[:min(len(due), maxAtOnce)])
-	if len(due) <= maxAtOnce {
+	purged.Forgotten, err = s.forgetMembers(ctx, due)
+	if isAll {
 		for _, forgetOwn := range s.Others {
 			err = errors.Join(err, forgetOwn(ctx, grace))
 		}

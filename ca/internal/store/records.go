@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/saltgate/saltgate/internal/base/shrink"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 )
 
@@ -12,9 +13,13 @@ type storedRecord struct {
 	data    record.Kept
 }
 
+func cloneRecord(key string, r storedRecord) (string, storedRecord) {
+	return strings.Clone(key), storedRecord{r.version, r.data.Clone()}
+}
+
 // recordTable holds the newest version of each key, by kind. So listing the few fleets or tokens does not pass over a
 // million hosts.
-type recordTable map[string]map[string]storedRecord
+type recordTable map[string]*shrink.Map[string, storedRecord]
 
 // kindOf returns the first two tokens of a key with their dots, or all of a shorter one.
 func kindOf(key string) string {
@@ -23,20 +28,27 @@ func kindOf(key string) string {
 	return key[:len(key)-len(rest)]
 }
 
-func (t recordTable) get(key string) storedRecord { return t[kindOf(key)][key] }
+func (t recordTable) get(key string) storedRecord {
+	records := t[kindOf(key)]
+	if records == nil {
+		return storedRecord{}
+	}
+	return records.Get(key)
+}
 
 func (t recordTable) put(key string, r storedRecord) {
 	kind := kindOf(key)
 	if t[kind] == nil {
-		t[kind] = map[string]storedRecord{}
+		t[kind] = &shrink.Map[string, storedRecord]{}
 	}
-	t[kind][key] = r
+	t[kind].Put(key, r)
 }
 
+// remove takes a key that the table has.
 func (t recordTable) remove(key string) {
 	kind := kindOf(key)
-	delete(t[kind], key)
-	if len(t[kind]) == 0 {
+	t[kind].Delete(key, cloneRecord)
+	if t[kind].Len() == 0 {
 		delete(t, kind)
 	}
 }
@@ -47,7 +59,7 @@ func (t recordTable) keys(prefix string) (keys []string) {
 		if !strings.HasPrefix(kind, prefix) && !strings.HasPrefix(prefix, kind) {
 			continue
 		}
-		for key := range records {
+		for key := range records.Keys() {
 			if strings.HasPrefix(key, prefix) {
 				keys = append(keys, key)
 			}

@@ -9,6 +9,7 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"fmt"
+	"strings"
 	"time"
 	"unique"
 
@@ -128,6 +129,9 @@ func Keep(data []byte) Kept {
 	own, _ := bytes.CutSuffix(data, s.Signer)
 	return Kept{string(own), unique.Make(string(data[len(own):]))}
 }
+
+// Clone returns a copy in new memory.
+func (k Kept) Clone() Kept { return Kept{strings.Clone(k.own), k.signer} }
 
 // Bytes returns what was given to Keep, or nil for the zero Kept.
 func (k Kept) Bytes() []byte {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/shrink"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/shared/health"
@@ -21,8 +22,9 @@ type census struct {
 	feed   *feed
 	events *EventLog
 
-	minions   map[string]*counted // nil until the first count
-	sorted    []string            // their ids; nil after a change. It is replaced, and never written to
+	isCounted bool // at least once
+	minions   shrink.Map[string, *counted]
+	sorted    []string // their ids; nil after a change. It is replaced, and never written to
 	counts    health.Census
 	suspended int
 	causes    map[fault.Cause]int
@@ -39,18 +41,20 @@ type counted struct {
 	summary     *keptSummary // nil until a search needs it
 }
 
+func cloneCounted(id string, m *counted) (string, *counted) { return id, new(*m) }
+
 func (c *census) name(id string) identity.Name { return identity.NewName(identity.Minion, c.fleet, id) }
 
 // update brings the counts up to date.
 func (c *census) update() {
 	ids := c.feed.changes.take(c.fleet)
-	isFirst := c.minions == nil
+	isFirst := !c.isCounted
 	speaksForOthers := func(id string) bool { return c.feed.roster.Member(c.name(id)).Mandate == identity.Proxies }
 	if isFirst {
-		c.minions, c.causes = map[string]*counted{}, map[fault.Cause]int{}
+		c.isCounted, c.causes = true, map[fault.Cause]int{}
 		ids = c.feed.roster.MinionIDs(c.fleet)
 	} else if slices.ContainsFunc(ids, speaksForOthers) {
-		ids = slices.AppendSeq(ids, maps.Keys(c.minions))
+		ids = slices.AppendSeq(ids, c.minions.Keys())
 	}
 	for _, id := range ids {
 		c.recount(id, !isFirst)
@@ -60,7 +64,7 @@ func (c *census) update() {
 func (c *census) recount(id string, isNews bool) {
 	member := c.feed.roster.Member(c.name(id))
 	var before counted
-	if kept := c.minions[id]; kept != nil {
+	if kept := c.minions.Get(id); kept != nil {
 		before = *kept
 	}
 	c.add(before, -1)
@@ -68,7 +72,7 @@ func (c *census) recount(id string, isNews bool) {
 		c.sorted = nil
 	}
 	if member.State == "" {
-		delete(c.minions, id)
+		c.minions.Delete(id, cloneCounted)
 		return
 	}
 	shim := c.feed.presenceOf(member)
@@ -80,7 +84,7 @@ func (c *census) recount(id string, isNews bool) {
 	if shim.Connected {
 		now.since = shim.Since.UnixNano()
 	}
-	c.minions[member.Name.ID] = &now
+	c.minions.Put(member.Name.ID, &now)
 	c.add(now, 1)
 	if !isNews && member.Changed.Before(c.feed.began) { // the CA takes changes before its first count
 		return
@@ -136,7 +140,7 @@ func changeOf(before, now counted, h health.Health) (EventKind, string) {
 // ids returns those of all states, in order.
 func (c *census) ids() []string {
 	if c.sorted == nil {
-		c.sorted = slices.Sorted(maps.Keys(c.minions))
+		c.sorted = slices.Sorted(c.minions.Keys())
 	}
 	return c.sorted
 }
@@ -148,7 +152,7 @@ func (c *census) unwell() iter.Seq2[string, fault.Cause] {
 			return
 		}
 		for _, id := range c.ids() {
-			m := c.minions[id]
+			m := c.minions.Get(id)
 			if m.standing == record.Active && m.state != health.Well && !yield(id, m.cause) {
 				return
 			}

@@ -76,7 +76,7 @@ type keptSummary struct {
 func (c *census) summarise(path health.Health, yield func(Summary) bool) (goesOn bool) {
 	path.Why = strings.ToLower(path.Why)
 	for _, id := range c.ids() {
-		m := c.minions[id]
+		m := c.minions.Get(id)
 		if m.summary == nil {
 			m.summary = c.summaryOf(id)
 		}

@@ -44,7 +44,7 @@ func (w *Watch) Usage(ctx context.Context, fleet string) (Usage, error) {
 		used.Requests = max(used.Requests, float64(gateway.Requests[fleet]))
 	}
 	_, used.Minions = w.feed.roster.CountEntries(fleet)
-	for _, m := range w.feed.roster.Select(identity.Name{Fleet: fleet}) {
+	for m := range w.feed.roster.Each(identity.Name{Fleet: fleet}) {
 		if m.Enrolled.After(since) {
 			used.Enrolments += 1 / period.Seconds()
 		}

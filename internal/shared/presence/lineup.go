@@ -28,7 +28,7 @@ func (t *Table) AffectedSince(before Lineup) (lineup Lineup, affected []identity
 		return lineup, nil
 	}
 	isAffected := func(s sighting) bool { return s.Left.IsZero() && !steady[s.Boot] }
-	for name, sightings := range t.sightings {
+	for name, sightings := range t.sightings.All() {
 		if slices.ContainsFunc(sightings, isAffected) {
 			affected = append(affected, name)
 		}

@@ -13,6 +13,7 @@ import (
 	"unique"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/shrink"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 	"github.com/saltgate/saltgate/internal/shared/bus"
@@ -37,7 +38,7 @@ type Table struct {
 	lastWord  map[string]time.Time // by boot: the stream's time of its last advert
 	started   map[string]time.Time // by gateway: when its newest process started
 	stored    time.Time            // when the stream last gave a new advert
-	sightings map[identity.Name][]sighting
+	sightings shrink.Map[identity.Name, []sighting]
 	unknown   unknownNames
 	arrivals  int // of gateways, new or back from a silence
 }
@@ -170,22 +171,27 @@ func compact(gateway string, s bus.Sighting) sighting {
 func (t *Table) put(name identity.Name, s sighting) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.sightings == nil {
-		t.sightings = map[identity.Name][]sighting{}
-	}
-	others := slices.DeleteFunc(t.sightings[name], func(old sighting) bool { return old.gateway == s.gateway })
+	others := slices.DeleteFunc(t.sightings.Get(name), func(old sighting) bool { return old.gateway == s.gateway })
 	if len(others) >= maxKept { // gateways come and go
 		slices.SortFunc(others, func(a, b sighting) int { return b.Connections[0].Since.Compare(a.Connections[0].Since) })
 		others = others[:maxKept-1]
 	}
-	t.sightings[name] = append(others, s)
+	t.sightings.Put(name, append(others, s))
 }
 
 // Forget drops what is known of one minion.
 func (t *Table) Forget(name identity.Name) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.sightings, name)
+	t.sightings.Delete(name, cloneSightings)
+}
+
+func cloneSightings(name identity.Name, old []sighting) (identity.Name, []sighting) {
+	copied := slices.Clone(old)
+	for i := range copied {
+		copied[i].Connections = slices.Clone(old[i].Connections)
+	}
+	return name, copied
 }
 
 // Minion is one minion's presence. The Connection is the newest of those that get jobs.
@@ -209,7 +215,7 @@ func (t *Table) Of(name identity.Name) Minion {
 	var refused time.Time
 	cloned := false
 	now := time.Now()
-	for _, s := range t.sightings[name] {
+	for _, s := range t.sightings.Get(name) {
 		if s.Refused && s.Left.After(refused) {
 			refused = s.Left
 		}
@@ -239,7 +245,7 @@ func (t *Table) Of(name identity.Name) Minion {
 // clonesOf returns the addresses of the hosts that are connected under a name, if there are several.
 func (t *Table) clonesOf(name identity.Name, now time.Time) []string {
 	instances := map[string]string{}
-	for _, s := range t.sightings[name] {
+	for _, s := range t.sightings.Get(name) {
 		if !s.Left.IsZero() || !t.gateways[s.Boot].aliveAt(now) {
 			continue
 		}

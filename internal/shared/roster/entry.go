@@ -2,6 +2,7 @@ package roster
 
 import (
 	"reflect"
+	"slices"
 	"time"
 	"unique"
 
@@ -11,7 +12,7 @@ import (
 )
 
 // entry holds a member in a quarter of its size, as most of a Member's fields are empty for nearly all. A roster keeps
-// pointers to them, as up to half of a map's places are empty.
+// pointers to them, as up to half of a map's places are empty. An entry never changes.
 type entry struct {
 	version           uint64
 	key               seal.PublicKey
@@ -35,6 +36,12 @@ func newEntry(version uint64, m record.Member) *entry {
 		e.whole = new(m)
 	}
 	return e
+}
+
+func cloneEntry(name identity.Name, e *entry) (identity.Name, *entry) {
+	copied := *e
+	copied.key = slices.Clone(e.key)
+	return name, &copied
 }
 
 // member returns the zero Member for no entry.

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
+	"github.com/saltgate/saltgate/internal/base/shrink"
 	"github.com/saltgate/saltgate/internal/base/tally"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/record"
@@ -38,7 +40,7 @@ type Roster struct {
 	IsGivenVerified bool
 
 	mu        sync.RWMutex
-	members   map[identity.Name]*entry
+	members   shrink.Map[identity.Name, *entry]
 	parts     map[identity.Name]bool // the members that are no minions
 	manifests map[string]Manifest
 	fleets    map[string]fleetSummary // of those that have a member
@@ -80,8 +82,8 @@ func places(m record.Member) int {
 func New(trust *identity.Trust) *Roster {
 	return &Roster{
 		Trust: trust, OnMember: func(_, _ record.Member) {}, OnManifest: func(Manifest) {},
-		members: map[identity.Name]*entry{}, manifests: map[string]Manifest{},
-		parts: map[identity.Name]bool{}, fleets: map[string]fleetSummary{},
+		manifests: map[string]Manifest{},
+		parts:     map[identity.Name]bool{}, fleets: map[string]fleetSummary{},
 	}
 }
 
@@ -127,7 +129,7 @@ func newReader(
 func (r *Roster) sweep(stored map[string]bool) {
 	var gone []record.Member
 	r.mu.RLock()
-	for name, e := range r.members {
+	for name, e := range r.members.All() {
 		if m := e.member(name); m.State != record.Active && !stored[record.MemberKey(name)] {
 			gone = append(gone, m)
 		}
@@ -174,7 +176,7 @@ func (r *Roster) versionOf(key string) uint64 {
 		return 0
 	}
 	name := identity.Name{Role: identity.Role(parts[2]), Fleet: parts[1], ID: record.Untoken(parts[3])}
-	e := r.members[name]
+	e := r.members.Get(name)
 	if e == nil || key != record.MemberKey(name) {
 		return 0
 	}
@@ -254,7 +256,7 @@ func (r *Roster) put(old record.Member, rec record.Record[record.Member]) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	name := interned(rec.Value.Name)
-	r.members[name] = newEntry(rec.Version, rec.Value)
+	r.members.Put(name, newEntry(rec.Version, rec.Value))
 	if name.Role != identity.Minion {
 		r.parts[name] = true
 	}
@@ -284,13 +286,13 @@ func (r *Roster) put(old record.Member, rec record.Record[record.Member]) {
 func (r *Roster) forget(name identity.Name) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	old := r.members[name].member(name)
+	old := r.members.Get(name).member(name)
 	summary := r.fleets[name.Fleet]
 	summary.members--
 	summary.minions -= places(old)
 	summary.active.add(old, -1)
 	delete(summary.cut, name)
-	delete(r.members, name)
+	r.members.Delete(name, cloneEntry)
 	delete(r.parts, name)
 	r.fleets[name.Fleet] = summary
 	if summary.members <= 0 {
@@ -302,7 +304,7 @@ func (r *Roster) forget(name identity.Name) {
 func (r *Roster) Member(name identity.Name) record.Member {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.members[name].member(name)
+	return r.members.Get(name).member(name)
 }
 
 // Has reports whether name has an entry.
@@ -317,23 +319,41 @@ func (r *Roster) ActiveKey(name identity.Name) seal.PublicKey {
 }
 
 // Select returns the members that match, in order. An empty field matches all.
-func (r *Roster) Select(match identity.Name) []record.Member {
+func (r *Roster) Select(match identity.Name) []record.Member { return slices.Collect(r.Each(match)) }
+
+// Each yields what Select returns, in a small part of the memory. The loop's body may call the roster.
+func (r *Roster) Each(match identity.Name) iter.Seq[record.Member] {
+	return func(yield func(record.Member) bool) {
+		found := r.find(match)
+		slices.SortFunc(found, func(a, b namedEntry) int { return a.name.Compare(b.name) })
+		for _, f := range found {
+			if !yield(f.entry.member(f.name)) {
+				return
+			}
+		}
+	}
+}
+
+type namedEntry struct {
+	name  identity.Name
+	entry *entry
+}
+
+func (r *Roster) find(match identity.Name) (found []namedEntry) {
 	r.mu.RLock()
-	names := maps.Keys(r.members)
+	defer r.mu.RUnlock()
+	names := r.members.Keys()
 	switch {
-	case r.members[match] != nil && match.Fleet != "": // a whole name matches no other
+	case r.members.Get(match) != nil && match.Fleet != "": // a whole name matches no other
 		names = slices.Values([]identity.Name{match})
 	case match.Role != "" && match.Role != identity.Minion: // each enrolment looks for its fleet's bridges
 		names = maps.Keys(r.parts)
 	}
-	var found []record.Member
 	for name := range names {
 		if name.Matches(match) {
-			found = append(found, r.members[name].member(name))
+			found = append(found, namedEntry{name, r.members.Get(name)})
 		}
 	}
-	r.mu.RUnlock()
-	slices.SortFunc(found, func(a, b record.Member) int { return a.Name.Compare(b.Name) })
 	return found
 }
 
@@ -341,7 +361,7 @@ func (r *Roster) Select(match identity.Name) []record.Member {
 func (r *Roster) MinionIDs(fleet string) (ids []string) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	for name := range r.members {
+	for name := range r.members.Keys() {
 		if name.Role == identity.Minion && name.Fleet == fleet {
 			ids = append(ids, name.ID)
 		}
@@ -354,8 +374,8 @@ func (r *Roster) MinionIDs(fleet string) (ids []string) {
 func (r *Roster) Minions() map[string]bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	ids := make(map[string]bool, len(r.members))
-	for name, e := range r.members {
+	ids := make(map[string]bool, r.members.Len())
+	for name, e := range r.members.All() {
 		if name.Role == identity.Minion {
 			ids[name.ID] = e.member(name).State == record.Active
 		}
@@ -423,7 +443,7 @@ func (r *Roster) Cuts(fleet string, at time.Time) []byte {
 	defer r.mu.RUnlock()
 	sum := sha256.New()
 	for _, name := range slices.SortedFunc(maps.Keys(r.fleets[fleet].cut), identity.Name.Compare) {
-		m := r.members[name].member(name)
+		m := r.members.Get(name).member(name)
 		if m.LastCut.After(at) {
 			m.Cuts--
 		}

@@ -67,9 +67,12 @@ const lastEnrolment = 10 * time.Minute
 
 // hasSuccessor reports whether a later fleet has had the name of a deleted one. A restored CA learns that from its members.
 func (s *Service) hasSuccessor(name string, deleted fleet) bool {
-	return slices.ContainsFunc(s.Store.Roster.Select(identity.Name{Fleet: name}), func(m record.Member) bool {
-		return m.State == record.Active && m.Enrolled.Sub(deleted.Deleted) > lastEnrolment
-	})
+	for m := range s.Store.Roster.Each(identity.Name{Fleet: name}) {
+		if m.State == record.Active && m.Enrolled.Sub(deleted.Deleted) > lastEnrolment {
+			return true
+		}
+	}
+	return false
 }
 
 // revive gives the name to the later fleet.

@@ -1,9 +1,12 @@
 package store
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/saltgate/saltgate/internal/protocol/record"
 )
 
 func TestEveryPrefixListsItsKeys(t *testing.T) {
@@ -21,6 +24,23 @@ func TestEveryPrefixListsItsKeys(t *testing.T) {
 			if got := table.keys(prefix); !slices.Equal(got, want) {
 				t.Errorf("%q lists %q, want %q", prefix, got, want)
 			}
+		}
+	}
+}
+
+func TestRecordsAreUnchangedWhenMostOfTheirKindHaveGone(t *testing.T) {
+	const all, remaining = 3000, 10
+	key := func(i int) string { return fmt.Sprint("ca.cert.", i) }
+	table := recordTable{}
+	for i := range all {
+		table.put(key(i), storedRecord{uint64(i + 1), record.Keep([]byte(key(i)))})
+	}
+	for i := remaining; i < all; i++ {
+		table.remove(key(i))
+	}
+	for i := range remaining {
+		if got := table.get(key(i)); got.version != uint64(i+1) || string(got.data.Bytes()) != key(i) {
+			t.Errorf("%s has version %d and %q", key(i), got.version, got.data.Bytes())
 		}
 	}
 }

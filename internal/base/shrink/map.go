@@ -21,7 +21,7 @@ func (m *Map[K, V]) Get(key K) V { return m.items[key] }
 // Len counts the keys.
 func (m *Map[K, V]) Len() int { return len(m.items) }
 
-// All yields the keys and their values, in no order.
+// All yields the keys and their values, in no order. The loop may delete the key that it is given.
 func (m *Map[K, V]) All() iter.Seq2[K, V] { return maps.All(m.items) }
 
 // Keys yields them in no order.
@@ -44,6 +44,9 @@ func (m *Map[K, V]) Delete(key K, clone func(K, V) (K, V)) {
 		m.rebuild(clone)
 	}
 }
+
+// Same is the clone for keys and values that are too small to be worth a copy.
+func Same[K comparable, V any](key K, value V) (K, V) { return key, value }
 
 func (m *Map[K, V]) rebuild(clone func(K, V) (K, V)) {
 	items := make(map[K]V, len(m.items))

@@ -18,7 +18,7 @@ func TestItHoldsWhatAPlainMapWouldAsItGrowsAndShrinks(t *testing.T) {
 				m.Put(key, want[key])
 			} else {
 				delete(want, key)
-				m.Delete(key, func(key, value int) (int, int) { return key, value })
+				m.Delete(key, Same)
 			}
 			if m.Get(key) != want[key] || m.Len() != len(want) {
 				t.Fatalf("key %d has %d among %d, want %d among %d", key, m.Get(key), m.Len(), want[key], len(want))
@@ -36,10 +36,15 @@ func TestItIsBuiltAnewEachTimeHalfHasGone(t *testing.T) {
 	for key := range size {
 		m.Put(key, 0)
 	}
-	for key := range size - 1 {
-		m.Delete(key, func(key, copies int) (int, int) { return key, copies + 1 })
+	for key := range m.All() {
+		if key != 0 {
+			m.Delete(key, func(key, copies int) (int, int) { return key, copies + 1 })
+		}
 	}
-	if copies := m.Get(size - 1); copies != 4 {
+	if m.Len() != 1 {
+		t.Errorf("%d keys remain, want 1", m.Len())
+	}
+	if copies := m.Get(0); copies != 4 {
 		t.Errorf("the last value was copied %d times, want once at each of 8, 4, 2 and 1 times the least size", copies)
 	}
 }

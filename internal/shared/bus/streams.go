@@ -31,8 +31,8 @@ const AuditKept = 500_000
 // CreateStreams makes the CA's streams what this release needs. With replicas 0 it keeps three copies on a cluster, and
 // one otherwise.
 func (c *Conn) CreateStreams(ctx context.Context, replicas int) error {
-	// The last record of what is forgotten has a TTL. Each write names the one that it replaces, so a late copy is refused
-	// anyway, and NATS need remember a write's id only while its writer may send it again.
+	// The last record of what is forgotten has a TTL. Each write names the one that it replaces, so NATS need remember its
+	// id only while its writer may send it again.
 	table := func(name Stream, subject string) jetstream.StreamConfig {
 		return jetstream.StreamConfig{
 			Name: string(name), Subjects: []string{subject}, MaxMsgsPerSubject: 1, AllowMsgTTL: true, Duplicates: Patience + 2*requestTimeout,

@@ -42,7 +42,8 @@ func (k *Keeper) Client() caapi.Client {
 	if !role.IsOutside() {
 		client.Reached = k.reachedCA
 	}
-	if role.IsPerson() && role.InFleet() { // their calls take turns; hosts have loops of their own
+	// A fleet's people wait for their share of the CA's time. An admin is told of a quota at once, and hosts have their own loops.
+	if role.IsPerson() && role.InFleet() {
 		client.Patience = 30 * time.Second
 	}
 	return client

@@ -161,3 +161,21 @@ func TestAGatewayThatComesOrGoesAffectsOnlyItsOwnMinions(t *testing.T) {
 		})
 	}
 }
+
+func TestASightingIsUnchangedWhenMostOthersAreForgotten(t *testing.T) {
+	var p table
+	p.connect("g", bus.Connection{Instance: "i", Address: "192.0.2.1"})
+	before := p.Of(web).Connection
+	var others []identity.Name
+	for i := range 2000 {
+		sighting := bus.Encode(bus.Sighting{Boot: "g1", Connections: []bus.Connection{{}}})
+		stored := bus.Stored{Subject: bus.Presence(web.Fleet, strconv.Itoa(i), "g"), Data: sighting}
+		others = append(others, p.Read(stored, func(identity.Name) bool { return true }))
+	}
+	for _, name := range others {
+		p.Forget(name)
+	}
+	if m := p.Of(web); m.Gateway != "g" || m.Connection != before {
+		t.Errorf("web is %+v, want %+v", m, before)
+	}
+}

@@ -15,6 +15,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/saltgate/saltgate/internal/base/pack"
+	"github.com/saltgate/saltgate/internal/base/shrink"
 	"github.com/saltgate/saltgate/internal/base/statedir"
 	"github.com/saltgate/saltgate/internal/protocol/record"
 )
@@ -40,14 +41,14 @@ type Archive struct {
 	stored int        // records in the file
 
 	mu       sync.Mutex
-	versions map[string]uint64
+	versions shrink.Map[string, uint64]
 	unsaved  map[string][]byte
 	isStale  bool // the file must be written anew, as when it ends in a part of a record
 }
 
 // OpenArchive reads the one in dir. What follows a damaged record is lost, and NATS has it.
 func OpenArchive(dir string) *Archive {
-	a := &Archive{path: filepath.Join(dir, archiveFile), versions: map[string]uint64{}, unsaved: map[string][]byte{}}
+	a := &Archive{path: filepath.Join(dir, archiveFile), unsaved: map[string][]byte{}}
 	err := a.each(func(data []byte) error {
 		a.stored++
 		a.note(record.Peek(data))
@@ -59,12 +60,12 @@ func OpenArchive(dir string) *Archive {
 
 // note reports whether a record is news.
 func (a *Archive) note(head record.Head) bool {
-	if head.Version <= a.versions[head.Key] {
+	if head.Version <= a.versions.Get(head.Key) {
 		return false
 	}
-	a.versions[head.Key] = head.Version
+	a.versions.Put(head.Key, head.Version)
 	if head.Gone {
-		delete(a.versions, head.Key)
+		a.versions.Delete(head.Key, shrink.Same)
 	}
 	return true
 }
@@ -73,7 +74,7 @@ func (a *Archive) note(head record.Head) bool {
 func (a *Archive) version(key string) uint64 {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.versions[key]
+	return a.versions.Get(key)
 }
 
 // add takes a record that has been verified.
@@ -94,9 +95,9 @@ func (a *Archive) add(data []byte) {
 func (a *Archive) sweep(stored map[string]bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for key, version := range a.versions {
+	for key, version := range a.versions.All() {
 		if !stored[key] && time.Since(record.TimeOf(version)) > keepMissing {
-			delete(a.versions, key)
+			a.versions.Delete(key, shrink.Same)
 			a.isStale = true
 		}
 	}
@@ -133,7 +134,7 @@ func (a *Archive) each(visit func(data []byte) error) error {
 // eachCurrent passes over the records that have been replaced. The caller holds file.
 func (a *Archive) eachCurrent(visit func(head record.Head, data []byte)) {
 	a.mu.Lock()
-	versions, unsaved := maps.Clone(a.versions), maps.Clone(a.unsaved)
+	versions, unsaved := maps.Collect(a.versions.All()), maps.Clone(a.unsaved)
 	a.mu.Unlock()
 	visitCurrent := func(data []byte) error {
 		if head := record.Peek(data); head.Version > 0 && head.Version == versions[head.Key] {
@@ -166,7 +167,7 @@ func (a *Archive) Save() error {
 	defer a.file.Unlock()
 	a.mu.Lock()
 	saving := maps.Clone(a.unsaved)
-	needsRewrite := a.isStale || a.stored+len(saving) > 2*len(a.versions)+slack
+	needsRewrite := a.isStale || a.stored+len(saving) > 2*a.versions.Len()+slack
 	a.isStale = false
 	a.mu.Unlock()
 

@@ -51,7 +51,7 @@ type fleetSummary struct {
 	minions int // that are not revoked
 	active  Count
 	lastCut uint64
-	cut     map[identity.Name]bool // the members of which a key has lost its standing
+	cut     shrink.Map[identity.Name, struct{}] // the members of which a key has lost its standing
 }
 
 // Count is of a fleet's members.
@@ -267,11 +267,8 @@ func (r *Roster) put(old record.Member, rec record.Record[record.Member]) {
 	if old.State == "" {
 		summary.members++
 	}
-	if summary.cut == nil {
-		summary.cut = map[identity.Name]bool{}
-	}
 	if rec.Value.Cuts > 0 {
-		summary.cut[name] = true
+		summary.cut.Put(name, struct{}{})
 	}
 	summary.minions += places(rec.Value) - places(old)
 	summary.active.add(old, -1)
@@ -291,7 +288,7 @@ func (r *Roster) forget(name identity.Name) {
 	summary.members--
 	summary.minions -= places(old)
 	summary.active.add(old, -1)
-	delete(summary.cut, name)
+	summary.cut.Delete(name, shrink.Same)
 	r.members.Delete(name, cloneEntry)
 	delete(r.parts, name)
 	r.fleets[name.Fleet] = summary
@@ -442,7 +439,8 @@ func (r *Roster) Cuts(fleet string, at time.Time) []byte {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	sum := sha256.New()
-	for _, name := range slices.SortedFunc(maps.Keys(r.fleets[fleet].cut), identity.Name.Compare) {
+	summary := r.fleets[fleet]
+	for _, name := range slices.SortedFunc(summary.cut.Keys(), identity.Name.Compare) {
 		m := r.members.Get(name).member(name)
 		if m.LastCut.After(at) {
 			m.Cuts--

@@ -2,7 +2,9 @@ package roster_test
 
 import (
 	"bytes"
+	"fmt"
 	"log/slog"
+	"reflect"
 	"slices"
 	"testing"
 	"time"
@@ -151,5 +153,43 @@ func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestThoseThatRemainAreUnchangedWhenMostAreForgotten(t *testing.T) {
+	const all, remaining = 2200, 20
+	ca := testca.New(t)
+	churned, fresh := roster.New(ca.Trust), roster.New(ca.Trust)
+	churned.IsGivenVerified = true
+	apply := func(r *roster.Roster, i int, version uint64, isGone bool) {
+		name := identity.NewName(identity.Minion, "a", fmt.Sprint("web", i))
+		m := record.Member{Name: name, Key: seal.PublicKey(fmt.Sprint("key", i)), State: record.Active}
+		if i%2 == 0 {
+			m.Cuts = 1
+		}
+		rec := record.Record[record.Member]{Key: record.MemberKey(name), Version: version, Value: m, Gone: isGone}
+		data, err := rec.Sign(ca.Signer)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := r.Apply(rec.Key, data); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for i := range all {
+		apply(churned, i, 1, false)
+	}
+	for i := remaining; i < all; i++ {
+		apply(churned, i, 2, true)
+	}
+	for i := range remaining {
+		apply(fresh, i, 1, false)
+	}
+	got, want := churned.Select(identity.Name{}), fresh.Select(identity.Name{})
+	if len(want) != remaining || !reflect.DeepEqual(got, want) {
+		t.Errorf("the roster has %+v, want %+v", got, want)
+	}
+	if now := time.Now(); !bytes.Equal(churned.Cuts("a", now), fresh.Cuts("a", now)) {
+		t.Error("the two rosters disagree on who was cut off")
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"sync/atomic"
 	"time"
 
@@ -62,38 +63,49 @@ func (s *Service) Purge(ctx context.Context, c *api.Call, req caapi.PurgeRequest
 	return purged, err
 }
 
-func (s *Service) forget(ctx context.Context, req caapi.PurgeRequest, grace time.Duration) (purged caapi.Purged, err error) {
-	var due []record.Member
-	isAll := true // of those that are due
-	for m := range s.Store.Roster.Each(req.Selector) {
-		var expires time.Time
-		switch {
-		case m.State == record.Revoked && m.Exit != "":
-			expires = s.lastExpiry(m).Add(grace)
-		case m.State == record.Revoked && req.Revoked, m.Suspension == record.Deleted:
-			expires = s.lastExpiry(m).Add(s.Grace) // until then, a restore that lacked its entry would let it renew
-		default:
-			continue
-		}
-		if time.Now().After(expires) {
-			isAll = isAll && len(due) < maxAtOnce
-			if isAll {
-				due = append(due, m)
-			}
-			continue
-		}
-		purged.Kept++
-		if expires.After(purged.KeptUntil) {
-			purged.KeptUntil = expires
-		}
-	}
-	purged.Forgotten, err = s.forgetMembers(ctx, due)
-	if isAll {
+func (s *Service) forget(ctx context.Context, req caapi.PurgeRequest, grace time.Duration) (caapi.Purged, error) {
+	found := s.choose(s.Store.Roster.Each(req.Selector), req.Revoked, grace)
+	forgotten, err := s.forgetMembers(ctx, found.due)
+	if !found.hasMore {
 		for _, forgetOwn := range s.Others {
 			err = errors.Join(err, forgetOwn(ctx, grace))
 		}
 	}
-	return purged, err
+	return caapi.Purged{Forgotten: forgotten, Kept: found.kept, KeptUntil: found.keptUntil}, err
+}
+
+// choice divides the members that are gone into those to forget now, and those to keep for a while.
+type choice struct {
+	due       []record.Member // at most maxAtOnce
+	hasMore   bool            // that are due
+	kept      int
+	keptUntil time.Time
+}
+
+func (s *Service) choose(all iter.Seq[record.Member], withRevoked bool, grace time.Duration) (c choice) {
+	for m := range all {
+		var expires time.Time
+		switch {
+		case m.State == record.Revoked && m.Exit != "":
+			expires = s.lastExpiry(m).Add(grace)
+		case m.State == record.Revoked && withRevoked, m.Suspension == record.Deleted:
+			expires = s.lastExpiry(m).Add(s.Grace) // until then, a restore that lacked its entry would let it renew
+		default:
+			continue
+		}
+		switch {
+		case !time.Now().After(expires):
+			c.kept++
+			if expires.After(c.keptUntil) {
+				c.keptUntil = expires
+			}
+		case len(c.due) < maxAtOnce:
+			c.due = append(c.due, m)
+		default:
+			c.hasMore = true
+		}
+	}
+	return c
 }
 
 // lastExpiry is when every certificate of a member that is cut off has expired.

@@ -12,6 +12,8 @@ import (
 
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
+	"github.com/saltgate/saltgate/internal/protocol/testca"
+	"github.com/saltgate/saltgate/internal/shared/enrol"
 )
 
 func TestRenewalComesWhenDueAndKeepsTheKey(t *testing.T) {
@@ -78,5 +80,19 @@ func TestAServiceWithNoLoginOfItsCertificateRenewsAtOnce(t *testing.T) {
 	}
 	if got, asked := k.Current().Login, len(a.keys()); got != "granted" || asked != 2 {
 		t.Errorf("it has the login %q, and has asked %d times", got, asked)
+	}
+}
+
+func TestOnlyAFleetsPeopleWaitForTheirShareOfTheCA(t *testing.T) {
+	a := newAuthority(t)
+	for role, waits := range map[identity.Role]bool{
+		identity.Operator: true, identity.Viewer: true, identity.Admin: false, identity.Minion: false, identity.Bridge: false,
+	} {
+		dir := testca.Save(t, a.Issue(t, identity.NewName(role, "", "one")).WithLogin("first"))
+		k, err := enrol.Service{Dir: dir, Role: role, CA: a.addresses.CA, Log: quiet}.Open(t.Context())
+		check(t, err)
+		if patience := k.Client().Patience; (patience > 0) != waits {
+			t.Errorf("%s tries again for %s", role.WithArticle(), patience)
+		}
 	}
 }

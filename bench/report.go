@@ -46,7 +46,8 @@ func (r results) write(docs string) error {
 		return err
 	}
 	for name, text := range map[string]string{
-		"results": fmt.Sprintf("On %s, with Salt %s:\n\n%s", r.Machine, r.Salt, table(r.checks())), "sizing": r.sizing(),
+		"results": fmt.Sprintf("On %s, with Salt %s:\n\n%s", r.Machine, r.Salt, table(r.checks())) + r.million(),
+		"sizing":  r.sizing(),
 	} {
 		begin, end := "<!-- "+name+" -->\n", "<!-- end of "+name+" -->"
 		before, rest, found := strings.Cut(string(page), begin)
@@ -60,6 +61,16 @@ func (r results) write(docs string) error {
 	put := func(name string, data []byte) error { return statedir.Write(filepath.Join(docs, name), data, 0o644) }
 	return errors.Join(
 		err, put(figuresFile, append(figures, '\n')), put("performance.md", page), put("performance.svg", []byte(chart(r.checks()))),
+	)
+}
+
+// million gives the figures of that group which have no target.
+func (r results) million() string {
+	f := func(name string) string { return number(r.figure("million: " + name)) }
+	return fmt.Sprintf(
+		"\nWith a roster and a presence of a million, the CA takes %s MiB and %s of a core while idle, each NATS node %s MiB, and\n"+
+			"`saltgate status` %s s.\n",
+		f("CA MiB"), f("idle cores of the CA"), f("MiB of a NATS node"), f("s for status"),
 	)
 }
 

@@ -41,6 +41,26 @@ func (e *edge) spread() (started []*lab.Gateway, all []*clients, stop func()) {
 	}
 }
 
+// timePing returns the seconds until the last return has come. The first release may drop its shims in a large ping
+// and lose returns. It is then timed by those that came, which is in its favour.
+func (e *edge) timePing(minions int) (jid string, seconds float64) {
+	began := time.Now()
+	jid = e.publish("*", "test.ping")
+	came, last := 0, began
+	e.until("all have returned", minions, func() int {
+		count := e.sink.returns(jid, nil)
+		if count > came {
+			came, last = count, time.Now()
+		}
+		if e.isReleased && time.Since(last) > time.Minute {
+			fmt.Println("the first release has lost", minions-came, "returns")
+			return minions
+		}
+		return came
+	})
+	return jid, last.Sub(began).Seconds()
+}
+
 // pingAll measures a ping of the whole roster, and the centre after it.
 func (e *edge) pingAll(name string) {
 	pids, share := []int{e.lab.Centre.PID(), e.master.Bridge.PID()}, len(e.creds)/gateways
@@ -56,12 +76,7 @@ func (e *edge) pingAll(name string) {
 	ping := func() (seconds float64) {
 		e.calm(0.25, e.centreCPU)
 		var jid string
-		e.shares(parts, spent, func() {
-			seconds = cost(wall, func() {
-				jid = e.publish("*", "test.ping")
-				e.until("all have returned", gateways*share, func() int { return e.sink.returns(jid, nil) })
-			})
-		})
+		e.shares(parts, spent, func() { jid, seconds = e.timePing(gateways * share) })
 		e.calm(0.25, e.centreCPU)
 		e.sink.returns(jid, &repeats)
 		return seconds

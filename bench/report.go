@@ -46,7 +46,7 @@ func (r results) write(docs string) error {
 		return err
 	}
 	for name, text := range map[string]string{
-		"results": fmt.Sprintf("On %s, with Salt %s:\n\n%s", r.Machine, r.Salt, table(r.checks())) + r.million(),
+		"results": fmt.Sprintf("On %s, with Salt %s:\n\n%s", r.Machine, r.Salt, table(r.checks())) + r.untargeted(),
 		"sizing":  r.sizing(),
 	} {
 		begin, end := "<!-- "+name+" -->\n", "<!-- end of "+name+" -->"
@@ -64,13 +64,16 @@ func (r results) write(docs string) error {
 	)
 }
 
-// million gives the figures of that group which have no target.
-func (r results) million() string {
-	f := func(name string) string { return number(r.figure("million: " + name)) }
+// untargeted gives the figures that have no target.
+func (r results) untargeted() string {
+	f := func(name string) string { return number(r.figure(name)) }
 	return fmt.Sprintf(
-		"\nWith a roster and a presence of a million, the CA takes %s MiB and %s of a core while idle, each NATS node %s MiB, and\n"+
+		"\nThe first ping of 60,000 through a new bridge takes %s s, and released's %s s. "+
+			"Each shim opens its session with that return.\n"+
+			"With a roster and a presence of a million, the CA takes %s MiB and %s of a core while idle, each NATS node %s MiB, and\n"+
 			"`saltgate status` %s s.\n",
-		f("CA MiB"), f("idle cores of the CA"), f("MiB of a NATS node"), f("s for status"),
+		f("large: s to ping first"), f("released large: s to ping first"),
+		f("million: CA MiB"), f("million: idle cores of the CA"), f("million: MiB of a NATS node"), f("million: s for status"),
 	)
 }
 

@@ -60,22 +60,39 @@ func (s site) batched() bool {
 	return err == nil
 }
 
+// checkSaltShowsAll checks that Salt's own commands show every minion's return.
+func (s site) checkSaltShowsAll(t *testing.T, jid string) {
+	t.Helper()
+	if out := s.master.Try("salt-run", "jobs.lookup_jid", jid).Out; strings.Count(out, "true") != minions {
+		t.Errorf("the job cache has %.500s", out)
+	}
+	if got := s.master.Command("*", "test.ping"); len(got) != minions {
+		t.Errorf("`salt` printed %d returns", len(got))
+	}
+}
+
 func TestWaitingReturnsAreBatched(t *testing.T) {
-	l := labtest.New(t)
-	s := newSite(t, l, minions, "")
+	// Only a master with a job cache of its own is sent batches.
+	const ownJobCache = "master_job_cache: multi_returner\nmulti_returner: [local_cache]\n"
+	s := newSite(t, labtest.New(t), minions, ownJobCache)
 	s.pingAll(t)
 	jid := s.pingAll(t)
 	if log := s.master.Bridge.Log(); !s.batched() || strings.Contains(log, "not batched") {
 		t.Errorf("no batch was taken: %s", log)
 	}
 	if s.Real {
-		if out := s.master.Try("salt-run", "jobs.lookup_jid", jid).Out; strings.Count(out, "true") != minions {
-			t.Errorf("the job cache has %.500s", out)
-		}
-		if got := s.master.Command("*", "test.ping"); len(got) != minions {
-			t.Errorf("`salt` printed %d returns", len(got))
-		}
+		s.checkSaltShowsAll(t, jid)
 	}
+}
+
+func TestAMasterWithTheFleetsHistoryNeedsNoBatch(t *testing.T) {
+	s := newSite(t, labtest.NewReal(t), minions, "")
+	s.pingAll(t)
+	jid := s.pingAll(t)
+	if s.batched() {
+		t.Error("there was a batch")
+	}
+	s.checkSaltShowsAll(t, jid)
 }
 
 func TestAMasterThatIgnoresABatchGetsEachReturnAlone(t *testing.T) {

@@ -13,6 +13,9 @@ import (
 
 // publishMissed queues a job that comes from its note, or reports it. After an error it must be tried again.
 func (p *Publisher) publishMissed(ctx context.Context, job job, issued time.Time) error {
+	// That job is the oldest, and its note is among the missed ones.
+	err := fault.WithHint(p.finishOutgoing(ctx), "see `saltgate jobs`")
+	p.Store.Tally.NoteError(ctx, "the last job of the bridge before may not be queued", err)
 	if guard.CheckJID(job.jid()) != nil {
 		return nil
 	}
@@ -27,8 +30,8 @@ func (p *Publisher) publishMissed(ctx context.Context, job job, issued time.Time
 	if len(expected.minions) == 0 { // it is for minions that connect directly
 		return nil
 	}
-	isListed, err := p.Store.lists(ctx, job)
-	if err != nil || isListed { // an earlier run of the bridge may have queued it
+	isListed, err := p.Store.has(ctx, bus.JobEntry, job.jid(), func(entry bus.LedgerEntry) bool { return entry.Accepted == job.note.name })
+	if err != nil || isListed { // an earlier run of the bridge has dealt with it
 		return err
 	}
 	if err := p.Targets.record(ctx, expected); err != nil {
@@ -51,15 +54,4 @@ func (p *Publisher) publishMissed(ctx context.Context, job job, issued time.Time
 	}
 	p.Unsent(job.jid(), expected.minions)
 	return nil
-}
-
-// lists reports whether the ledger has an entry that was made for the job's note.
-func (s Store) lists(ctx context.Context, job job) (isListed bool, err error) {
-	look := func(m bus.Stored) {
-		entry, err := bus.Decode[bus.LedgerEntry](m.Data)
-		isListed = isListed || err == nil && entry.Accepted == job.note.name
-	}
-	filter := bus.Ledger(s.Fleet, bus.JobEntry, job.jid())
-	err = s.Conn.Scan(ctx, bus.Reader{Stream: bus.LedgerStream.Of(s.Fleet), Filter: filter, Each: look})
-	return isListed, err
 }

@@ -111,6 +111,10 @@ func (p *Publisher) publish(ctx context.Context, job job, issued time.Time) erro
 	if time.Now().After(head.Expires) {
 		return fault.New("run it again", "the bridge was held up for longer than the job's expiry of %s", manifest.JobExpiry)
 	}
+	if job.note != nil {
+		p.keepOutgoing(ctx, bus.JobMessage{Job: &sealed, Target: hint})
+		defer p.dropOutgoing(ctx)
+	}
 	ctx, stop := context.WithDeadline(ctx, head.Expires)
 	defer stop()
 	if err := p.Store.list(ctx, head, hint, job); err != nil { // first, so that no job runs without being in the ledger
@@ -127,9 +131,13 @@ func (p *Publisher) publish(ctx context.Context, job job, issued time.Time) erro
 	if err != nil {
 		return err
 	}
+	p.noteQueued(head)
+	return nil
+}
+
+func (p *Publisher) noteQueued(head message.JobHead) {
 	p.Queued(head.JID)
 	p.Log.Info("job queued", "jid", head.JID, "expires", head.Expires)
-	return nil
 }
 
 // refuse reports a job that is over a quota, and so is done with it.

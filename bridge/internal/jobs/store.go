@@ -41,6 +41,16 @@ func (s Store) list(ctx context.Context, head message.JobHead, hint target.Hint,
 	return errors.Join(s.record(ctx, bus.JobEntry, head.JID, entry), writes.Wait())
 }
 
+// has reports whether the ledger has a matching entry of that kind for a jid.
+func (s Store) has(ctx context.Context, kind bus.LedgerKind, jid string, matches func(bus.LedgerEntry) bool) (found bool, err error) {
+	look := func(m bus.Stored) {
+		entry, err := bus.Decode[bus.LedgerEntry](m.Data)
+		found = found || err == nil && matches(entry)
+	}
+	err = s.Conn.Scan(ctx, bus.Reader{Stream: bus.LedgerStream.Of(s.Fleet), Filter: bus.Ledger(s.Fleet, kind, jid), Each: look})
+	return found, err
+}
+
 // queue tries until ctx ends. After bus.ErrFull no minion gets the job.
 func (s Store) queue(ctx context.Context, head message.JobHead, sealed wire.Job, hint target.Hint) error {
 	if len(sealed.Body) > maxInline {

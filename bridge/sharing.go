@@ -29,6 +29,7 @@ type sharing struct {
 	receiver *events.Receiver
 	order    *events.Order
 	running  *running.Tracker
+	secrets  *state.Secrets
 	link     *link.Server
 }
 
@@ -52,7 +53,7 @@ func (b *bridge) startSharing() *sharing {
 	s.running = &running.Tracker{
 		Features: b.bus.Features, IsConnected: b.roster.IsPresent, List: s.history.StoreStart, StateRuns: b.Finish,
 	}
-	secrets := &state.Secrets{Store: s.store}
+	s.secrets = &state.Secrets{Store: s.store}
 	once := state.Once{
 		Store: s.store, MasterStarted: func() time.Time { return b.master.Config().Started() },
 		IsReplaced: func() bool { return b.isLeaving.Load() && b.hasSuccessor() },
@@ -61,7 +62,7 @@ func (b *bridge) startSharing() *sharing {
 		SockDir: func() string { return b.master.Config().SockDir }, AwaitMaster: b.keyDir.AwaitMaster, Tally: b.tally,
 		Handlers: map[string]link.Handler{
 			"store": s.history.Store, "read": s.history.Read,
-			"get": secrets.Get, "set": secrets.Set, "drop": secrets.Drop, "once": once.Serve,
+			"get": s.secrets.Get, "set": s.secrets.Set, "drop": s.secrets.Drop, "once": once.Serve,
 		},
 	}
 	catchUp := func(ctx context.Context) {
@@ -87,6 +88,7 @@ func (s *sharing) takeEvent(event salt.Event) (isOwn bool) {
 // share uses whichever modules the master has, for as long as the bridge hears it. A master without them is ready too.
 func (b *bridge) share(ctx context.Context, s *sharing) {
 	defer b.bus.Close()
+	defer s.secrets.MasterHasOwnTokens.Store(false)
 	defer b.health.Set(health.Sharing, health.ErrStarting)
 	if err := b.health.AwaitUp(ctx); err != nil {
 		return
@@ -106,6 +108,7 @@ func (b *bridge) share(ctx context.Context, s *sharing) {
 func (b *bridge) openBus(ctx context.Context, s *sharing) error {
 	extension := b.extension()
 	if !extension.MayHaveFleetModules() {
+		s.secrets.MasterHasOwnTokens.Store(true)
 		return nil
 	}
 	answer, err := b.wheel(ctx, "saltgate.features", salt.Map{{Key: "module_dir", Value: salt.Str(extension.FleetDir())}})
@@ -113,8 +116,12 @@ func (b *bridge) openBus(ctx context.Context, s *sharing) error {
 		return err
 	}
 	features, err := pack.Decode[master.Features](answer)
-	if err != nil || !features.SharesHistory && !features.TakesCopies {
+	if err != nil {
 		return err
+	}
+	s.secrets.MasterHasOwnTokens.Store(features.HasOwnTokens)
+	if !features.SharesHistory && !features.TakesCopies {
+		return nil
 	}
 	if err := s.receiver.Begin(ctx, extension.Started()); err != nil {
 		return err

@@ -39,6 +39,7 @@ type Features struct {
 	CountsFrames  bool    `msgpack:"counts_frames"` // it is likely to want a length before each event
 	MaxEventSize  int     `msgpack:"max_event_size"`
 	SharesHistory bool    `msgpack:"shares_history"`
+	HasOwnTokens  bool    `msgpack:"has_own_tokens"` // it does not look for tokens in the fleet's store
 	KeepSeconds   int64   `msgpack:"keep_seconds"`
 	StoresRunners bool    `msgpack:"stores_runners"`
 	TakesCopies   bool    `msgpack:"takes_copies"`

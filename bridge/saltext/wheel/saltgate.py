@@ -56,6 +56,7 @@ def features(module_dir: str) -> Dict[str, Any]:
         "counts_frames": _BANK_PER_KIND or salt.transport.frame.frame_msg_ipc(b"", raw_body=True).startswith(b"\0"),
         "max_event_size": __opts__["max_event_size"],
         "shares_history": has_modules and __opts__["master_job_cache"] == "saltgate",
+        "has_own_tokens": "saltgate" not in (__opts__["eauth_tokens"], __opts__.get("eauth_tokens.cache_driver")),
         "keep_seconds": int(salt.utils.job.get_keep_jobs_seconds(__opts__)),
         "stores_runners": bool(__opts__["runner_returns"]),
         "takes_copies": has_modules and (not __opts__["event_return"] or __opts__["event_return"] == "saltgate_events"),

@@ -1,0 +1,90 @@
+package onesalt
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/saltgate/saltgate/e2e/lab"
+	"github.com/saltgate/saltgate/e2e/lab/labtest"
+	"github.com/saltgate/saltgate/internal/shared/admin"
+)
+
+// strand kills the bridge once a job is in the ledger, and before that is queued. The job adds a line to a file.
+func (p *pair) strand(file string) (jid string) {
+	p.Helper()
+	metrics := strings.Replace(p.readyURL(p.a), "/readyz", "/metrics", 1)
+	p.Centre.Signal(syscall.SIGSTOP)
+	jid = p.a.Async("web1", "cmd.run", "echo ran >> "+file)
+	p.comesToHave("the bridge's backlog", "saltgate_bridge_jobs_waiting 1", func() string { return p.Fetch(metrics) })
+	p.a.Bridge.Signal(syscall.SIGSTOP) // NATS may drop what a dead client has sent
+	p.Centre.Signal(syscall.SIGCONT)
+	p.comesToHave("the ledger", jid, func() string { return p.TryAdmin("jobs", "--json").Out })
+	p.a.Bridge.Kill()
+	return jid
+}
+
+// recoverBridge returns once the bridge is back, and the minion has been through all earlier jobs.
+func (p *pair) recoverBridge() {
+	p.Helper()
+	p.restartBridge(p.a)
+	p.Settle()
+	p.a.AwaitPing(p.web1)
+}
+
+func TestABridgeDiesBetweenListingAJobAndQueuingIt(t *testing.T) {
+	labtest.NeedLong(t)
+	p := newPair(t, "rest_cherrypy")
+	p.Admin("ca", "fleet", labtest.Fleet, "--job-expiry", "5m")
+	p.Step("the job runs once", func() {
+		jid := p.strand(p.Path("stranded"))
+		p.recoverBridge()
+		p.awaitResult(p.b, jid, "web1")
+		p.Want("the runs", labtest.Read(p.Path("stranded")), "ran")
+	})
+	p.Step("a job that has been queued as well does not run again", func() {
+		own := filepath.Join(p.a.Dir, "cache", "saltgate")
+		jid := p.strand(p.Path("twice"))
+		p.Run("cp", "-a", own, p.Path("left"))
+		p.recoverBridge()
+		p.awaitResult(p.b, jid, "web1")
+		p.a.Bridge.Kill()
+		p.Run("cp", "-aT", p.Path("left"), own)
+		p.recoverBridge()
+		p.Want("the runs", labtest.Read(p.Path("twice")), "ran")
+	})
+	p.Step("a job that is cancelled meanwhile does not run", func() {
+		jid := p.strand(p.Path("cancelled"))
+		p.Admin("jobs", "cancel", jid)
+		p.recoverBridge()
+		if _, err := os.Stat(p.Path("cancelled")); err == nil {
+			p.Errorf("it has run")
+		}
+	})
+}
+
+func TestALoginWorksBeforeTheMasterIsRestarted(t *testing.T) {
+	labtest.NeedLong(t)
+	p := newPair(t, "rest_tornado") // it makes tokens by itself, where rest_cherrypy asks the master
+	p.Run(p.Saltgate, "master", "remove", "--master-config", p.b.Dir)
+	p.apis[p.b].Stop()
+	p.restartMaster(p.b)
+
+	// The bridge now meets a stock master that is running, and salt-api is restarted first.
+	p.Check(os.Remove(filepath.Join(p.b.Dir, "pki", "saltgate-removed")))
+	p.b.AwaitBridge("asking for a restart", func(b admin.Bridge) bool { return strings.Contains(b.Notice, "restart salt-master") })
+	p.apis[p.b].Start()
+	p.Until("salt-api answers", func() error {
+		return lab.Unless(lab.Get(p.urlOf(p.b)+"/login") != 0, "it does not")
+	})
+	early := p.login(p.urlOf(p.b))
+	echo := lowstate("local", "web1", "test.echo", "admitted")
+	p.WantIn("a call before the master's restart", p.must(early.call("/", echo)), `"web1":"admitted"`)
+
+	p.restartMaster(p.b)
+	p.WantIn("a call after it", p.must(early.call("/", echo)), `"web1":"admitted"`)
+	late := p.login(p.urlOf(p.b))
+	p.WantIn("a new login, on the other master", p.must(client{p.urlOf(p.a), late.token}.call("/", echo)), `"web1":"admitted"`)
+}

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/saltgate/saltgate/internal/base/fault"
@@ -28,7 +29,11 @@ type jobLog struct {
 	entries []*job
 	places  map[message.JobID]uint64
 	memory  *share.Pool // of all fleets
+	// early has the latest cancellations of unknown jobs. A job is listed before it is queued, so one may come ahead of it.
+	early []message.JobID
 }
+
+const maxEarlyCancellations = 256
 
 type job struct {
 	id              message.JobID
@@ -37,6 +42,11 @@ type job struct {
 	target          target.Hint
 	issued, expires time.Time
 	cancelled       bool // frame is then the cancellation
+}
+
+func (j *job) cancel() {
+	j.cancelled = true
+	j.frame = wire.Frame{Cancel: j.id[:]}.Encode()
 }
 
 // after returns where a shim resumes. An unknown cursor costs only repeats.
@@ -142,6 +152,9 @@ func (f *fleet) append(j *job) (sessions []*session, added bool, err error) {
 	if l.places == nil {
 		l.places = map[message.JobID]uint64{}
 	}
+	if slices.Contains(l.early, j.id) {
+		j.cancel()
+	}
 	sessions = f.matchingLocked(j.target)
 	for _, s := range sessions {
 		if s.sent.allJobs {
@@ -157,12 +170,16 @@ func (f *fleet) cancel(id message.JobID) {
 	frame := wire.Frame{Cancel: id[:]}
 	f.mu.Lock()
 	place, known := f.log.places[id]
+	if !known {
+		f.log.early = append(f.log.early, id)
+		f.log.early = f.log.early[max(0, len(f.log.early)-maxEarlyCancellations):]
+	}
 	if !known || f.log.entries[place-f.log.first].cancelled {
 		f.mu.Unlock()
 		return
 	}
 	j := f.log.entries[place-f.log.first]
-	j.cancelled, j.frame = true, frame.Encode()
+	j.cancel()
 	hint := j.target
 	f.mu.Unlock()
 	for _, s := range f.matching(hint) {

@@ -8,6 +8,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/share"
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/salt/target"
 )
 
@@ -95,5 +96,22 @@ func TestOneFleetsJobsLeaveMemoryForAnother(t *testing.T) {
 	second.dropExpiredJobs()
 	if memory.Taken() != 0 {
 		t.Errorf("expired jobs still take %d bytes", memory.Taken())
+	}
+}
+
+func TestACancellationThatComesBeforeItsJobHolds(t *testing.T) {
+	f := newFleet(identity.DefaultFleet, nil, &share.Pool{Size: maxLogBytes})
+	cancelled, other := &job{id: message.JobID{1}, frame: []byte("job")}, &job{id: message.JobID{2}, frame: []byte("job")}
+	f.cancel(cancelled.id)
+	for _, j := range []*job{cancelled, other} {
+		if _, _, err := f.append(j); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if string(cancelled.frame) != string(wire.Frame{Cancel: cancelled.id[:]}.Encode()) {
+		t.Errorf("shims are sent %q for the cancelled job", cancelled.frame)
+	}
+	if string(other.frame) != "job" {
+		t.Errorf("shims are sent %q for the other job", other.frame)
 	}
 }

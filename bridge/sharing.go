@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/saltgate/saltgate/bridge/internal/events"
@@ -29,8 +30,9 @@ type sharing struct {
 	receiver *events.Receiver
 	order    *events.Order
 	running  *running.Tracker
-	secrets  *state.Secrets
 	link     *link.Server
+
+	saysOwnTokens atomic.Bool // the running master has said that it does not use the fleet's tokens
 }
 
 // startSharing serves the master's modules.
@@ -53,7 +55,7 @@ func (b *bridge) startSharing() *sharing {
 	s.running = &running.Tracker{
 		Features: b.bus.Features, IsConnected: b.roster.IsPresent, List: s.history.StoreStart, StateRuns: b.Finish,
 	}
-	s.secrets = &state.Secrets{Store: s.store}
+	secrets := &state.Secrets{Store: s.store, MasterHasOwnTokens: func() bool { return s.saysOwnTokens.Load() || b.predatesModules() }}
 	once := state.Once{
 		Store: s.store, MasterStarted: func() time.Time { return b.master.Config().Started() },
 		IsReplaced: func() bool { return b.isLeaving.Load() && b.hasSuccessor() },
@@ -62,7 +64,7 @@ func (b *bridge) startSharing() *sharing {
 		SockDir: func() string { return b.master.Config().SockDir }, AwaitMaster: b.keyDir.AwaitMaster, Tally: b.tally,
 		Handlers: map[string]link.Handler{
 			"store": s.history.Store, "read": s.history.Read,
-			"get": s.secrets.Get, "set": s.secrets.Set, "drop": s.secrets.Drop, "once": once.Serve,
+			"get": secrets.Get, "set": secrets.Set, "drop": secrets.Drop, "once": once.Serve,
 		},
 	}
 	catchUp := func(ctx context.Context) {
@@ -70,6 +72,12 @@ func (b *bridge) startSharing() *sharing {
 	}
 	b.tasks.Go(s.direct.Run, s.sender.Run, s.order.Run, s.running.Run, s.link.Run, catchUp)
 	return s
+}
+
+// predatesModules reports whether the running master is older than both the modules and the settings that turn them on.
+func (b *bridge) predatesModules() bool {
+	extension := b.extension()
+	return extension.NeedsRestart() && !extension.MayHaveFleetModules()
 }
 
 func (b *bridge) hearsEvents() bool { return b.health.Passes(health.Events) }
@@ -88,7 +96,7 @@ func (s *sharing) takeEvent(event salt.Event) (isOwn bool) {
 // share uses whichever modules the master has, for as long as the bridge hears it. A master without them is ready too.
 func (b *bridge) share(ctx context.Context, s *sharing) {
 	defer b.bus.Close()
-	defer s.secrets.MasterHasOwnTokens.Store(false)
+	defer s.saysOwnTokens.Store(false)
 	defer b.health.Set(health.Sharing, health.ErrStarting)
 	if err := b.health.AwaitUp(ctx); err != nil {
 		return
@@ -108,7 +116,6 @@ func (b *bridge) share(ctx context.Context, s *sharing) {
 func (b *bridge) openBus(ctx context.Context, s *sharing) error {
 	extension := b.extension()
 	if !extension.MayHaveFleetModules() {
-		s.secrets.MasterHasOwnTokens.Store(true)
 		return nil
 	}
 	answer, err := b.wheel(ctx, "saltgate.features", salt.Map{{Key: "module_dir", Value: salt.Str(extension.FleetDir())}})
@@ -119,7 +126,7 @@ func (b *bridge) openBus(ctx context.Context, s *sharing) error {
 	if err != nil {
 		return err
 	}
-	s.secrets.MasterHasOwnTokens.Store(features.HasOwnTokens)
+	s.saysOwnTokens.Store(features.HasOwnTokens)
 	if !features.SharesHistory && !features.TakesCopies {
 		return nil
 	}

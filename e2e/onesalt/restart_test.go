@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/saltgate/saltgate/e2e/lab"
 	"github.com/saltgate/saltgate/e2e/lab/labtest"
@@ -63,6 +64,15 @@ func TestABridgeDiesBetweenListingAJobAndQueuingIt(t *testing.T) {
 			p.Errorf("it has run")
 		}
 	})
+	p.Step("a job that expires meanwhile is named in the log", func() {
+		p.Admin("ca", "fleet", labtest.Fleet, "--job-expiry", "5s")
+		p.Settle()
+		jid := p.strand(p.Path("expired"))
+		expires := p.job(jid).Expires
+		p.Until("it has expired", func() error { return lab.Unless(time.Now().After(expires), "it expires at %s", expires) })
+		p.restartBridge(p.a)
+		p.a.Bridge.Says(`msg="job may not have been queued" jid=` + jid)
+	})
 }
 
 func TestALoginWorksBeforeTheMasterIsRestarted(t *testing.T) {
@@ -80,11 +90,12 @@ func TestALoginWorksBeforeTheMasterIsRestarted(t *testing.T) {
 		return lab.Unless(lab.Get(p.urlOf(p.b)+"/login") != 0, "it does not")
 	})
 	early := p.login(p.urlOf(p.b))
-	echo := lowstate("local", "web1", "test.echo", "admitted")
-	p.WantIn("a call before the master's restart", p.must(early.call("/", echo)), `"web1":"admitted"`)
+	// The master checks the token as it publishes. The result is left aside, as salt-api may not hear a restarted master's events.
+	ping := lowstate("local_async", "web1", "test.ping")
+	p.WantIn("a call before the master's restart", p.must(early.call("/", ping)), `"jid":`)
 
 	p.restartMaster(p.b)
-	p.WantIn("a call after it", p.must(early.call("/", echo)), `"web1":"admitted"`)
+	p.WantIn("a call after it", p.must(early.call("/", ping)), `"jid":`)
 	late := p.login(p.urlOf(p.b))
-	p.WantIn("a new login, on the other master", p.must(client{p.urlOf(p.a), late.token}.call("/", echo)), `"web1":"admitted"`)
+	p.WantIn("a new login, on the other master", p.must(client{p.urlOf(p.a), late.token}.call("/", ping)), `"jid":`)
 }

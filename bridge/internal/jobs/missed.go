@@ -13,9 +13,6 @@ import (
 
 // publishMissed queues a job that comes from its note, or reports it. After an error it must be tried again.
 func (p *Publisher) publishMissed(ctx context.Context, job job, issued time.Time) error {
-	// That job is the oldest, and its note is among the missed ones.
-	err := fault.WithHint(p.finishOutgoing(ctx), "see `saltgate jobs`")
-	p.Store.Tally.NoteError(ctx, "the last job of the bridge before may not be queued", err)
 	if guard.CheckJID(job.jid()) != nil {
 		return nil
 	}

@@ -3,11 +3,13 @@ package jobs
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"path/filepath"
 	"time"
 
 	"github.com/saltgate/saltgate/bridge/internal/masterfs"
+	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/shared/bus"
 )
@@ -35,27 +37,43 @@ func (p *Publisher) dropOutgoing(ctx context.Context) {
 }
 
 // finishOutgoing queues the job that an earlier bridge has left, if there is one.
-func (p *Publisher) finishOutgoing(ctx context.Context) error {
-	data, err := masterfs.ReadFile(p.outgoingPath())
+func (p *Publisher) finishOutgoing(ctx context.Context) {
+	if !p.Notes.MayRun() {
+		return
+	}
+	outgoing, head, err := p.readOutgoing()
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+		return
 	}
-	defer p.dropOutgoing(ctx)
+	if err == nil {
+		err = p.queueOutgoing(ctx, outgoing, head)
+	}
+	err = fault.WithHint(err, "see its verdicts with `saltgate jobs`, and run it again where it has not run")
+	p.Store.Tally.NoteError(ctx, "job may not have been queued", err, "jid", fmt.Sprintf("%.64s", head.JID))
+	p.dropOutgoing(ctx)
+}
+
+func (p *Publisher) readOutgoing() (outgoing bus.JobMessage, head message.JobHead, err error) {
+	data, err := masterfs.ReadFile(p.outgoingPath())
 	if err != nil {
-		return err
+		return outgoing, head, err
 	}
-	outgoing, err := bus.Decode[bus.JobMessage](data)
+	outgoing, err = bus.Decode[bus.JobMessage](data)
 	if err != nil || outgoing.Job == nil {
-		return errors.New("its copy is damaged")
+		return outgoing, head, errors.New("the copy that an earlier bridge has left is damaged")
 	}
-	head, err := message.PeekJob(*outgoing.Job)
-	if err != nil || time.Now().After(head.Expires) {
-		return err
+	head, err = message.PeekJob(*outgoing.Job)
+	return outgoing, head, err
+}
+
+func (p *Publisher) queueOutgoing(ctx context.Context, outgoing bus.JobMessage, head message.JobHead) error {
+	if time.Now().After(head.Expires) {
+		return errors.New("a bridge ended as it queued the job, which has expired since")
 	}
 	untilExpiry, cancel := context.WithDeadline(ctx, head.Expires)
 	defer cancel()
 	var isDue bool
-	err = p.Store.keepTrying(untilExpiry, func() (err error) {
+	err := p.Store.keepTrying(untilExpiry, func() (err error) {
 		isDue, err = p.Store.isDue(untilExpiry, head)
 		return err
 	})

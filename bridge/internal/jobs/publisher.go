@@ -55,6 +55,7 @@ func (p *Publisher) Run(ctx context.Context) {
 }
 
 func (p *Publisher) take(ctx context.Context, job job, issued time.Time) {
+	p.finishOutgoing(ctx) // first, as shims refuse a job that is older than their last
 	if job.called != nil {
 		p.Store.Tally.NoteError(ctx, "minions that seem gone were not called", p.publishCall(ctx, job, issued))
 		return

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/saltgate/saltgate/bridge/internal/link"
@@ -32,11 +31,11 @@ const (
 	nameLabel seal.Label = "name of a secret"
 )
 
-// Secrets keeps tokens and sessions. Store is set before its first use.
+// Secrets keeps tokens and sessions. Its exported fields are set before its first use.
 type Secrets struct {
 	Store sealed.Store
-	// MasterHasOwnTokens is set while the running master is known not to look for tokens here.
-	MasterHasOwnTokens atomic.Bool
+	// MasterHasOwnTokens reports whether the running master is known not to look for tokens here.
+	MasterHasOwnTokens func() bool
 
 	mu      sync.Mutex
 	trusted map[string]trusted
@@ -110,7 +109,7 @@ func (s *Secrets) Set(ctx context.Context, r link.Request, _ link.Reply) error {
 		return fmt.Errorf("a secret needs 1 byte to %d KiB of data, and a time to be kept", maxSecret>>10)
 	}
 	// A salt-api that was restarted before its master asks this. Once refused, it stores the token where the master looks.
-	if r.Kind == "token" && s.MasterHasOwnTokens.Load() {
+	if r.Kind == "token" && s.MasterHasOwnTokens() {
 		return fault.New("restart salt-master", "the running master does not use the fleet's tokens")
 	}
 	return s.set(ctx, r, r.Data, r.KeepFor())

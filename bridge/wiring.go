@@ -267,6 +267,7 @@ func (b *bridge) startJobs(jobCache *returns.JobCache, targets *jobs.Targets) *j
 			b.health.Set(health.Jobs, nil)
 		},
 		Seen: func(jid string) {
+			b.installer.CheckRemoved() // after a removal, this job's returns must go to the master's own cache
 			jobCache.Add(jid)
 			b.trials.Heard(jid)
 		},

@@ -30,6 +30,9 @@ type Installer struct {
 // IsRemoved reports whether an operator has taken the modules away. The daemon has them until its restart.
 func (i *Installer) IsRemoved() bool { return i.isRemoved.Load() }
 
+// CheckRemoved brings IsRemoved up to date, which Run does only once a second.
+func (i *Installer) CheckRemoved() { i.isRemoved.Store(i.Master().IsRemoved()) }
+
 // Notice returns what an operator should do, or "".
 func (i *Installer) Notice() string {
 	i.mu.Lock()
@@ -47,8 +50,8 @@ func (i *Installer) Run(ctx context.Context) {
 }
 
 func (i *Installer) install(ctx context.Context) {
+	i.CheckRemoved()
 	m := i.Master()
-	i.isRemoved.Store(m.IsRemoved())
 	err := errors.Join(m.Install(i.WithManage), m.CheckLoaded())
 	var notice string
 	switch {

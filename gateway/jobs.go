@@ -173,12 +173,14 @@ func (f *fleet) cancel(id message.JobID) {
 	if !known {
 		f.log.early = append(f.log.early, id)
 		f.log.early = f.log.early[max(0, len(f.log.early)-maxEarlyCancellations):]
-	}
-	if !known || f.log.entries[place-f.log.first].cancelled {
 		f.mu.Unlock()
 		return
 	}
 	j := f.log.entries[place-f.log.first]
+	if j.cancelled {
+		f.mu.Unlock()
+		return
+	}
 	j.cancel()
 	hint := j.target
 	f.mu.Unlock()

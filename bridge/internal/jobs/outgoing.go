@@ -24,7 +24,6 @@ func (p *Publisher) outgoingPath() string {
 
 // keepOutgoing does not wait for the disk, as the master's note does not either. A failure does not hold the job up.
 func (p *Publisher) keepOutgoing(ctx context.Context, outgoing bus.JobMessage) {
-	p.dropOutgoing(ctx)
 	err := masterfs.CreateFile(p.outgoingPath(), bus.Encode(outgoing), 0o600)
 	p.Store.Tally.NoteError(ctx, "copy of a job not kept", err)
 }

@@ -79,7 +79,7 @@ func (c *Conn) Tail(ctx context.Context, r Reader) {
 		return true
 	}
 	for range c.Linked.Whenever(ctx, c.IsConnected) {
-		err := c.read(ctx, r, placementTime, caughtUp)
+		err := c.read(ctx, r, maxPlacements, caughtUp)
 		if ctx.Err() != nil {
 			return
 		}
@@ -98,7 +98,7 @@ func (c *Conn) Tail(ctx context.Context, r Reader) {
 func (c *Conn) Scan(ctx context.Context, r Reader) error {
 	backoff := retry.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
 	for deadline := time.Now().Add(Patience); ; {
-		err := c.read(ctx, r, 0, func() bool { return false })
+		err := c.read(ctx, r, 1, func() bool { return false })
 		if err == nil {
 			return nil
 		}

@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"golang.org/x/time/rate"
 
 	"github.com/saltgate/saltgate/internal/base/retry"
@@ -105,11 +107,62 @@ func TestAReadersConsumerIsOnItsOwnNode(t *testing.T) {
 	for range count {
 		readers.Go(func() { own.Tail(t.Context(), bus.Reader{Stream: bus.RosterStream, Filter: bus.Roster(bus.Any)}) })
 	}
+	awaitConsumers(t, nodes[1], count)
+}
+
+func awaitConsumers(t *testing.T, node *server.Server, count int) {
+	t.Helper()
 	eventually(t, func() error {
-		info, err := nodes[1].Jsz(nil)
-		if err != nil || info.Consumers != count {
-			return errors.Join(fmt.Errorf("its node has %d consumers", info.Consumers), err)
+		info, err := node.Jsz(nil)
+		if err != nil {
+			return err
+		}
+		if info.Consumers != count {
+			return fmt.Errorf("its node has %d consumers", info.Consumers)
 		}
 		return nil
 	})
+}
+
+func TestAFarReaderMovesToItsOwnNodeAndMissesNothing(t *testing.T) {
+	t.Parallel()
+	ca := testca.New(t)
+	nodes := startCluster(t, ca)
+	writer := connect(t, ca.Issue(t, caName), nodes[0].Addr())
+	eventually(t, func() error { return writer.CreateStreams(t.Context(), 1) })
+	var own *server.Server
+	eventually(t, func() error {
+		holder := slices.IndexFunc(nodes, func(s *server.Server) bool {
+			return s.JetStreamIsStreamLeader(accounts.Main(), string(bus.PrivateStream))
+		})
+		if holder < 0 {
+			return errors.New("no node has the stream")
+		}
+		own = nodes[(holder+1)%len(nodes)]
+		return nil
+	})
+
+	reader, got := connect(t, ca.Issue(t, caName), own.Addr()), make(chan string, 16)
+	var reading sync.WaitGroup
+	t.Cleanup(reading.Wait)
+	reading.Go(func() {
+		reader.Tail(t.Context(), bus.Reader{Stream: bus.PrivateStream, Filter: "sg.ca.>", Each: func(m bus.Stored) { got <- string(m.Data) }})
+	})
+	passOn := func(text string) {
+		t.Helper()
+		check(t, writer.Store(t.Context(), "sg.ca."+text, []byte(text)))
+		select {
+		case read := <-got:
+			if read != text {
+				t.Fatalf("it read %q in place of %q", read, text)
+			}
+		case <-time.After(patience):
+			t.Fatalf("it did not read %q", text)
+		}
+	}
+	passOn("far")
+	eventually(t, func() error { return writer.CreateStreams(t.Context(), 3) })
+	passOn("between")
+	awaitConsumers(t, own, 1)
+	passOn("near")
 }

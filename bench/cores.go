@@ -80,7 +80,7 @@ func (e *edge) sealReturns(manifest record.Manifest, boot, jid string) (calls []
 		id := cred.Name.ID
 		head := message.RequestHead{
 			Fleet: manifest.Fleet, Minion: id, Bridge: e.master.ID, Boot: boot, Counter: uint64(time.Now().UnixMicro()),
-			Kind: message.KindSalt, Receipt: true, Session: box,
+			Kind: message.KindSalt, Receipt: true, Box: box,
 			Outbox: mathrand.Uint64() | 1, //nolint:gosec // it only tells entries apart
 		}
 		load := loadgen.Return(id, job(jid, "*", "test.ping"), salt.Bool(true))

@@ -11,6 +11,7 @@ import (
 	"github.com/saltgate/saltgate/internal/protocol/identity"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/protocol/record"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/internal/salt"
 	"github.com/saltgate/saltgate/internal/shared/tunnel"
@@ -115,14 +116,14 @@ func (c *client) request(id string, kind message.Kind, body []byte) message.Repl
 	head := c.head(id, kind)
 	x, sealed, err := message.SealRequest(head, body, c.manifest.RequestKey, c.cred.Key)
 	c.Check(err)
-	return c.exchange(x, sealed, false)
+	return c.exchange(x, sealed, nil)
 }
 
-// exchange returns a reply with no Status if the bridge would not even open the request.
-func (c *client) exchange(x message.Exchange, sealed message.Sealed, inSession bool) message.Reply {
+// exchange returns a reply with no Status if the bridge would not even open the request. A signed one has no box.
+func (c *client) exchange(x message.Exchange, sealed message.Sealed, box seal.BoxKey) message.Reply {
 	c.Helper()
 	p := c.step(message.Step{
-		Op: message.Send, Exchange: x.ID, Epoch: c.manifest.Epoch.Fleet, Head: sealed.Head, Data: sealed.Body, InSession: inSession,
+		Op: message.Send, Exchange: x.ID, Epoch: c.manifest.Epoch.Fleet, Head: sealed.Head, Data: sealed.Body, Box: box,
 	})
 	for p.State == message.Pending {
 		p = c.step(message.Step{Op: message.Poll, Exchange: x.ID})

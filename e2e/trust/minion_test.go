@@ -37,6 +37,7 @@ func TestMinionActsOnlyAsItself(t *testing.T) {
 	l.Populate(1, "victim")
 	thief := mustConnect(ctx, l, l.URL, issue(l, identity.Minion, "thief"))
 	checkLoads(thief)
+	checkCopiedKey(thief)
 	checkSession(thief, mustConnect(ctx, l, l.URL, issue(l, identity.Minion, "other")))
 	checkOtherRoles(ctx, l, thief.cred)
 	checkLocalUser(ctx, l, l.Minions[0])
@@ -50,17 +51,43 @@ func pillarOf(id string) salt.Map {
 	return fields("cmd", "_pillar", "id", id, "ver", "2", "saltenv", "base").With("grains", fields("id", id).Pack())
 }
 
+// openSession signs a request that asks for one, as a new process of c's shim would.
+func openSession(c *client) message.Session {
+	box, head := seal.NewSecret().Box(), c.head(c.cred.Name.ID, message.KindTime)
+	head.Box = box.Public()
+	x, sealed, err := message.SealRequest(head, nil, c.manifest.RequestKey, c.cred.Key)
+	c.Check(err)
+	session, err := message.OpenSession(box, c.exchange(x, sealed, nil).Session)
+	c.Check(err)
+	return session
+}
+
+// checkCopiedKey plays somebody who has a copy of a minion's key, and sees the traffic of its real shim.
+func checkCopiedKey(c *client) {
+	genuine, copied := openSession(c), openSession(c)
+	x, sealed, err := genuine.SealRequest(c.head(c.cred.Name.ID, message.KindTime), nil)
+	c.Check(err)
+	if _, _, err := copied.OpenRequest(x.ID, sealed.Head); !errors.Is(err, seal.ErrForged) {
+		c.Errorf("opening the real shim's request with a copy of its key gave %v", err)
+	}
+	if r := c.exchange(x, sealed, copied.Box()); r.Status != "" {
+		c.Errorf("a request with another session's box got %+v", r)
+	}
+	c.Masters[0].Bridge.Says("session refused")
+	if r := c.exchange(x, sealed, genuine.Box()); r.Status != message.OK {
+		c.Errorf("the real shim's request then got %+v", r)
+	}
+}
+
 func checkSession(owner, other *client) {
-	box, head := seal.NewSecret().Box(), owner.head("thief", message.KindTime)
-	head.Session = box.Public()
-	x, sealed, err := message.SealRequest(head, nil, owner.manifest.RequestKey, owner.cred.Key)
-	owner.Check(err)
-	session, err := message.OpenSession(box, owner.exchange(x, sealed, false).Session)
-	owner.Check(err)
+	session := openSession(owner)
+	var x message.Exchange
+	var sealed message.Sealed
+	var err error
 	ask := func(over *client, as string) message.Reply {
 		x, sealed, err = session.SealRequest(over.head(as, message.KindTime), nil)
 		over.Check(err)
-		return over.exchange(x, sealed, true)
+		return over.exchange(x, sealed, session.Box())
 	}
 	if r := ask(owner, "thief"); r.Status != message.OK {
 		owner.Errorf("a request in the session got %+v", r)
@@ -69,7 +96,7 @@ func checkSession(owner, other *client) {
 		return lab.Unless(other.request("other", message.KindTime, nil).Status == message.OK, "it does not")
 	})
 	for what, r := range map[string]message.Reply{
-		"a replay":                     owner.exchange(x, sealed, true),
+		"a replay":                     owner.exchange(x, sealed, session.Box()),
 		"another name in the session":  ask(owner, "victim"),
 		"the session on another's way": ask(other, "other"),
 	} {

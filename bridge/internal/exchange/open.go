@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/saltgate/saltgate/internal/base/fault"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/protocol/seal"
 )
@@ -41,7 +42,9 @@ func (s *Server) begin(c call) (*message.Progress, error) {
 		return nil, errors.New("the request is sealed to a key that is retired")
 	}
 	secret, head, err := s.openHead(c, box)
-	if err != nil && c.step.InSession { // as after each restart
+	if err != nil && c.isInSession() {
+		hinted := fault.WithHint(err, "a few follow a restart or a new key; if it lasts, a gateway or NATS is being tampered with")
+		s.Tally.Note("session refused", hinted, "minion", c.minion)
 		return gone("its session has ended"), nil
 	}
 	if err != nil {
@@ -57,13 +60,20 @@ func (s *Server) begin(c call) (*message.Progress, error) {
 }
 
 // openHead takes a head that is signed, or sealed in a session.
-func (s *Server) openHead(c call, box seal.Box) (message.Exchange, message.RequestHead, error) {
-	session := message.SessionOf(s.sessions, c.minion, c.key, c.step.Epoch)
-	if c.step.InSession {
-		return session.OpenRequest(c.step.Exchange, c.step.Head)
+func (s *Server) openHead(c call, fleetBox seal.Box) (message.Exchange, message.RequestHead, error) {
+	if c.isInSession() {
+		return s.sessionOf(c, c.step.Box).OpenRequest(c.step.Exchange, c.step.Head)
 	}
-	x, head, err := message.OpenRequest(c.step.Exchange, c.step.Head, box, c.key)
-	return x.Granting(session, head.Session), head, err
+	x, head, err := message.OpenRequest(c.step.Exchange, c.step.Head, fleetBox, c.key)
+	if err != nil || len(head.Box) == 0 {
+		return x, head, err
+	}
+	// Only a box that the minion has signed is given a session. The one in a step is a gateway's word.
+	return x.Granting(s.sessionOf(c, head.Box)), head, nil
+}
+
+func (s *Server) sessionOf(c call, shimBox seal.BoxKey) message.Session {
+	return message.SessionOf(s.sessions, message.Holder{Minion: c.minion, Key: c.key, Epoch: c.step.Epoch, Box: shimBox})
 }
 
 // preview spares the cost of opening a request that is open already, or for which there is no room.

@@ -166,6 +166,8 @@ type call struct {
 	replyTo string
 }
 
+func (c call) isInSession() bool { return len(c.step.Box) > 0 }
+
 // settle answers a call. With neither progress nor an error, the call waits for the master.
 func (s *Server) settle(c call, progress *message.Progress, err error) {
 	switch {

@@ -53,7 +53,7 @@ type RequestHead struct {
 	Pinned   bool       `msgpack:"pinned,omitempty"`  // it belongs to this master, which serves it even if it takes no new work
 	Body     Extent     `msgpack:"body"`
 
-	Session seal.BoxKey `msgpack:"session,omitempty"` // asks for one, sealed to this key
+	Box seal.BoxKey `msgpack:"box,omitempty"` // asks for a session, sealed to this key
 }
 
 // usualHeadSize has room for a packed RequestHead with names of the usual length.
@@ -72,17 +72,16 @@ type Exchange struct {
 	ID             ExchangeID
 	request, reply seal.Key
 
-	granted   Session
-	grantedTo seal.BoxKey
+	granted *Session
 }
 
 func newExchange(id ExchangeID, secret seal.Secret) Exchange {
 	return Exchange{ID: id, request: secret.Key(), reply: secret.Derive(replyLabel, nil).Key()}
 }
 
-// Granting returns x with a session that its reply hands to the holder of a key.
-func (x Exchange) Granting(session Session, to seal.BoxKey) Exchange {
-	x.granted, x.grantedTo = session, to
+// Granting returns x with a session that its reply hands over.
+func (x Exchange) Granting(session Session) Exchange {
+	x.granted = &session
 	return x
 }
 
@@ -200,8 +199,8 @@ func (x Exchange) SealReply(r Reply) Sealed {
 		body = bytes.Clone(body)
 	}
 	head.Size = len(body)
-	if x.grantedTo != nil {
-		head.Session, _ = x.granted.sealTo(x.grantedTo) // a shim that has sent no real key goes on signing
+	if x.granted != nil {
+		head.Session, _ = x.granted.grant() // a shim that has sent no real key goes on signing
 	}
 	return Sealed{x.reply.Seal(replyLabel, pack.Encode(head)), body}
 }

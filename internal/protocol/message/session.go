@@ -12,33 +12,46 @@ const (
 	sessionExchangeLabel seal.Label = "session exchange"
 )
 
-// Session is a key that one minion shares with one process of one bridge. It stands in for a request's signature and
-// key agreement, which are most of what a small request costs.
+// Session is a key that one process of a shim shares with one process of a bridge. It stands in for a request's
+// signature and key agreement.
 //
 // The bridge makes it, as every other bridge of the fleet could work out a key that the shim had made.
-type Session struct{ key seal.Secret }
-
-// SessionOf derives a minion's session from a secret that lives only in the bridge's process. So the bridge stores no
-// session, and each ends with that process, with the minion's key, and with the fleet's.
-func SessionOf(process seal.Secret, minion string, key seal.PublicKey, epoch uint32) Session {
-	type holder struct {
-		Minion string
-		Key    seal.PublicKey
-		Epoch  uint32
-	}
-	return Session{process.Derive(sessionLabel, pack.Encode(holder{minion, key, epoch}))}
+type Session struct {
+	key seal.Secret
+	box seal.BoxKey
 }
 
-// OpenSession returns the session in a Reply, to the holder of the key in the request's head.
+// Holder is who a session belongs to. Each field goes into its key.
+type Holder struct {
+	Minion string
+	Key    seal.PublicKey
+	Epoch  uint32 // of the fleet's key
+
+	// Box is of the shim's process. So somebody who signs with a copy of Key gets a session of their own, and cannot
+	// read or answer the real shim's requests.
+	Box seal.BoxKey
+}
+
+// SessionOf derives a session from a secret that lives only in the bridge's process. So the bridge stores no
+// session, and each ends with that process, with the minion's key, and with the fleet's.
+func SessionOf(process seal.Secret, holder Holder) Session {
+	return Session{process.Derive(sessionLabel, pack.Encode(holder)), holder.Box}
+}
+
+// OpenSession returns the session in a Reply, to the holder of the box in the request's head.
 func OpenSession(box seal.Box, sealed []byte) (Session, error) {
 	key, err := box.Open(sessionLabel, sealed)
 	if err != nil || len(key) != len(seal.Secret{}) {
 		return Session{}, seal.ErrForged
 	}
-	return Session{seal.Secret(key)}, nil
+	return Session{seal.Secret(key), box.Public()}, nil
 }
 
-func (s Session) sealTo(key seal.BoxKey) ([]byte, error) { return key.Seal(sessionLabel, s.key[:]) }
+// Box goes with the first piece of each request, so that the bridge can derive the session again.
+func (s Session) Box() seal.BoxKey { return s.box }
+
+// grant seals the key to the box from which it was derived, and so to no other.
+func (s Session) grant() ([]byte, error) { return s.box.Seal(sessionLabel, s.key[:]) }
 
 func (s Session) exchange(id ExchangeID) Exchange {
 	return newExchange(id, s.key.Derive(sessionExchangeLabel, id[:]))

@@ -11,12 +11,12 @@ import (
 
 func TestASignedRequestOpensASession(t *testing.T) {
 	key, fleet, own := testca.Key(t), seal.NewSecret().Box(), seal.NewSecret().Box()
-	atBridge := SessionOf(seal.NewSecret(), "web", public(key), 1)
-	shim, request, err := SealRequest(RequestHead{Session: own.Public()}, nil, fleet.Public(), key)
+	atBridge := SessionOf(seal.NewSecret(), Holder{"web", public(key), 1, own.Public()})
+	shim, request, err := SealRequest(RequestHead{Box: own.Public()}, nil, fleet.Public(), key)
 	check(t, err)
-	bridge, head, err := OpenRequest(shim.ID, request.Head, fleet, public(key))
+	bridge, _, err := OpenRequest(shim.ID, request.Head, fleet, public(key))
 	check(t, err)
-	reply, err := shim.OpenReply(bridge.Granting(atBridge, head.Session).SealReply(Reply{Status: OK}).Head)
+	reply, err := shim.OpenReply(bridge.Granting(atBridge).SealReply(Reply{Status: OK}).Head)
 	check(t, err)
 	// Every bridge of the fleet can open that reply.
 	if _, err := OpenSession(fleet, reply.Session); err == nil || bytes.Contains(reply.Session, atBridge.key[:]) {
@@ -27,7 +27,7 @@ func TestASignedRequestOpensASession(t *testing.T) {
 
 	shim, request, err = atShim.SealRequest(RequestHead{Counter: 4}, []byte("_pillar"))
 	check(t, err)
-	bridge, head, err = atBridge.OpenRequest(shim.ID, request.Head)
+	bridge, head, err := atBridge.OpenRequest(shim.ID, request.Head)
 	check(t, err)
 	body, err := bridge.OpenBody(head, request.Body, MaxSize)
 	if err != nil || head.Counter != 4 || string(body) != "_pillar" {
@@ -40,8 +40,8 @@ func TestASignedRequestOpensASession(t *testing.T) {
 }
 
 func TestASessionServesNobodyElse(t *testing.T) {
-	process, key := seal.NewSecret(), public(testca.Key(t))
-	session := SessionOf(process, "web", key, 1)
+	process, key, box := seal.NewSecret(), public(testca.Key(t)), seal.NewSecret().Box().Public()
+	session := SessionOf(process, Holder{"web", key, 1, box})
 	x, request, err := session.SealRequest(RequestHead{}, []byte("one"))
 	check(t, err)
 	y, _, err := session.SealRequest(RequestHead{}, []byte("one"))
@@ -53,13 +53,14 @@ func TestASessionServesNobodyElse(t *testing.T) {
 	}
 	check(t, open(session, x.ID, request.Head))
 	for why, err := range map[string]error{
-		"another process":          open(SessionOf(seal.NewSecret(), "web", key, 1), x.ID, request.Head),
-		"another minion":           open(SessionOf(process, "db", key, 1), x.ID, request.Head),
-		"the minion's next key":    open(SessionOf(process, "web", public(testca.Key(t)), 1), x.ID, request.Head),
-		"the fleet's next key":     open(SessionOf(process, "web", key, 2), x.ID, request.Head),
-		"another exchange":         open(session, y.ID, request.Head),
-		"a reply as a request":     open(session, x.ID, reply.Head),
-		"another exchange's reply": errorOf(y.OpenReply(reply.Head)),
+		"another process":           open(SessionOf(seal.NewSecret(), Holder{"web", key, 1, box}), x.ID, request.Head),
+		"another minion":            open(SessionOf(process, Holder{"db", key, 1, box}), x.ID, request.Head),
+		"the minion's next key":     open(SessionOf(process, Holder{"web", public(testca.Key(t)), 1, box}), x.ID, request.Head),
+		"the fleet's next key":      open(SessionOf(process, Holder{"web", key, 2, box}), x.ID, request.Head),
+		"another shim with its key": open(SessionOf(process, Holder{"web", key, 1, seal.NewSecret().Box().Public()}), x.ID, request.Head),
+		"another exchange":          open(session, y.ID, request.Head),
+		"a reply as a request":      open(session, x.ID, reply.Head),
+		"another exchange's reply":  errorOf(y.OpenReply(reply.Head)),
 	} {
 		if !errors.Is(err, seal.ErrForged) {
 			t.Errorf("%s gave %v", why, err)

@@ -1,6 +1,9 @@
 package message
 
-import "github.com/saltgate/saltgate/internal/base/pack"
+import (
+	"github.com/saltgate/saltgate/internal/base/pack"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
+)
 
 // Op is what a Step asks for.
 type Op string
@@ -23,7 +26,7 @@ type Step struct {
 	Head     []byte     `msgpack:"head,omitempty"`  // with piece 0
 	Data     []byte     `msgpack:"data,omitempty"`
 
-	InSession bool `msgpack:"session,omitempty"` // with piece 0
+	Box seal.BoxKey `msgpack:"box,omitempty"` // with piece 0 of a request in a session
 }
 
 // fieldsSize is about what a Step or a Progress takes beside its head and data.
@@ -31,7 +34,7 @@ const fieldsSize = 96
 
 // Encode returns s as a call's body.
 func (s Step) Encode() []byte {
-	return pack.Append(make([]byte, 0, fieldsSize+len(s.Head)+len(s.Data)), s)
+	return pack.Append(make([]byte, 0, fieldsSize+len(s.Box)+len(s.Head)+len(s.Data)), s)
 }
 
 // Begins reports whether a packed Step is the first of its exchange.

@@ -83,17 +83,19 @@ func (c *Client) Exchange(ctx context.Context, bridge wire.Bridge, r Request) (m
 	session, inSession := c.sessions.find(scope)
 	var secret message.Exchange
 	var sealed message.Sealed
+	opening := message.Step{Epoch: scope.epoch}
 	if inSession {
+		opening.Box = session.Box()
 		secret, sealed, err = session.SealRequest(head, r.Body)
 	} else {
-		head.Session = c.sessions.ownBox().Public()
+		head.Box = c.sessions.ownBox().Public()
 		secret, sealed, err = message.SealRequest(head, r.Body, manifest.RequestKey, self.Key)
 	}
 	if err != nil {
 		return message.Reply{Status: message.Refused, Reason: err.Error(), TooLarge: errors.Is(err, message.ErrTooLarge)}, nil
 	}
 	x := exchange{Exchange: secret, client: c, bridge: bridge, request: r, large: len(sealed.Body) > message.PieceSize}
-	first, err := x.send(ctx, message.Step{Epoch: scope.epoch, InSession: inSession}, sealed)
+	first, err := x.send(ctx, opening, sealed)
 	var reply message.Reply
 	if err == nil {
 		reply, err = x.receive(ctx, first)

@@ -56,6 +56,25 @@ func TestABridgeDiesBetweenListingAJobAndQueuingIt(t *testing.T) {
 		p.recoverBridge()
 		p.Want("the runs", labtest.Read(p.Path("twice")), "ran")
 	})
+	// The dead bridge's entry could reach the ledger at any moment, so the next one must not make a second job of it.
+	p.Step("a job that is not in the ledger yet is queued as it was sealed", func() {
+		p.Centre.Signal(syscall.SIGSTOP)
+		jid := p.a.Async("web1", "cmd.run", "echo ran >> "+p.Path("unlisted"))
+		p.Until("the bridge has sealed it", func() error {
+			_, err := os.Stat(filepath.Join(p.a.Dir, "cache", "saltgate", "outgoing"))
+			return err
+		})
+		p.a.Bridge.Kill()
+		p.Centre.Kill()
+		killed := time.Now()
+		p.Centre.Start()
+		p.recoverBridge()
+		p.awaitResult(p.b, jid, "web1")
+		p.Want("the runs", labtest.Read(p.Path("unlisted")), "ran")
+		if issued := p.job(jid).Issued; issued.After(killed) {
+			p.Errorf("it was sealed anew at %s", issued)
+		}
+	})
 	p.Step("a job that is cancelled meanwhile does not run", func() {
 		jid := p.strand(p.Path("cancelled"))
 		p.Admin("jobs", "cancel", jid)

@@ -27,11 +27,14 @@ func (p *Publisher) publishMissed(ctx context.Context, job job, issued time.Time
 	if len(expected.minions) == 0 { // it is for minions that connect directly
 		return nil
 	}
-	isListed, err := p.Store.has(ctx, bus.JobEntry, job.jid(), func(entry bus.LedgerEntry) bool { return entry.Accepted == job.note.name })
-	if err != nil || isListed { // an earlier run of the bridge has dealt with it
+	if err := p.Targets.record(ctx, expected); err != nil {
 		return err
 	}
-	if err := p.Targets.record(ctx, expected); err != nil {
+	if job.note.name == p.inherited { // a node of NATS that lags may not show its entry yet
+		return nil
+	}
+	isListed, err := p.Store.has(ctx, bus.JobEntry, job.jid(), func(entry bus.LedgerEntry) bool { return entry.Accepted == job.note.name })
+	if err != nil || isListed { // an earlier run of the bridge has dealt with it
 		return err
 	}
 	expires := job.note.accepted.Add(keys.Manifest.Value.JobExpiry)

@@ -37,7 +37,8 @@ type Publisher struct {
 	Refused func(jid string, why error)
 	Log     *slog.Logger
 
-	rate share.Rates
+	rate      share.Rates
+	inherited string // names the note of the job that an earlier bridge left, once that is in the ledger
 }
 
 // Run publishes until ctx ends.
@@ -112,13 +113,14 @@ func (p *Publisher) publish(ctx context.Context, job job, issued time.Time) erro
 	if time.Now().After(head.Expires) {
 		return fault.New("run it again", "the bridge was held up for longer than the job's expiry of %s", manifest.JobExpiry)
 	}
+	listing := listingOf(head, hint, job)
 	if job.note != nil {
-		p.keepOutgoing(ctx, bus.JobMessage{Job: &sealed, Target: hint})
+		p.keepOutgoing(ctx, outgoingJob{Sealed: sealed, Listing: listing})
 		defer p.dropOutgoing(ctx)
 	}
 	ctx, stop := context.WithDeadline(ctx, head.Expires)
 	defer stop()
-	if err := p.Store.list(ctx, head, hint, job); err != nil { // first, so that no job runs without being in the ledger
+	if err := p.Store.list(ctx, head.JID, listing); err != nil { // first, so that no job runs without being in the ledger
 		return err
 	}
 	isAllowed := p.rate.Of(head.Fleet, manifest.Quotas.OrDefaults().Jobs, record.Burst).Allow()

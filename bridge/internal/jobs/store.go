@@ -25,8 +25,8 @@ type Store struct {
 	Tally *tally.Tally
 }
 
-// list puts a job in the ledger.
-func (s Store) list(ctx context.Context, head message.JobHead, hint target.Hint, job job) error {
+// listingOf returns a job's entry in the ledger.
+func listingOf(head message.JobHead, hint target.Hint, job job) bus.LedgerEntry {
 	entry := bus.LedgerEntry{
 		Job: &head.ID, Bridge: head.Bridge, Issued: head.Issued, Expires: head.Expires, Target: &hint,
 		Polls: job.polls(), IsTrial: job.isTrial(),
@@ -34,11 +34,16 @@ func (s Store) list(ctx context.Context, head message.JobHead, hint target.Hint,
 	if job.note != nil {
 		entry.Accepted = job.note.name
 	}
+	return entry
+}
+
+// list puts a job in the ledger.
+func (s Store) list(ctx context.Context, jid string, entry bus.LedgerEntry) error {
 	var writes errgroup.Group
 	if entry.Polls != "" {
 		writes.Go(func() error { return s.record(ctx, bus.PollEntry, entry.Polls, bus.LedgerEntry{}) })
 	}
-	return errors.Join(s.record(ctx, bus.JobEntry, head.JID, entry), writes.Wait())
+	return errors.Join(s.record(ctx, bus.JobEntry, jid, entry), writes.Wait())
 }
 
 // has reports whether the ledger has a matching entry of that kind for a jid.

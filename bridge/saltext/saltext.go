@@ -12,6 +12,7 @@ import (
 	"bytes"
 	"embed"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -51,10 +52,18 @@ func (m Master) IsRemoved() bool {
 }
 
 // Install puts in place whatever is missing, unless an operator has run Remove.
-func (m Master) Install(withManage bool) error {
-	if m.IsRemoved() {
-		return m.removeUnusedModules()
+func (m Master) Install(withManage bool) (err error) {
+	if !m.IsRemoved() {
+		err = m.turnOn(withManage)
 	}
+	// Remove runs in another process, so turnOn may just have put back what it took away.
+	if m.IsRemoved() {
+		return m.turnOff()
+	}
+	return err
+}
+
+func (m Master) turnOn(withManage bool) error {
 	placeManage := m.removeModule
 	if withManage {
 		placeManage = m.installRunner
@@ -76,10 +85,17 @@ func (m Master) Remove() error {
 	if err := masterfs.WriteFile(m.removedFlag(), nil, 0o644); err != nil {
 		return err
 	}
-	if err := masterfs.Remove(m.dropIn()); err != nil {
-		return err
+	return errors.Join(m.turnOff(), m.removeModule(wheelModule))
+}
+
+// turnOff writes nothing if nothing is left, as the bridge may be unable to write the configuration.
+func (m Master) turnOff() error {
+	if _, err := os.Lstat(m.dropIn()); !errors.Is(err, fs.ErrNotExist) {
+		if err := masterfs.Remove(m.dropIn()); err != nil {
+			return err
+		}
 	}
-	return errors.Join(m.removeModule(manageRunner), m.removeModule(cacheRunner), m.removeModule(wheelModule), m.removeUnusedModules())
+	return errors.Join(m.removeModule(manageRunner), m.removeModule(cacheRunner), m.removeUnusedModules())
 }
 
 // NeedsRestart reports whether the master's daemon has started before the file in master.d was written.

@@ -75,6 +75,20 @@ func TestWhatIsTurnedOffStaysAway(t *testing.T) {
 	want("after setup", true, true)
 }
 
+func TestARemovalOutlastsAnInstallThatWasUnderWay(t *testing.T) {
+	m := newMaster(t, "")
+	check(t, m.Install(true))
+	check(t, m.Remove())
+	// An Install that had looked for the removal just before it came goes on with these.
+	check(t, m.installRunner(cacheRunner))
+	check(t, m.configure())
+
+	check(t, m.Install(true))
+	if jobCache := m.loaded(t).Text("master_job_cache"); jobCache != "" || m.has(cacheRunner) {
+		t.Errorf("the job cache is %q, and the runner is there: %v", jobCache, m.has(cacheRunner))
+	}
+}
+
 func (m Master) loaded(t *testing.T) saltconf.Options {
 	options, err := saltconf.Load(m.ConfigDir, "master")
 	check(t, err)

@@ -32,6 +32,9 @@ func Upto(d time.Duration) time.Duration {
 
 // Sleep waits for d, and reports false if ctx ended first.
 func Sleep(ctx context.Context, d time.Duration) bool {
+	if d <= 0 { // under synctest, two timers that are due at once can crash Go 1.26's race detector
+		return ctx.Err() == nil
+	}
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {

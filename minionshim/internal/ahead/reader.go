@@ -235,7 +235,9 @@ func (r *Reader) start(f *fetch, request uplink.Request, questions []question, t
 		}
 		maps.DeleteFunc(r.fetches, func(q question, of *fetch) bool { return of == f && f.answers[q] == nil })
 		close(f.done)
-		time.AfterFunc(time.Until(f.asked.Add(f.life)), func() { r.forget(f) })
+		// Never zero, for the reason in retry.Sleep.
+		lifeLeft := max(time.Until(f.asked.Add(f.life)), time.Nanosecond)
+		time.AfterFunc(lifeLeft, func() { r.forget(f) })
 	})
 }
 

@@ -259,7 +259,8 @@ func TestASlowLinkIsKeptFull(t *testing.T) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			full := (chunks - slowFrom) * perChunk
-			once := maxFetches * perChunk // for those that were under way as it slowed
+			// Those under way as it slowed are lost. So are up to two more, by the order in which they got the link.
+			once := (maxFetches + 2) * perChunk
 			if took := time.Since(began); r.chunks > chunks+2*maxFetches || took > full+once {
 				t.Errorf("at %s a chunk, %d of them took %s, and the link needs %s", perChunk, r.chunks, took, full)
 			}

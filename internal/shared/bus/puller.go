@@ -137,9 +137,7 @@ func (p *puller) afterSilence(ctx context.Context) error {
 
 // checkCount asks for the server's own count, which shows a lost last message, and a dead consumer.
 func (p *puller) checkCount(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	now, err := p.consumer.Info(ctx)
+	now, err := p.info(ctx)
 	if err != nil {
 		return err
 	}
@@ -148,4 +146,10 @@ func (p *puller) checkCount(ctx context.Context) error {
 	}
 	p.left = min(p.left, now.NumPending)
 	return nil
+}
+
+func (p *puller) info(ctx context.Context) (*jetstream.ConsumerInfo, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return p.consumer.Info(ctx)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -107,30 +108,33 @@ func TestAReadersConsumerIsOnItsOwnNode(t *testing.T) {
 	for range count {
 		readers.Go(func() { own.Tail(t.Context(), bus.Reader{Stream: bus.RosterStream, Filter: bus.Roster(bus.Any)}) })
 	}
-	awaitConsumers(t, nodes[1], count)
+	eventually(t, func() error { return hasConsumers(nodes[1], count) })
 }
 
-func awaitConsumers(t *testing.T, node *server.Server, count int) {
-	t.Helper()
-	eventually(t, func() error {
-		info, err := node.Jsz(nil)
-		if err != nil {
-			return err
-		}
-		if info.Consumers != count {
-			return fmt.Errorf("its node has %d consumers", info.Consumers)
-		}
-		return nil
-	})
+func hasConsumers(node *server.Server, count int) error {
+	info, err := node.Jsz(nil)
+	if err != nil {
+		return err
+	}
+	if info.Consumers != count {
+		return fmt.Errorf("its node has %d consumers", info.Consumers)
+	}
+	return nil
 }
 
-func TestAFarReaderMovesToItsOwnNodeAndMissesNothing(t *testing.T) {
-	t.Parallel()
+// farReader is a reader on a node that has no copy of its stream.
+type farReader struct {
+	t      *testing.T
+	writer *bus.Conn
+	node   *server.Server
+	read   chan string // has no room, so the reader waits until the test takes each message
+}
+
+func startFarReader(t *testing.T) *farReader {
 	ca := testca.New(t)
 	nodes := startCluster(t, ca)
-	writer := connect(t, ca.Issue(t, caName), nodes[0].Addr())
-	eventually(t, func() error { return writer.CreateStreams(t.Context(), 1) })
-	var own *server.Server
+	r := &farReader{t: t, writer: connect(t, ca.Issue(t, caName), nodes[0].Addr()), read: make(chan string)}
+	r.setReplicas(1)
 	eventually(t, func() error {
 		holder := slices.IndexFunc(nodes, func(s *server.Server) bool {
 			return s.JetStreamIsStreamLeader(accounts.Main(), string(bus.PrivateStream))
@@ -138,31 +142,61 @@ func TestAFarReaderMovesToItsOwnNodeAndMissesNothing(t *testing.T) {
 		if holder < 0 {
 			return errors.New("no node has the stream")
 		}
-		own = nodes[(holder+1)%len(nodes)]
+		r.node = nodes[(holder+1)%len(nodes)]
 		return nil
 	})
-
-	reader, got := connect(t, ca.Issue(t, caName), own.Addr()), make(chan string, 16)
+	conn := connect(t, ca.Issue(t, caName), r.node.Addr())
 	var reading sync.WaitGroup
 	t.Cleanup(reading.Wait)
 	reading.Go(func() {
-		reader.Tail(t.Context(), bus.Reader{Stream: bus.PrivateStream, Filter: "sg.ca.>", Each: func(m bus.Stored) { got <- string(m.Data) }})
-	})
-	passOn := func(text string) {
-		t.Helper()
-		check(t, writer.Store(t.Context(), "sg.ca."+text, []byte(text)))
-		select {
-		case read := <-got:
-			if read != text {
-				t.Fatalf("it read %q in place of %q", read, text)
+		conn.Tail(t.Context(), bus.Reader{Stream: bus.PrivateStream, Filter: "sg.ca.>", Each: func(m bus.Stored) {
+			select {
+			case r.read <- string(m.Data):
+			case <-t.Context().Done():
 			}
-		case <-time.After(patience):
-			t.Fatalf("it did not read %q", text)
+		}})
+	})
+	return r
+}
+
+func (r *farReader) setReplicas(n int) {
+	eventually(r.t, func() error { return r.writer.CreateStreams(r.t.Context(), n) })
+}
+
+func (r *farReader) store(text string) {
+	check(r.t, r.writer.Store(r.t.Context(), "sg.ca."+text, []byte(text)))
+}
+
+func (r *farReader) expect(text string) {
+	r.t.Helper()
+	select {
+	case read := <-r.read:
+		if read != text {
+			r.t.Fatalf("it read %q in place of %q", read, text)
 		}
+	case <-time.After(patience):
+		r.t.Fatalf("it did not read %q", text)
 	}
-	passOn("far")
-	eventually(t, func() error { return writer.CreateStreams(t.Context(), 3) })
-	passOn("between")
-	awaitConsumers(t, own, 1)
-	passOn("near")
+}
+
+func TestAFarReaderMovesToItsOwnNodeAndMissesNothing(t *testing.T) {
+	t.Parallel()
+	r := startFarReader(t)
+	r.store("0")
+	r.expect("0")
+	r.setReplicas(3)
+	r.store("1")
+	next := 1
+	passOn := func() { // one message is always under way
+		r.store(strconv.Itoa(next + 1))
+		r.expect(strconv.Itoa(next))
+		next++
+	}
+	eventually(t, func() error {
+		passOn()
+		return hasConsumers(r.node, 1)
+	})
+	for range 10 {
+		passOn()
+	}
 }

@@ -28,6 +28,7 @@ func TestMisbehavingGatewayGetsNothingRunOrAnswered(t *testing.T) {
 	checkJobs(r)
 	checkRequests(r)
 	checkReplies(r)
+	checkSessionsEnd(r)
 }
 
 func checkJobs(r *rogue) {
@@ -172,4 +173,40 @@ func checkReplies(r *rogue) {
 	}
 	web1.Await("counting the false replies", func(s minionshim.Status) bool { return s.Counters["request is tried again"] > before })
 	web1.Shim.Says("the reply is forged or altered")
+}
+
+// checkSessionsEnd rotates the fleet's key, as a bridge's revocation does. That bridge may know a session from before.
+func checkSessionsEnd(r *rogue) {
+	web1 := r.Minions[0]
+	before := r.roster.Manifest(web1.Fleet).Value.Epoch.Fleet
+	r.Admin("ca", "fleet", web1.Fleet, "--rotate")
+	var steps []message.Step
+	r.Until("the shim has a session under the new key", func() error {
+		web1.Call("pillar.items")
+		steps = r.stepsInSessions(web1)
+		return lab.Unless(len(steps) > 0 && steps[len(steps)-1].Epoch > before, "it has none")
+	})
+	epochs := map[string]uint32{}
+	for _, step := range steps {
+		if first, ok := epochs[string(step.Box)]; ok && first != step.Epoch {
+			r.Fatalf("a box of epoch %d is still used in epoch %d", first, step.Epoch)
+		}
+		epochs[string(step.Box)] = step.Epoch
+	}
+	if len(epochs) < 2 {
+		r.Errorf("the shim has had %d sessions", len(epochs))
+	}
+}
+
+func (r *rogue) stepsInSessions(m *lab.Minion) (steps []message.Step) {
+	var calls []seenCall
+	r.locked(func() { calls = slices.Clone(r.calls) })
+	for _, c := range calls {
+		step, err := pack.Decode[message.Step](c.Body)
+		r.Check(err)
+		if c.from == nameOf(m) && step.Box != nil {
+			steps = append(steps, step)
+		}
+	}
+	return steps
 }

@@ -38,6 +38,7 @@ func TestMinionActsOnlyAsItself(t *testing.T) {
 	thief := mustConnect(ctx, l, l.URL, issue(l, identity.Minion, "thief"))
 	checkLoads(thief)
 	checkCopiedKey(thief)
+	checkLateReplay(thief)
 	checkSession(thief, mustConnect(ctx, l, l.URL, issue(l, identity.Minion, "other")))
 	checkOtherRoles(ctx, l, thief.cred)
 	checkLocalUser(ctx, l, l.Minions[0])
@@ -76,6 +77,24 @@ func checkCopiedKey(c *client) {
 	c.Masters[0].Bridge.Says("session refused")
 	if r := c.exchange(x, sealed, genuine.Box()); r.Status != message.OK {
 		c.Errorf("the real shim's request then got %+v", r)
+	}
+}
+
+// checkLateReplay repeats a request that must run once, when the bridge no longer knows that it has had it.
+func checkLateReplay(c *client) {
+	head := c.head(c.cred.Name.ID, message.KindTime)
+	head.Hold = true
+	x, sealed, err := message.SealRequest(head, nil, c.manifest.RequestKey, c.cred.Key)
+	c.Check(err)
+	if r := c.exchange(x, sealed, nil); r.Status != message.OK {
+		c.Fatalf("the request got %+v", r)
+	}
+	c.step(message.Step{Op: message.Done, Exchange: x.ID})
+	for range 100 {
+		c.request(c.cred.Name.ID, message.KindTime, nil)
+	}
+	if r := c.exchange(x, sealed, nil); r.Status != message.Unsure || r.Floor <= head.Counter {
+		c.Errorf("its replay got %+v, on which a shim may send it again", r)
 	}
 }
 

@@ -64,12 +64,7 @@ func (s *Server) openHead(c call, fleetBox seal.Box) (message.Exchange, message.
 	if c.isInSession() {
 		return s.sessionOf(c, c.step.Box).OpenRequest(c.step.Exchange, c.step.Head)
 	}
-	x, head, err := message.OpenRequest(c.step.Exchange, c.step.Head, fleetBox, c.key)
-	if err != nil || len(head.Box) == 0 {
-		return x, head, err
-	}
-	// Only a box that the minion has signed is given a session. The one in a step is a gateway's word.
-	return x.Granting(s.sessionOf(c, head.Box)), head, nil
+	return message.OpenRequest(c.step.Exchange, c.step.Head, fleetBox, c.key)
 }
 
 func (s *Server) sessionOf(c call, shimBox seal.BoxKey) message.Session {
@@ -119,11 +114,24 @@ func (s *Server) admit(c call, secret message.Exchange, head message.RequestHead
 	}
 	if floor > 0 {
 		s.Tally.Note("old request refused", errors.New("it is a replay, or the minion's clock was set back"), "minion", from.id)
-		sealed := secret.SealReply(message.Reply{Status: message.Stale, Floor: floor})
+		sealed := secret.SealReply(tooOld(head, floor))
 		return &message.Progress{State: message.Data, Head: sealed.Head, Data: sealed.Body}, nil
+	}
+	// Only a box that the minion has signed is given a session. The one in a step is a gateway's word.
+	if len(head.Box) > 0 && !c.isInSession() {
+		secret = secret.Granting(s.sessionOf(c, head.Box))
 	}
 	s.table.add(s.Tasks.Context(), from, secret, head)
 	return s.step(from.open[secret.ID], c.step, c.replyTo)
+}
+
+// tooOld answers a request of which the bridge cannot tell whether it has had it. A shim sends a stale one again, so a
+// gateway that had kept the first reply back could have it run twice.
+func tooOld(head message.RequestHead, floor uint64) message.Reply {
+	if head.Hold {
+		return message.Reply{Status: message.Unsure, Floor: floor, Reason: "later requests have overtaken it; see whether it has run, and try again"}
+	}
+	return message.Reply{Status: message.Stale, Floor: floor}
 }
 
 func (s *Server) pushBack(from *peer, size int) *message.Progress {

@@ -19,7 +19,7 @@ const (
 // MaxExchanges is how many requests one minion may have open at a bridge.
 const MaxExchanges = 32
 
-// ExchangeID names one request and its reply. It is HPKE's encapsulated key, or random in a session.
+// ExchangeID names one request and its reply. It is HPKE's encapsulated key, or in a session the counter and random bytes.
 type ExchangeID [32]byte
 
 // Kind says what a request's body is.
@@ -160,13 +160,13 @@ func (x Exchange) OpenBody(head RequestHead, body []byte, limit int) ([]byte, er
 // Status is a bridge's word on a request.
 type Status string
 
-// The statuses. A shim treats one that it does not know as Refused.
+// The statuses. A shim takes one that it does not know for a failure, after which the request may have run.
 const (
 	OK       Status = "ok"       // the body is the master's answer
 	Declined Status = "declined" // the body is the clear error that the master gave
 	Refused  Status = "refused"  // no bridge will pass this on; see Reason
 	Untaken  Status = "untaken"  // it did not reach the master, and may be sent anywhere
-	Unsure   Status = "unsure"   // it reached the master, which did not answer
+	Unsure   Status = "unsure"   // it may have reached the master, and there is no answer
 	Stale    Status = "stale"    // the counter must be above Floor
 )
 

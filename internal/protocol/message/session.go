@@ -2,6 +2,7 @@ package message
 
 import (
 	"crypto/rand"
+	"encoding/binary"
 
 	"github.com/saltgate/saltgate/internal/base/pack"
 	"github.com/saltgate/saltgate/internal/protocol/seal"
@@ -27,7 +28,7 @@ type Holder struct {
 	Key    seal.PublicKey
 	Epoch  uint32 // of the fleet's key
 
-	// Box is of the shim's process. So somebody who signs with a copy of Key gets a session of their own, and cannot
+	// Box is new with each request for a session. So somebody who signs with a copy of Key gets a session of their own, and cannot
 	// read or answer the real shim's requests.
 	Box seal.BoxKey
 }
@@ -60,7 +61,8 @@ func (s Session) exchange(id ExchangeID) Exchange {
 // SealRequest is the function of that name, in a session.
 func (s Session) SealRequest(head RequestHead, body []byte) (Exchange, Sealed, error) {
 	var id ExchangeID
-	rand.Read(id[:])
+	binary.BigEndian.PutUint64(id[:], head.Counter) // as two clones of a host may draw the same random bytes
+	rand.Read(id[8:])
 	x := s.exchange(id)
 	packed, body, err := x.sealBody(head, body)
 	return x, Sealed{x.request.Seal(requestLabel, packed), body}, err

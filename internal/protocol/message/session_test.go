@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"testing"
+	"testing/cryptotest"
 
 	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/protocol/testca"
@@ -65,5 +66,18 @@ func TestASessionServesNobodyElse(t *testing.T) {
 		if !errors.Is(err, seal.ErrForged) {
 			t.Errorf("%s gave %v", why, err)
 		}
+	}
+}
+
+func TestClonesThatDrawTheSameBytesUseTwoKeys(t *testing.T) {
+	session := SessionOf(seal.NewSecret(), Holder{Minion: "web"})
+	exchangeOf := func(counter uint64) ExchangeID {
+		cryptotest.SetGlobalRandom(t, 1)
+		x, _, err := session.SealRequest(RequestHead{Counter: counter}, nil)
+		check(t, err)
+		return x.ID
+	}
+	if exchangeOf(1) == exchangeOf(2) {
+		t.Error("two requests have one key and one nonce")
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/internal/protocol/message"
+	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/minionshim/internal/outbox"
 )
@@ -83,12 +84,14 @@ func (c *Client) Exchange(ctx context.Context, bridge wire.Bridge, r Request) (m
 	session, inSession := c.sessions.find(scope)
 	var secret message.Exchange
 	var sealed message.Sealed
+	var offered seal.Box
 	opening := message.Step{Epoch: scope.epoch}
 	if inSession {
 		opening.Box = session.Box()
 		secret, sealed, err = session.SealRequest(head, r.Body)
 	} else {
-		head.Box = c.sessions.ownBox().Public()
+		offered = seal.NewSecret().Box() // a new one each time, or a copy of this process could ask for the same session
+		head.Box = offered.Public()
 		secret, sealed, err = message.SealRequest(head, r.Body, manifest.RequestKey, self.Key)
 	}
 	if err != nil {
@@ -109,12 +112,14 @@ func (c *Client) Exchange(ctx context.Context, bridge wire.Bridge, r Request) (m
 	if err != nil {
 		return reply, fmt.Errorf("bridge %.80q: %w", bridge.ID, err)
 	}
-	c.sessions.take(scope, reply)
+	if !inSession {
+		c.sessions.take(scope, offered, reply.Session)
+	}
 	c.reachedBridge.Store(true)
 	if reply.Status == message.OK && r.Kind == message.KindSalt {
 		c.reachedMaster.Store(true)
 	}
-	if reply.Status == message.Stale {
+	if reply.Floor > 0 {
 		c.nextCounter(reply.Floor)
 	}
 	return reply, nil

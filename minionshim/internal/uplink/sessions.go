@@ -3,65 +3,62 @@ package uplink
 import (
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/protocol/message"
 	"github.com/saltgate/saltgate/internal/protocol/seal"
 )
 
-// maxSessions is more than the masters that one minion asks by turns.
-const maxSessions = 16
+const (
+	// maxSessions is more than the masters that one minion asks by turns.
+	maxSessions = 16
+	// sessionLife bounds how long a snapshot of this process is of use against it. Each session ends in the second half
+	// of that time, so that a fleet's do not end together.
+	sessionLife = time.Hour
+)
 
 // sessionScope is all that must stay the same for a session to last.
 type sessionScope struct {
 	bridge, boot string
-	epoch        uint32
+	epoch        uint32 // a bridge that was revoked may know a session of an earlier one
 	ownKey       string
 }
 
 type scopedSession struct {
 	message.Session
 	scope sessionScope
+	ends  time.Time
 }
 
 // sessions keeps the latest that bridges have granted. The zero value is ready.
 type sessions struct {
-	makeBox sync.Once
-	box     seal.Box
-
 	mu      sync.Mutex
 	granted []scopedSession
-}
-
-// ownBox lives only in this process.
-func (s *sessions) ownBox() seal.Box {
-	s.makeBox.Do(func() { s.box = seal.NewSecret().Box() })
-	return s.box
 }
 
 func (s *sessions) find(scope sessionScope) (session message.Session, found bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, granted := range s.granted {
-		if granted.scope == scope {
+		if granted.scope == scope && time.Now().Before(granted.ends) {
 			return granted.Session, true
 		}
 	}
 	return session, false
 }
 
-// take keeps the session in a reply. Without one the shim goes on signing.
-func (s *sessions) take(scope sessionScope, reply message.Reply) {
-	if reply.Session == nil {
-		return
-	}
-	session, err := message.OpenSession(s.ownBox(), reply.Session)
+// take keeps the session that a reply has granted to box. Without one the shim goes on signing.
+func (s *sessions) take(scope sessionScope, box seal.Box, grant []byte) {
+	session, err := message.OpenSession(box, grant)
 	if err != nil {
 		return
 	}
+	ends := time.Now().Add(sessionLife - retry.Upto(sessionLife/2))
 	s.forget(scope.bridge)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.granted = append(s.granted, scopedSession{session, scope})
+	s.granted = append(s.granted, scopedSession{session, scope, ends})
 	s.granted = slices.Delete(s.granted, 0, max(0, len(s.granted)-maxSessions))
 }
 

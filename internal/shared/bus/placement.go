@@ -14,7 +14,7 @@ const (
 	placementTime   = 5 * time.Second
 	firstPlacements = 16
 	// It makes the rest while it reads, and then stays where it is: its node may have no copy of the stream.
-	placementEvery = 2 * time.Second
+	placementEvery = time.Second
 	maxPlacements  = 64
 	// A try that times out holds up the reading, so few may fail.
 	maxFailedPlacements = 3

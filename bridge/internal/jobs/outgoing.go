@@ -89,7 +89,8 @@ func (p *Publisher) queueOutgoing(ctx context.Context, outgoing outgoingJob, hea
 			return err
 		}
 	}
-	p.inherited = outgoing.Listing.Accepted
+	p.inherited = filepath.Base(outgoing.Listing.Accepted)
+	p.Notes.done(ctx, &note{name: p.inherited})
 	if isRefused || isCancelled {
 		return nil
 	}

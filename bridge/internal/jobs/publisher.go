@@ -65,6 +65,9 @@ func (p *Publisher) take(ctx context.Context, job job, issued time.Time) {
 	if job.wasMissed {
 		publish = p.publishMissed
 	}
+	if job.note != nil {
+		defer p.dropOutgoing(ctx) // after the note, from which alone the next bridge would seal the job anew
+	}
 	err := publish(ctx, job, issued)
 	switch {
 	case err == nil:
@@ -116,7 +119,6 @@ func (p *Publisher) publish(ctx context.Context, job job, issued time.Time) erro
 	listing := listingOf(head, hint, job)
 	if job.note != nil {
 		p.keepOutgoing(ctx, outgoingJob{Sealed: sealed, Listing: listing})
-		defer p.dropOutgoing(ctx)
 	}
 	ctx, stop := context.WithDeadline(ctx, head.Expires)
 	defer stop()

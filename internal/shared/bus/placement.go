@@ -63,7 +63,7 @@ func (p *placement) move(ctx context.Context, rest Reader, reading *puller) erro
 		return nil
 	}
 	// The far one ends with its stream. So while it lives, its numbers mean the same to the new one.
-	if _, err := reading.info(ctx); err != nil {
+	if err := reading.checkAlive(ctx); err != nil {
 		p.conn.discard(consumer)
 		return err
 	}

@@ -148,6 +148,16 @@ func (p *puller) checkCount(ctx context.Context) error {
 	return nil
 }
 
+// checkAlive goes by more than the name, which another bridge may have taken since.
+func (p *puller) checkAlive(ctx context.Context) error {
+	created := p.consumer.CachedInfo().Created
+	now, err := p.info(ctx)
+	if err == nil && !now.Created.Equal(created) {
+		return jetstream.ErrConsumerNotFound
+	}
+	return err
+}
+
 func (p *puller) info(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

@@ -11,7 +11,6 @@ import (
 	"github.com/saltgate/saltgate/internal/base/retry"
 	"github.com/saltgate/saltgate/internal/base/wake"
 	"github.com/saltgate/saltgate/internal/protocol/message"
-	"github.com/saltgate/saltgate/internal/protocol/seal"
 	"github.com/saltgate/saltgate/internal/protocol/wire"
 	"github.com/saltgate/saltgate/minionshim/internal/outbox"
 )
@@ -84,14 +83,14 @@ func (c *Client) Exchange(ctx context.Context, bridge wire.Bridge, r Request) (m
 	session, inSession := c.sessions.find(scope)
 	var secret message.Exchange
 	var sealed message.Sealed
-	var offered seal.Box
+	var offered offer
 	opening := message.Step{Epoch: scope.epoch}
 	if inSession {
 		opening.Box = session.Box()
 		secret, sealed, err = session.SealRequest(head, r.Body)
 	} else {
-		offered = seal.NewSecret().Box() // a new one each time, or a copy of this process could ask for the same session
-		head.Box = offered.Public()
+		offered = newOffer()
+		head.Box = offered.box.Public()
 		secret, sealed, err = message.SealRequest(head, r.Body, manifest.RequestKey, self.Key)
 	}
 	if err != nil {
@@ -157,7 +156,7 @@ func (c *Client) Ask(ctx context.Context, way Way, r Request) (message.Reply, er
 		default:
 			return reply, fmt.Errorf("%w: %.300s", ErrRefused, reply.Reason)
 		}
-		mayHaveRun := err != nil || reply.Status == message.Unsure
+		mayHaveRun := err != nil || reply.Status != message.Untaken // a stale one may be a replay of one that ran
 		if r.Once && mayHaveRun || ctx.Err() != nil {
 			return reply, last
 		}

@@ -31,6 +31,20 @@ type scopedSession struct {
 	ends  time.Time
 }
 
+// hasEnded asks both clocks, as the monotonic one stands still while a host sleeps, and the other can be set back.
+func (s scopedSession) hasEnded() bool {
+	now := time.Now()
+	return !now.Before(s.ends) || !now.Round(0).Before(s.ends)
+}
+
+// offer asks for a session. Each has a new box, or a copy of this process could ask for the same session later.
+type offer struct {
+	box  seal.Box
+	made time.Time
+}
+
+func newOffer() offer { return offer{seal.NewSecret().Box(), time.Now()} }
+
 // sessions keeps the latest that bridges have granted. The zero value is ready.
 type sessions struct {
 	mu      sync.Mutex
@@ -41,20 +55,20 @@ func (s *sessions) find(scope sessionScope) (session message.Session, found bool
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, granted := range s.granted {
-		if granted.scope == scope && time.Now().Before(granted.ends) {
+		if granted.scope == scope && !granted.hasEnded() {
 			return granted.Session, true
 		}
 	}
 	return session, false
 }
 
-// take keeps the session that a reply has granted to box. Without one the shim goes on signing.
-func (s *sessions) take(scope sessionScope, box seal.Box, grant []byte) {
-	session, err := message.OpenSession(box, grant)
+// take keeps the session that a reply has granted. Without one the shim goes on signing.
+func (s *sessions) take(scope sessionScope, offered offer, grant []byte) {
+	session, err := message.OpenSession(offered.box, grant)
 	if err != nil {
 		return
 	}
-	ends := time.Now().Add(sessionLife - retry.Upto(sessionLife/2))
+	ends := offered.made.Add(sessionLife - retry.Upto(sessionLife/2))
 	s.forget(scope.bridge)
 	s.mu.Lock()
 	defer s.mu.Unlock()

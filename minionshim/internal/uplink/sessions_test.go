@@ -10,14 +10,14 @@ import (
 
 func TestASessionEndsWithinAnHour(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		box, key, scope := seal.NewSecret().Box(), seal.NewSecret(), sessionScope{bridge: "a"}
-		grant, err := box.Public().Seal("session", key[:])
+		offered, key, scope := newOffer(), seal.NewSecret(), sessionScope{bridge: "a"}
+		grant, err := offered.box.Public().Seal("session", key[:])
 		if err != nil {
 			t.Fatal(err)
 		}
 		var s sessions
-		s.take(scope, box, grant)
-		time.Sleep(29 * time.Minute)
+		time.Sleep(29 * time.Minute) // a gateway holds the reply back
+		s.take(scope, offered, grant)
 		if _, found := s.find(scope); !found {
 			t.Error("it has ended too soon")
 		}
@@ -30,7 +30,7 @@ func TestASessionEndsWithinAnHour(t *testing.T) {
 
 func TestAReplyWithNoGrantGivesNoSession(t *testing.T) {
 	var s sessions
-	s.take(sessionScope{}, seal.NewSecret().Box(), nil)
+	s.take(sessionScope{}, newOffer(), nil)
 	if _, found := s.find(sessionScope{}); found {
 		t.Error("there is one")
 	}

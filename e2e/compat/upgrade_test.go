@@ -98,7 +98,11 @@ func (u *upgrade) surface(jid string) (names []string) {
 		}
 	}
 	u.AwaitStatus(u.Gateways[0].URL()+"/healthz", http.StatusOK)
-	return names
+	// Every release leaves this out for a part that has counted nothing.
+	isCounters := func(name string) bool {
+		return strings.HasPrefix(name, "status: ") && strings.HasSuffix(name, ".counters")
+	}
+	return slices.DeleteFunc(names, isCounters)
 }
 
 var metricType = regexp.MustCompile(`(?m)^# TYPE (saltgate_\w+)`)
